@@ -1,0 +1,1 @@
+"""What differs between inference servers, and how a conversation is shortened."""

@@ -1,0 +1,1 @@
+"""The ContextEngine contract and the built-in engines."""

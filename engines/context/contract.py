@@ -1,0 +1,29 @@
+"""What a context engine is given, and what it must give back."""
+
+from collections.abc import Awaitable, Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from engines.context.size import message_tokens
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Job:
+    """One request to shorten a history. Plugins may rely on `budget`, `count` and `run_task`."""
+
+    budget: int  # tokens that the messages may take, as `count` counts them
+    scale: float  # the model's real tokens for each estimated one
+    run_task: Callable[[str, list[Message]], Awaitable[str]]
+
+    def count(self, messages: Iterable[Message]) -> int:
+        """Additive: the count of a history is the sum of its messages' counts."""
+        return sum(int(message_tokens(message) * self.scale) + 1 for message in messages)
+
+
+class ContextEngine(Protocol):
+    name: str
+
+    async def compress(self, messages: list[Message], job: Job) -> list[Message]:
+        """A shorter history that passes a strict chat template. `messages` is left as it is."""

@@ -1,0 +1,44 @@
+"""A quick token estimate. It is only a first guess: callers scale it by the counts that backends report."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+BYTES_PER_TOKEN = 3.3  # between JSON (2.5) and English prose (5)
+MESSAGE_TOKENS = 4  # the template's markers around a turn
+MEDIA_TOKENS = 800  # an image or a sound costs what its encoder says, not what its base64 weighs
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+
+
+def text_tokens(text: str) -> float:
+    return (len(text) if text.isascii() else len(text.encode(errors="replace"))) / BYTES_PER_TOKEN
+
+
+def value_tokens(value: object) -> float:
+    """Of any JSON value, such as the tool schemas."""
+    if not value:
+        return 0
+    return text_tokens(value) if isinstance(value, str) else len(msgspec.json.encode(value)) / BYTES_PER_TOKEN
+
+
+def message_tokens(message: dict[str, Any]) -> float:
+    content = message.get("content")
+    tokens = MESSAGE_TOKENS + (sum(map(_part_tokens, content)) if isinstance(content, list) else value_tokens(content))
+    if message.get("role") == "assistant":
+        for field in REASONING_FIELDS:
+            tokens += value_tokens(message.get(field))
+        for call in message.get("tool_calls") or ():
+            function = call.get("function") or {}
+            tokens += MESSAGE_TOKENS + value_tokens(function.get("name")) + value_tokens(function.get("arguments"))
+    return tokens
+
+
+def history_tokens(messages: Iterable[dict[str, Any]]) -> float:
+    return sum(map(message_tokens, messages))
+
+
+def _part_tokens(part: object) -> float:
+    if not isinstance(part, dict):
+        return value_tokens(part)
+    return value_tokens(part["text"]) if "text" in part else MEDIA_TOKENS
