@@ -1,0 +1,175 @@
+"""Every setting, with its default. Attribute names are the YAML keys."""
+
+import re
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
+
+from app.config import values as v
+from app.config.addresses import Listen, api_prefix, backend_name, backend_url
+from app.config.errors import BadSetting, nearest, shown
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, validate_default=True)
+
+    shorthand: ClassVar[str | None] = None  # The key that a bare value stands for.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, value: object) -> object:
+        """An empty section or setting means its default."""
+        if value is None:
+            return {}
+        if isinstance(value, dict):
+            return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
+        return {cls.shorthand: value} if cls.shorthand else value
+
+
+class BackendConfig(Section):
+    shorthand = "url"
+
+    url: Annotated[str, BeforeValidator(backend_url)] = Field(description="The server, with or without /v1.")
+    api_key: v.OptionalKey = Field(None, repr=False, description="The key that this server wants.")
+    engine: Annotated[Literal["auto", "omlx", "llamacpp", "ollama", "generic"], BeforeValidator(v.folded)] = Field(
+        "auto", description="The kind of server."
+    )
+    discover: v.Switch = Field(True, description="Serve every model that it lists, not only those named for it.")
+    evict_idle: v.Switch = Field(False, description="Let failwise unload idle models here to make room.")
+    max_concurrency: v.OptionalCount = Field(None, description="Requests beyond this many wait in failwise.")
+    context_window: v.OptionalCount = Field(None, description="Tokens. Overrides what the server reports.")
+
+    @property
+    def api_url(self) -> str:
+        """The prefix for /chat/completions and /models."""
+        return api_prefix(self.url)
+
+
+class ModelConfig(Section):
+    shorthand = "targets"
+
+    targets: v.Names = Field((), description="Each is backend/model. With none, every backend that lists the name.")
+    fallbacks: v.Names = Field((), description="Other models, in order. Each is a model's name or backend/model.")
+    aliases: v.Names = Field((), description="Other names that clients ask for, such as claude-*.")
+    on_overflow: Annotated[Literal["compress", "fallback"], BeforeValidator(v.folded)] = Field(
+        "compress", description="Whether a fallback with room is tried before a conversation is shortened."
+    )
+    context_window: v.OptionalCount = Field(None, description="Tokens. A smaller window, enforced before sending.")
+
+
+class RetryConfig(Section):
+    rounds: v.Count = Field(3, description="Rounds over a model's targets before its fallbacks get a turn.")
+    backoff: v.SecondsOrZero = Field(1, description="The first wait between rounds. Later waits grow.")
+    deadline: v.SecondsOrZero = Field(60, description="No round starts later than this after the first failure.")
+
+
+class TimeoutsConfig(Section):
+    connect: v.Seconds = Field(3, description="The longest wait for a connection.")
+    output: v.Seconds = Field(900, description="The longest wait for real output. Keep-alives do not count.")
+    silence: v.Seconds = Field(60, description="The longest gap with no bytes once output has begun.")
+
+
+class StreamConfig(Section):
+    heartbeat: v.Seconds = Field(75, description="After this much quiet, send the 200 and then empty chunks.")
+    resume: v.Switch = Field(True, description="Continue a stream that breaks after text was sent.")
+
+
+class HealthConfig(Section):
+    interval: v.Seconds = Field(5, description="The time between probes of a backend.")
+
+
+class CompressionConfig(Section):
+    shorthand = "engine"
+
+    engine: v.CompressionEngine = Field("trim", description="What shortens a conversation that does not fit.")
+
+
+class TaskConfig(Section):
+    """Only what the user wrote: a task's own defaults lie underneath."""
+
+    model: v.Text | None = Field(None, description="The model that runs this auxiliary task.")
+    timeout: v.Seconds | None = Field(None, description="For each call, its retries included.")
+    extra_body: dict[str, JsonValue] = Field({}, repr=False, description="Fields added to the task's requests.")
+
+
+class LimitsConfig(Section):
+    max_body_mb: v.Megabytes = Field(64, description="The largest request body, in megabytes.")
+
+
+class Config(Section):
+    listen: Listen = Field(Listen(), description="HOST:PORT. Port 0 takes a free port.")
+    api_keys: v.Keys = Field((), repr=False, description="Clients must send one of these. Needed off loopback.")
+    allow_anonymous: v.Switch = Field(False, description="Allow listening off loopback with no keys.")
+    allowed_hosts: v.Names = Field((), description="Other Host names to accept when there are no keys.")
+    cors_origins: v.Names = Field((), description="Web origins that may call failwise from a browser.")
+    backends: dict[str, BackendConfig] = Field({}, description="The inference servers, by name.")
+    models: dict[str, ModelConfig] = Field({}, description="Routes, by the name that clients ask for.")
+    retry: RetryConfig = RetryConfig()
+    timeouts: TimeoutsConfig = TimeoutsConfig()
+    stream: StreamConfig = StreamConfig()
+    health: HealthConfig = HealthConfig()
+    compression: CompressionConfig = CompressionConfig()
+    tasks: dict[str, TaskConfig] = Field({}, description="Settings of auxiliary tasks, by key.")
+    limits: LimitsConfig = LimitsConfig()
+    plugins: v.Names = Field((), description="Module names, paths of .py files, or entry points in failwise.plugins.")
+    state: v.StateUrl = Field(None, repr=False, description="A Redis or Valkey URL, for state that replicas share.")
+
+    @field_validator("backends", mode="before")
+    @classmethod
+    def _name_bare_urls(cls, value: object) -> object:
+        return named_backends(value)
+
+    @field_validator("models", "tasks", mode="before")
+    @classmethod
+    def _empty_if_off(cls, value: object) -> object:
+        return {} if v.is_off(value) or value == [] else value
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        for section, pattern, rule in NAME_RULES:
+            for name in getattr(self, section):
+                if not (re.fullmatch(pattern, name) and name.isprintable()):
+                    raise BadSetting((section, name), rule)
+        return self
+
+    @model_validator(mode="after")
+    def _check_targets(self) -> Self:
+        for name, model in self.models.items():
+            for index, target in enumerate(model.targets):
+                if cause := self._fault_in(target):
+                    raise BadSetting(("models", name, "targets", index), cause)
+        return self
+
+    def _fault_in(self, target: str) -> str | None:
+        backend, _, model = target.partition("/")
+        if not model:
+            return f"'{shown(target)}' must be written as backend/model"
+        if backend in self.backends:
+            return None
+        hint = f"; the nearest is '{nearest(backend, self.backends)}'" if self.backends else ""
+        return f"'{shown(target)}' is on no backend: there is none named '{shown(backend)}'{hint}"
+
+
+NAME_RULES = (
+    ("backends", r"[^/]+", "a backend's name must be printable text with no slash"),
+    ("models", r".+", "a model's name must be printable text"),
+    ("tasks", r"[A-Za-z0-9_]+", "a task's key holds only letters, digits and underscores"),
+)
+
+
+def named_backends(value: object) -> Any:
+    """Backends by name, where they were written as a list of URLs."""
+    urls = v.listed(value)
+    if not isinstance(urls, list | tuple):
+        return value
+    named: dict[str, str] = {}
+    for index, typed in enumerate(urls):
+        if isinstance(typed, dict):
+            raise BadSetting((index,), "write each backend as 'name: {url: ...}', with no dash before it")
+        try:
+            url = backend_url(typed)
+        except ValueError as error:
+            raise BadSetting((index,), str(error)) from None
+        if url not in named.values():
+            named[backend_name(url, named)] = url
+    return named

@@ -1,0 +1,43 @@
+"""Settings whose feature is not built yet. Accepting one in silence would promise what does not happen."""
+
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from app.config.errors import KeyPath
+
+# A setting, with the values that it may have besides empty and off. * stands for any name.
+UNBUILT: dict[str, tuple[str, ...]] = {
+    "stream.resume": (),
+    "tasks": (),
+    "plugins": (),
+    "compression.engine": ("trim", "off"),
+    "backends.*.evict_idle": (),
+    "backends.*.max_concurrency": (),
+    "models.*.aliases": (),
+    "allowed_hosts": (),
+    "cors_origins": (),
+    "state": (),
+}
+
+
+def unbuilt_settings(config: BaseModel) -> Iterator[tuple[KeyPath, str]]:
+    written = config.model_dump(exclude_unset=True)
+    for setting, allowed in UNBUILT.items():
+        for path, value in _find(written, setting.split("."), ()):
+            if not _is_empty(value) and value not in allowed:
+                advice = f"use {' or '.join(allowed)}" if allowed else "remove it, or leave it empty or off"
+                yield path, f"this version of failwise does not support that yet; {advice}"
+
+
+def _is_empty(value: object) -> bool:
+    return all(map(_is_empty, value.values())) if isinstance(value, dict) else not value
+
+
+def _find(value: object, keys: list[str], path: KeyPath) -> Iterator[tuple[KeyPath, object]]:
+    if not keys:
+        yield path, value
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            if keys[0] in ("*", key):
+                yield from _find(item, keys[1:], (*path, key))

@@ -1,0 +1,169 @@
+"""Single values, as people type them. No message here repeats the value, which may be a key."""
+
+import math
+import re
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+
+SECONDS_IN = {
+    unit: seconds
+    for seconds, units in {
+        0.001: ("ms",),
+        1: ("", "s", "sec", "secs", "second", "seconds"),
+        60: ("m", "min", "mins", "minute", "minutes"),
+        3600: ("h", "hr", "hour", "hours"),
+    }.items()
+    for unit in units
+}
+SWITCH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+STATE_SCHEMES = ("redis", "rediss", "valkey", "valkeys")
+BUILT_IN_COMPRESSION = ("summarize", "trim", "off")
+
+_NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
+_VARIABLE = {"type": "string", "pattern": r"\$\{\w+\}"}
+_TEXT = {"type": ["string", "number"]}
+
+
+def is_off(value: object) -> bool:
+    return value is False or (isinstance(value, str) and value.strip().lower() in ("", "off", "false", "none"))
+
+
+def none_if_off(value: object) -> object:
+    return None if is_off(value) else value
+
+
+def text(value: object) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | float):
+        raise ValueError("needs one piece of text")
+    if not (stripped := str(value).strip()):
+        raise ValueError("is empty")
+    return stripped
+
+
+def listed(value: object) -> object:
+    """One string stands for a list, which commas divide, so that a variable can hold several items."""
+    if isinstance(value, str):
+        return [item for item in value.split(",") if item.strip()] or [value]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _names(value: object) -> object:
+    return () if is_off(value) else listed(value)
+
+
+def _keys(value: object) -> object:
+    if is_off(value):  # An empty variable must not open the door, nor the word "off" become the key.
+        raise ValueError("is empty or off; give a key, or write [] for no keys")
+    return listed(value)
+
+
+def _key(value: object) -> str:
+    key = text(value)
+    if not (key.isascii() and key.isprintable()):
+        raise ValueError("holds a line break or a character that is not ASCII, which an HTTP header cannot carry")
+    return key
+
+
+def _none_if_blank(value: object) -> object:
+    return None if isinstance(value, str) and not value.strip() else value
+
+
+def _switch(value: object) -> bool:
+    if (word := str(value).strip().lower()) not in SWITCH:
+        raise ValueError("needs true or false")
+    return SWITCH[word]
+
+
+def _seconds(value: object) -> float:
+    typed = str(value).strip().lower()
+    if not (match := re.fullmatch(rf"({_NUMBER}) *([a-z]*)", typed)) or match[2] not in SECONDS_IN:
+        raise ValueError("needs a number of seconds, or one number with a unit, such as 1.5, 500ms, 30s or 2m")
+    return _finite(float(match[1]) * SECONDS_IN[match[2]])
+
+
+def _megabytes(value: object) -> float:
+    if not (match := re.fullmatch(rf"({_NUMBER}) *(?:mb?|mib)?", str(value).strip().lower())):
+        raise ValueError("needs a number of megabytes, such as 64")
+    return _finite(float(match[1]))
+
+
+def _finite(number: float) -> float:
+    if not math.isfinite(number):
+        raise ValueError("is too large")
+    return number
+
+
+def _count(value: object) -> int:
+    typed = str(value).strip().lower()
+    if match := re.fullmatch(r"(\d{1,6}) *k", typed):
+        raise ValueError(f"{typed} is ambiguous: write {int(match[1]) * 1000} or {int(match[1]) * 1024}")
+    # 32.000 is left out: to some it is 32, to others 32000.
+    if not re.fullmatch(r"[+-]?(\d{1,15}|\d{1,3}([,_]\d{3}){1,4})(\.0)?", typed):
+        raise ValueError("needs a whole number, in plain digits")
+    return int(re.sub(r"[,_]|\.0$", "", typed))
+
+
+def folded(value: object) -> str:
+    """A choice, whatever its case and punctuation: llama.cpp is llamacpp."""
+    return re.sub(r"[ ._-]", "", text(value).lower())
+
+
+def _compression_engine(value: object) -> str:
+    if is_off(value) and value != "":
+        return "off"
+    name = text(value)
+    if SWITCH.get(name.lower()):
+        raise ValueError(f"needs the name of an engine: {', '.join(BUILT_IN_COMPRESSION)} or a plugin's")
+    if name.lower() in SWITCH:
+        return "off"
+    return name.lower() if name.lower() in BUILT_IN_COMPRESSION else name
+
+
+def _state_url(value: object) -> str:
+    url = text(value)
+    try:
+        parts = urlsplit(url)
+        valid = parts.scheme in STATE_SCHEMES and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid:
+        raise ValueError(f"needs a URL such as redis://host:6379 (the schemes are {', '.join(STATE_SCHEMES)})")
+    return parts.scheme + url[len(parts.scheme) :]
+
+
+def _unique(items: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(items))
+
+
+def _written_as(*forms: dict[str, Any]) -> WithJsonSchema:
+    """For editors, which see what is typed and not what it becomes."""
+    return WithJsonSchema({"anyOf": [*forms, _VARIABLE]})
+
+
+_OFF = {"enum": [False, "off"]}
+_TIME = {"type": "string", "pattern": rf"^[0-9.]+ *({'|'.join(SECONDS_IN)})$"}
+_POSITIVE = {"type": "number", "exclusiveMinimum": 0}
+_COUNT = {"type": "integer", "minimum": 1}
+_LIST = {"type": "array", "items": _TEXT}
+
+Text = Annotated[str, BeforeValidator(text), WithJsonSchema(_TEXT)]
+Key = Annotated[str, BeforeValidator(_key), WithJsonSchema(_TEXT)]
+OptionalKey = Annotated[Key | None, BeforeValidator(_none_if_blank)]
+Keys = Annotated[tuple[Key, ...], BeforeValidator(_keys), AfterValidator(_unique), _written_as(_LIST, _TEXT)]
+Names = Annotated[tuple[Text, ...], BeforeValidator(_names), AfterValidator(_unique), _written_as(_LIST, _TEXT, _OFF)]
+Switch = Annotated[bool, BeforeValidator(_switch), _written_as({"type": "boolean"}, {"enum": list(SWITCH)})]
+Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds), _written_as(_POSITIVE, _TIME)]
+SecondsOrZero = Annotated[
+    float, Field(ge=0), BeforeValidator(_seconds), _written_as({"type": "number", "minimum": 0}, _TIME)
+]
+Megabytes = Annotated[float, Field(gt=0), BeforeValidator(_megabytes), _written_as(_POSITIVE)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_count), _written_as(_COUNT)]
+OptionalCount = Annotated[Count | None, BeforeValidator(none_if_off), _written_as(_COUNT, _OFF)]
+CompressionEngine = Annotated[str, BeforeValidator(_compression_engine), _written_as(_TEXT, _OFF)]
+StateUrl = Annotated[
+    Annotated[str, BeforeValidator(_state_url)] | None,
+    BeforeValidator(none_if_off),
+    _written_as({"type": "string", "pattern": f"^({'|'.join(STATE_SCHEMES)})://"}, _OFF),
+]
