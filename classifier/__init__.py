@@ -1,5 +1,6 @@
 """A Failure goes in, a Verdict comes out. No I/O."""
 
+from classifier.decide import MAX_BODY, classify
 from classifier.verdict import Cause, Failure, Fault, Reason, Verdict
 
-__all__ = ["Cause", "Failure", "Fault", "Reason", "Verdict"]
+__all__ = ["MAX_BODY", "Cause", "Failure", "Fault", "Reason", "Verdict", "classify"]

@@ -1,0 +1,102 @@
+"""Say what an upstream error means, and what failwise would do about it."""
+
+import argparse
+import json
+import sys
+from collections.abc import Iterable
+from dataclasses import asdict
+
+from classifier import MAX_BODY, Failure, Verdict, classify
+
+_AMOUNTS = (
+    ("prompt_tokens", "Prompt", "{:,} tokens"),
+    ("window", "Window", "{:,} tokens"),
+    ("output_limit", "Output limit", "{:,} tokens"),
+    ("needed_bytes", "Needed", "{:,} bytes"),
+    ("limit_bytes", "Limit", "{:,} bytes"),
+    ("wait", "Wait", "{:g} s"),
+)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--status", type=_status, metavar="N", help="the HTTP status; none for an error in a stream")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("body", nargs="?", help="the error's body (default: read standard input)")
+    source.add_argument(
+        "--jsonl", metavar="FILE", help="a JSON verdict for each line {status, headers, body}; - is stdin"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    try:
+        if args.jsonl is None:
+            print(_explain(classify(Failure(args.status, body=_body(args)))))
+        elif args.status is not None:
+            raise ValueError("--status does not go with --jsonl, where each line has its own")
+        elif args.jsonl == "-":
+            _classify_lines(sys.stdin.buffer)
+        else:
+            with open(args.jsonl, "rb") as lines:
+                _classify_lines(lines)
+    except (OSError, ValueError) as error:
+        print(f"failwise classify: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _status(text: str) -> int:
+    if not (text.isdecimal() and 100 <= int(text) <= 599):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an HTTP status (100 to 599)")
+    return int(text)
+
+
+def _body(args: argparse.Namespace) -> str | bytes:
+    if args.body not in (None, "-"):
+        return str(args.body)
+    if args.body is None and sys.stdin.isatty():
+        if args.status is None:
+            raise ValueError("give --status, a body (as an argument or on standard input), or --jsonl FILE")
+        return ""
+    return sys.stdin.buffer.read(MAX_BODY)
+
+
+def _classify_lines(lines: Iterable[bytes]) -> None:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        try:
+            verdict = classify(_failure(json.loads(line)))
+        except (ValueError, RecursionError) as error:
+            raise ValueError(f"line {number}: {error}") from error
+        actions = {name: getattr(verdict, name) for name in ("retryable", "should_fallback", "should_compress")}
+        print(json.dumps(asdict(verdict) | actions))
+
+
+def _failure(row: object) -> Failure:
+    if not isinstance(row, dict):
+        raise ValueError("expected an object with status, headers and body")
+    status, headers, body = row.get("status"), row.get("headers") or {}, row.get("body") or ""
+    if status is not None and type(status) is not int:
+        raise ValueError("status must be a whole number or null")
+    if not isinstance(headers, dict):
+        raise ValueError("headers must be an object")
+    text = body if isinstance(body, str) else json.dumps(body)
+    return Failure(status, {name: str(value) for name, value in headers.items()}, text)
+
+
+def _explain(verdict: Verdict) -> str:
+    rows = [
+        ("Verdict", f"{verdict.reason} ({verdict.cause})" if verdict.cause else verdict.reason.value),
+        ("Rule", verdict.rule + (" (no code or wording was recognised)" if verdict.vague else "")),
+        ("Message", _printable(verdict.message) or "(none)"),
+        *((label, form.format(value)) for key, label, form in _AMOUNTS if (value := getattr(verdict, key)) is not None),
+        ("Retry", "yes, the same target may answer later" if verdict.retryable else "no, it would fail the same way"),
+        ("Fall back", "yes, another target or model may answer" if verdict.should_fallback else "no"),
+        ("Compress", "yes, if no target has room" if verdict.should_compress else "no, the conversation stays whole"),
+    ]
+    return "\n".join(f"{label + ':':<14}{value}" for label, value in rows)
+
+
+def _printable(text: str) -> str:
+    """A backend's control characters must not reach the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -1,0 +1,51 @@
+"""From a failure to its verdict: unwrap it, ask the rules, attach the numbers."""
+
+from dataclasses import replace
+
+from classifier import quantities
+from classifier.envelope import unwrap
+from classifier.evidence import Evidence, gather
+from classifier.rules import RULES
+from classifier.verdict import Cause, Failure, Fault, Reason, Verdict
+
+MAX_BODY = 64 * 1024
+MAX_MESSAGE = 2000
+
+FAULTS = {
+    Fault.UNREACHABLE: Reason.CONNECTION,
+    Fault.DROPPED: Reason.CONNECTION,
+    Fault.GARBLED: Reason.SERVER_ERROR,
+    Fault.NO_OUTPUT: Reason.TIMEOUT,
+    Fault.SILENCE: Reason.TIMEOUT,
+}
+
+
+def classify(failure: Failure) -> Verdict:
+    """Never raises, and reads only the first MAX_BODY of the body."""
+    head = failure.body[:MAX_BODY]
+    body = head if isinstance(head, str) else head.decode(errors="replace")
+    if failure.fault is not None:
+        return Verdict(FAULTS[failure.fault], rule=failure.fault.value, message=body[:MAX_MESSAGE])
+    contents = unwrap(body)
+    evidence = gather(failure.status, contents)
+    rule = next(rule for rule in RULES if rule.holds(evidence))
+    verdict = Verdict(
+        rule.reason,
+        rule.cause,
+        rule=rule.name,
+        message=contents.message[:MAX_MESSAGE],
+        vague=rule.vague,
+        wait=quantities.wait(failure.headers, evidence.text, evidence.fields),
+    )
+    return _with_amounts(verdict, evidence)
+
+
+def _with_amounts(verdict: Verdict, evidence: Evidence) -> Verdict:
+    """Only amounts in the unit that ran out: a rate limit's "limit 6000" must not be learned as a window."""
+    if verdict.reason is Reason.CONTEXT_OVERFLOW:
+        counts = evidence.tokens
+        return replace(verdict, prompt_tokens=counts.prompt, window=counts.window, output_limit=counts.output_limit)
+    if verdict.cause is Cause.MEMORY_CEILING or verdict.reason is Reason.PAYLOAD_TOO_LARGE:
+        needed, limit = quantities.sizes(evidence.text, evidence.fields)
+        return replace(verdict, needed_bytes=needed, limit_bytes=limit)
+    return verdict

@@ -1,0 +1,118 @@
+"""The numbers that an error states: tokens, bytes and the time to wait. Text arrives in lower case, without `_`."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+
+_N = r"(?<![\d.-])(\d{1,9})(?!\d|\.\d| ?(?:[kmgt]i?b\b|k\b|%|bytes|char))"
+_IS = r"(?: (?:is|of|only|was|at|to|are|has|count|length|size|limit|tokens?|about|around))*+[ :=(~]{1,4}"
+_OUTPUT = r"max (?:new |completion |output |gen )?tokens(?: to sample)?|n predict|num predict"
+
+# For each quantity, the first pattern that matches wins.
+_PROMPT = (
+    rf"{_N} (?:tokens? )?(?:in|from|of) (?:the |your )?(?:messages|prompt|input|text input)",
+    rf"(?:have|has|contains?|least|passed|given:?|\() ?{_N} (?:inputs?|prompt) tokens",
+    rf"{_N} \+ \d{{1,9}} ?[>=]",
+    rf"(?<!max )(?<!maximum )(?<!allowed )\b(?:prompt|inputs?|messages?|request|n keep){_IS}{_N}",
+    rf"(?:too long|too large|resulted in|contains?|keep the first|given){_IS}{_N}",
+)
+_WINDOW = (
+    rf"(?:context(?: window| size| length| limit)?|n ctx|max (?:seq|model|total) (?:len|tokens)){_IS}{_N}",
+    rf"(?:max|maximum)(?: allowed)? (?:prompt|input|model|sequence) (?:length|tokens){_IS}{_N}",
+    rf"{_N}[ -](?:tokens? )?(?:maximum|context|limit)",
+    rf"(?:<=|(?<!-)>) ?{_N}",
+    rf"(?:limit|maximum|allowed|allowed length|range of input length should be \[1,){_IS}{_N}",
+)
+_REQUESTED = (
+    rf"{_N} (?:tokens? )?(?:in|for) the (?:completion|output)",
+    rf"{_N} (?:(?:output|completion) tokens|{_OUTPUT})",
+    rf"\d \+ {_N} ?[>=]",
+    rf"(?:{_OUTPUT})(?: is too large)?{_IS}{_N}",
+)
+_TOTAL = (rf"(?:requested(?: a total)?|total){_IS}{_N}(?! output)",)
+_OUTPUT_LIMIT = (
+    rf"available tokens{_IS}{_N}",
+    rf"at most {_N} (?:completion|output)",
+    rf"(?:output|completion) (?:tokens? )?(?:limit|maximum){_IS}{_N}",
+)
+_ANY_LIMIT = (rf"(?:<=|>|equal to|less than|at most|up to|limit|maximum|\[1,|between \d and){_IS}{_N}",)
+
+_SIZE = r"(?<![\d.])(\d{1,15}(?:[.,]\d{1,6})?) ?([kmgt]i?b\b|bytes)"
+_NEEDED = rf"(?:requires?|needs?|projected|allocate|usage|actual)[^\d;]{{0,30}}+{_SIZE}"
+_LIMIT = rf"(?:ceiling|limit|cap|available|allowed|max model memory)[^\d;]{{0,16}}+{_SIZE}"
+_BYTES = {"b": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}  # the engines write GB for GiB
+
+_WAIT = r"(?:again|retry|retrying|wait|resets?)(?: in| after| for)?:? (?:about )?((?:[\d.]{1,16} ?[a-z]{1,12} ?){1,3})"
+_SPAN = r"(\d{1,9}(?:\.\d{1,12})?) ?(ms|milli|s(?:ec|(?![a-z]))|m(?:in|(?![a-z]))|h(?:our|(?![a-z])))"
+_SECONDS = {"ms": 0.001, "milli": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "hour": 3600}
+_DECIMAL = r"[0-9]{1,12}(?:\.[0-9]{1,9})?"
+
+
+@dataclass(frozen=True, slots=True)
+class Tokens:
+    prompt: int | None
+    window: int | None
+    requested: int | None  # output tokens
+    output_limit: int | None
+
+
+def tokens(text: str, fields: Mapping[str, float]) -> Tokens:
+    prompt = _field(fields, "n_prompt_tokens") or _first(_PROMPT, text)
+    window = _field(fields, "n_ctx") or _first(_WINDOW, text)
+    requested, limit = _first(_REQUESTED, text), _first(_OUTPUT_LIMIT, text)
+    if prompt is None and (total := _first(_TOTAL, text)) and total > (requested or 0):
+        prompt = total - (requested or 0)
+    if prompt is None and re.search(_OUTPUT, text) and not re.search("context|input|prompt|model len|total", text):
+        # Only the output is spoken of, so the limit is the output's.
+        return Tokens(None, None, requested, limit or _first(_ANY_LIMIT, text))
+    if prompt == window and text.count(str(prompt)) == 1 and "n_ctx" not in fields:
+        prompt = None  # one number, read twice
+    return Tokens(prompt or None, window or None, requested, limit)
+
+
+def sizes(text: str, fields: Mapping[str, float]) -> tuple[int | None, int | None]:
+    """The bytes needed, and the limit."""
+    return (
+        _field(fields, "estimated_bytes") or _size(_NEEDED, text),
+        _field(fields, "limit_bytes") or _size(_LIMIT, text),
+    )
+
+
+def wait(headers: Mapping[str, str], text: str, fields: Mapping[str, float]) -> float | None:
+    named = {name.lower(): value.strip() for name, value in headers.items()}
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
+        if re.fullmatch(_DECIMAL, named.get(name, "")):
+            return float(named[name]) * unit
+    if until := _date(named.get("retry-after", "")):
+        # The backend's own clock, where it gave one: a box's time can be far from ours.
+        return max(0.0, (until - (_date(named.get("date", "")) or datetime.now(UTC))).total_seconds())
+    for name in ("retry_after", "retry_after_seconds", "retrydelay", "estimated_time"):
+        if name in fields:
+            return fields[name]
+    for phrase in re.findall(_WAIT, text):
+        if spans := re.findall(_SPAN, phrase):
+            return sum(float(amount) * _SECONDS[unit] for amount, unit in spans)
+    return None
+
+
+def _date(text: str) -> datetime | None:
+    try:
+        moment = parsedate_to_datetime(text[:64])
+    except (ValueError, OverflowError, IndexError):
+        return None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
+def _field(fields: Mapping[str, float], name: str) -> int | None:
+    return int(fields.get(name, 0)) or None
+
+
+def _first(patterns: tuple[str, ...], text: str) -> int | None:
+    return next((int(found[1]) for pattern in patterns if (found := re.search(pattern, text))), None)
+
+
+def _size(pattern: str, text: str) -> int | None:
+    found = re.search(pattern, text)
+    return round(float(found[1].replace(",", ".")) * _BYTES[found[2][0]]) if found else None

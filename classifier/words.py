@@ -1,0 +1,161 @@
+"""Vocabularies: the ways to say one thing. They match lower-case text in which `_` and `-` are spaces.
+
+Every repeat is bounded, so matching takes linear time. `§` stands where an echo was.
+"""
+
+# What ran out.
+MEMORY = (
+    r"memory|\b[vd]?ram\b|\bmem\b|\bhbm\b|\bheap\b|working set|footprint|\bwired\b|\bswap\b"
+    r"|内存|显存|記憶體|內存|顯存|メモリ|메모리|speicher(?!platz)|mémoire|mem[oó]ria|памят|\bозу\b|geheugen|pamię"
+)
+KV_POOL = (
+    r"\bkv\b|kvcache|(?:cache|gpu|free) (?:blocks|pages|pool)|block pool|token pool|paged cache|\d (?:blocks|pages)"
+)
+CONTEXT = (
+    r"context(?! (?:deadline|cancel|manager|cach))|\bn ctx|\bctx\b|\bwindow\b|(?:seq|sequence|model) len"
+    r"|position embeddings|上下文|コンテキスト|컨텍스트|문맥|kontext|contesto|контекст"
+)
+PROMPT = (
+    r"prompt|\binputs?\b|\bmessages\b|conversation|history|\bmessage (?:is )?too|输入|輸入|提示|消息|对话|入力|プロンプト"
+    r"|입력|프롬프트|eingabe|entrée|invite|entrada|mensaje|промпт|запрос|ввод|входн"
+)
+TOKENS = r"token|令牌|词元|トークン|토큰|jeton|токен"
+OUTPUT = (
+    r"max ?(?:new |completion |output |gen |generated )?tokens(?! allowed| limit)|\bn predict|num predict"
+    r"|(?:output|completion|generation) (?:tokens?|length|limit|budget)|requested (?:output|completion)"
+    r"|tokens to generate|输出|輸出|出力|출력|ausgabe|de sortie|de salida|de saída|выходн"
+)
+BODY = (
+    r"\bbody\b|payload|entity|request size|content length|upload|\bfile\b|image|attachment|\bbytes\b|\d ?[km]i?b\b"
+    r"|请求体|リクエストボディ|본문|тело запроса"
+)
+MONEY = (
+    r"credits?\b|balance\b|\bfunds\b|billing|payment|budget|spend(?:ing)? (?:limit|cap)|subscription"
+    r"|余额|餘額|额度|残高|クレジット|잔액|크레딧|guthaben|solde|crédit|saldo|баланс|средств"
+)
+PER_TIME = (
+    r"(?:tokens?|requests?|calls?|limit|quota)(?: \w{1,12})? ?(?:per|/|a|each) ?(?:sec|min|hour|day|week)"
+    r"|per (?:minute|second|hour|day)|\b(?:[tr]p[mdsh]|[io]tpm|qp[sm])\b|每分钟|每秒|毎分|1分あたり|분당"
+    r"|pro minute|par minute|por minuto|в минуту"
+)
+SIZE = r"\d ?(?:[mgt]i?b|[gm]o|[гм]б|gigabytes)(?![a-z])"
+DISK = r"disk|storage|space left|download|磁盘"
+
+# How it ran out.
+EXCEEDS = (
+    r"exceed|too (?:long|large|big|many|much|high)|(?:longer|larger|greater|bigger|more|higher) than|overflow"
+    r"|(?:not|n't|cannot|never|longer) fit|\bover (?:the|its|limit)|\babove\b|beyond|surpass|reached|\bhit\b|\bfull\b"
+    r"|(?:must|should) (?:be|have) (?:less|<|at most|no more|smaller)|\d\)? ?>=? ?\(?[\da-z]"
+    r"|超|过长|太长|过大|過長|过多|上限|長すぎ|大きすぎ|多すぎ|초과|너무 [길깁크큽많]|überschr|übersteig|zu (?:lang|groß|viele)"
+    r"|dépass|trop (?:long|grand|volumin)|exced|supera|demasiado|ultrapass|muito (?:long|grande)|troppo"
+    r"|превы[шс]|слишком"
+)
+LACKS = (
+    r"insufficient|not enough|n't enough|(?:not|n't) have (?:enough|sufficient)|\bout of\b|exhaust|deplet|too low"
+    r"|\bno (?:more|free|available|space|room|remaining)|too (?:small|little)|used up"
+    r"|不足|不够|耗尽|用尽|用完|已满|足りま|足りな|枯渇|부족|nicht (?:genug|genügend|ausreichend)|unzureichend|zu wenig"
+    r"|reicht nicht|erschöpft|aufgebraucht|insuffisan|pas assez|épuis|satur|insuficien|suficiente|agotad|esgotad"
+    r"|\bsin mem|\bsem mem|esaurit|недостаточно|не хватает|нехватк|исчерпан|onvoldoende|brak "
+)
+STRAINED = (
+    r"pressure|ceiling|guard|limit|\bcap\b|budget|threshold|watermark|headroom|\blow\b|\bshort|overload|critical"
+    r"|alloc|requires?\b|\bneeds?\b|(?:available|free|reclaimable|remaining) (?:\w{1,10} ){0,2}(?:memory|v?ram)"
+    r"|(?:memory|ram) (?:is )?(?:un)?available|enough|memory error|tight|scarce|starv|constrain|reserve|capacity|slot"
+    r"|溢出|限制|压力|紧张|分配|制限|確保|逼迫|한도|제한|할당|mangel|grenze|benötigt|límite|лимит|выдели|предел"
+)
+NOT_A_SHORTAGE = r"illegal|invalid memory|memory access|access (?:violation|fault)|corrupt|segmentation|misaligned"
+ALLOCATION_FAILED = (
+    r"\boom\b|oomkill|enomem|bad alloc|outofmemory|\bmalloc\b|alloc(?:ation)? (?:has )?fail|out of resources"
+    r"|(?:fail\w{0,3}|unable|cannot|can't|could not|couldn't|attempting|tried)(?: to)? (?:m|re)?alloc"
+    r"|(?:insufficient|not enough) (?:system |gpu |device )?resources|maximum allowed buffer|paging file is too small"
+    r"|prefill (?:\w{1,10} )?(?:guard|cap\b)|metal cap|wired limit|jetsam|no kv slot|llama decode returned 1\b"
+)
+
+RATE_LIMITED = (
+    r"rate ?limit|too many requests|throttl|request limit|limit requests|requests? too (?:fast|frequent|quick)"
+    r"|限流|频率|频繁|速率|并发数?过|レート制限|リクエストが多すぎ|요청이 너무 많|너무 많은 요청|속도 제한|요청 한도"
+    r"|zu viele anfragen|ratenlimit|ratenbegrenz|trop de requêtes|limite de (?:débit|taxa|requ)"
+    r"|demasiadas (?:solicitudes|peticiones)|límite de (?:velocidad|tasa|solicitudes)|muitas (?:solicitaç|requisiç)"
+    r"|много запросов|лимит запросов"
+)
+UNPAID = (
+    r"insufficient (?:user )?quota|payment required|arrear|overdue|good standing|billing (?:hard|not|error)|past due"
+    r"|(?:more|purchase|add|any) credits|only afford|欠费|欠費|充值|资源包|套餐已到期"
+)
+BAD_KEY = (
+    r"unauthori[sz]ed|unauthenticated|authenticat|forbidden|permission (?:denied|error)|access denied|not authorized"
+    r"|认证失败|鉴权|身份验证|未授权|認証|인증|authentifi|nicht autorisiert|non autorisé|no autorizado|não autorizado"
+    r"|autentica|авториз|аутентиф"
+)
+KEY = (
+    r"api ?key|(?:access|bearer|auth|security|admin|api) token|credential|authorization|subscription key"
+    r"|密钥|令牌|api ?キー|api ?키|api schlüssel|clé (?:d')?api|clave (?:de )?api|chave (?:de |da )?api|ключ"
+)
+WRONG = (
+    r"invalid|incorrect|not valid|wrong|missing|required|expired|revoked|disabled|\bbad\b|\bno\b|provide|leaked"
+    r"|无效|错误|过期|不正确|無効|유효하지|잘못|ungültig|inválid|no válid|неверн|недействит"
+)
+POLICY = (
+    r"content (?:\w{1,12} )?(?:policy|filter|moderation)|moderation|safety (?:system|filter|polic|setting|reason)"
+    r"|usage polic|responsible ai|(?:inappropriate|prohibited|unsafe|sensitive|harmful) content|data inspection"
+    r"|content exists risk|was flagged|guardrail interven|敏感|违规|不安全|ポリシー|콘텐츠 정책|inhaltsrichtlinie"
+    r"|politique de contenu|política de conte|политик"
+)
+
+MODEL = r"model|deployment|模型|モデル|모델|modèle|модел"
+ABSENT = (
+    r"not (?:be )?found|(?:not|n't) exist|no such|(?:unknown|invalid|unsupported) model|not a valid model|not loaded"
+    r"|no models? (?:are |is )?(?:loaded|found|named)|(?:not|n't|cannot|unable to) find (?:the |a )?model"
+    r"|decommission|been (?:deprecated|retired|removed)|no longer (?:available|supported)|no instance found"
+    r"|model (?:identifier|id|name) is invalid|model (?:§ )?is not (?:available|served)"
+    r"|不存在|未找到|找不到|見つかりま|存在しま|찾을 수 없|존재하지|nicht gefunden|existiert nicht|introuvable|n'existe"
+    r"|no encontrado|no se encontr|no existe|não encontrado|não existe|не найден|не существует"
+)
+LOADING = (
+    r"^loading\b|loading (?:the )?model|(?:is|still|currently) loading|being loaded|model loading$|warming up|not ready"
+    r"|starting up|is starting|initializing|not (?:yet )?initialized|加载中|正在加载|読み込み中|ロード中|로드 중|로딩 중"
+    r"|wird (?:noch )?geladen|en cours de chargement|cargando|carregando|загружается"
+)
+BUSY = (
+    r"overload|\bbusy\b|(?:at|over|no|insufficient) capacity|capacity (?:exceeded|reached)|high (?:demand|traffic|load)"
+    r"|\bno (?:\w{1,10} )?(?:slots?|workers?)\b|being unloaded|shutting down|draining|temporarily unavailable"
+    r"|stayed full|model limit|too many (?:concurrent|pending|queued|active)|heavy load"
+    r"|繁忙|过载|饱和|拥挤|访问量过大|混雑|過負荷|ビジー|과부하|혼잡|überlastet|ausgelastet|surcharg|occupé|sobrecarg"
+    r"|sobrecarreg|ocupado|перегружен|занят"
+)
+QUEUE = r"queue|pending requests|concurren|队列|キュー|대기열|warteschlange|file d'attente|очеред"
+TIMED_OUT = (
+    r"timed? ?out|deadline exceeded|超时|逾時|タイムアウト|시간 ?초과|시간이 초과|zeitüberschreitung|délai d|tiempo de espera"
+    r"|tempo limite|тайм ?аут|время ожидания"
+)
+DISCONNECTED = (
+    r"connection (?:was )?(?:refused|reset|closed|aborted|error|lost)|econn|broken pipe|no route to host"
+    r"|(?:cannot|could not|failed to|unable to) connect|server disconnected|socket hang up"
+)
+CRASHED = (
+    r"crash|terminated|unexpectedly (?:stopped|exited)|exit (?:code|status)|exited|segmentation|panic|compute error"
+    r"|not recoverable|(?:fail\w{0,3}|unable) to load(?! (?:image|audio))|load fail|error loading|state is failed"
+    r"|(?:cuda|hip|rocm) error|device lost|engine (?:is )?dead|model produced|(?:incomplete|invalid) tool call$"
+)
+
+UNSUPPORTED = (
+    r"(?:not|n't) (?:\w{1,10} )?support|unsupported|not implemented|incompatible|only support|supports? (?:only|at most)"
+    r"|no endpoints found that|is not an? (?:\w{1,12} ){0,3}(?:/ chat )?model|requires (?:--|xgrammar)|not enabled"
+    r"|不支持|不支援|サポートされて|対応していま|지원하지|지원되지|nicht unterstützt|pris en charge|no (?:es compatible|admite)"
+    r"|não (?:é )?suporta|не поддерж"
+)
+UNPARSED = (
+    r"json\.exception|(?:parse|parsing|decode|syntax) error|(?:invalid|malformed|valid) json|invalid schema"
+    r"|failed to (?:parse|deserialize) (?:the )?(?:messages|tool|grammar|json|request)|^body -> |field required"
+)
+TEMPLATE = r"jinja|chat template|template error|prompt template|grammar"
+ROLE_ORDER = (
+    r"alternat(?:e|ing)\b.{0,40}(?:user|role|assistant)|(?:roles?|messages|turns).{0,30}alternat(?:e|ing)\b"
+    r"|system (?:message|role|prompt|instruction)s?.{0,40}(?:first|beginning|start|not supported|only)"
+    r"|(?:only|multiple|one) system message|(?:unknown|unexpected|invalid|unsupported) (?:message )?role"
+    r"|(?:developer|tool) (?:role|instruction).{0,20}not|role.{0,40}(?:developer|not supported)"
+    r"|only.{0,40}roles are|assistant messages at the end|(?:consecutive|successive).{0,24}(?:messages|turns)"
+    r"|(?:first|last) (?:message|role|turn).{0,24}(?:user|must)|(?:start|begin|end) with an? user|no user (?:query|message)"
+    r"|(?:role tool|tool (?:role|message|result|response)|function response).{0,80}"
+    r"(?:preced|previous|follow|corresponding|without|after|matching)|tool calls must be followed|without tool result"
+)
