@@ -20,7 +20,7 @@ class Listen(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True)
 
     host: str = "127.0.0.1"
-    port: int = Field(8400, ge=0, le=65535)
+    port: int = Field(default=8400, ge=0, le=65535)
 
     @model_validator(mode="before")
     @classmethod
@@ -69,7 +69,7 @@ def _split(typed: str) -> SplitResult:
         valid = _is_host(parts.hostname or "") and parts.port != 0 and " " not in typed and typed.isprintable()
     except ValueError:
         valid = False
-    if not valid or parts.scheme not in ("", "http", "https") or parts.netloc.lower() in ("http:", "https:"):
+    if not valid or parts.scheme not in ("", "http", "https") or parts.hostname in ("http", "https"):
         raise ValueError("needs an http or https URL, such as http://studio.local:8000")
     if parts.query:
         raise ValueError("a URL cannot hold a query; a key goes in the backend's api_key")

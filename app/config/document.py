@@ -24,14 +24,18 @@ _HIDE = str.maketrans("{}[]", "\ue000\ue001\ue002\ue003")
 _RESTORE = {hidden: bracket for bracket, hidden in _HIDE.items()}
 # Tabs that YAML allows and PyYAML does not: after a colon, comma or dash, before a comment, at the end of a line.
 _SEPARATING_TABS = re.compile(r"(?m)(?<=[:,-])[ \t]*\t|(?<![ \t])[ \t]+(?=#|\r?$)")
+# Text pasted from a web page has no-break spaces in its indentation and after its colons.
+_PASTED_SPACES = re.compile(r"(?m)(?:^|(?<=[:,-]))[ \xa0]+")
 _VARIABLE = re.compile(r"\$(?P<escaped>\$)?\{(?P<name>[^}]*)(?P<closed>\}?)")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 _NULL, _MERGE, _FLOAT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "float"))
 
 SYNTAX_HINTS = {
     r"character '\\t'": "a tab is used to indent; YAML needs spaces",
+    r"character '`'": "remove the Markdown fence, or quote a value that starts with a backtick",
+    r"escape": "a backslash in double quotes starts an escape; use single quotes",
     r"undefined alias|alphabetic or numeric|cannot start any token|tag handle": (
-        "a value that starts with one of * & ! % @ ` needs quotes, unless it names an anchor defined above"
+        "a value that starts with one of * & ! % @ needs quotes, unless it names an anchor defined above"
     ),
     r"mapping values are not allowed": "check the indentation, and that the line above has a colon and a space",
     r"expected <block end>": "check the indentation and the quotes",
@@ -58,7 +62,7 @@ class Document:
 def read_document(name: str, raw: bytes, environ: Mapping[str, str]) -> Document:
     document = Document(name)
     try:
-        root = yaml.compose(_parsable(Reader(raw).buffer[:-1]), yaml.SafeLoader)
+        root = _compose(_parsable(Reader(raw).buffer[:-1]))
         data = _Walker(document, environ).value(root, ()) if root else None
     except ReaderError as error:
         line = raw.count(b"\n", 0, error.position) + 1
@@ -73,11 +77,20 @@ def read_document(name: str, raw: bytes, environ: Mapping[str, str]) -> Document
     return document
 
 
+def _compose(source: str) -> yaml.Node | None:
+    loader = yaml.SafeLoader(source)
+    try:
+        return loader.get_single_node()
+    except (ValueError, OverflowError):  # PyYAML lets these out for an escape beyond Unicode.
+        raise yaml.MarkedYAMLError(problem="bad escape", problem_mark=loader.get_mark()) from None
+
+
 def _parsable(source: str) -> str:
     source = source.removeprefix("\ufeff")
     if source.lstrip().startswith("{"):  # JSON, where a tab is only ever white space.
         source = source.replace("\t", " ")
     source = _SEPARATING_TABS.sub(lambda match: match[0].replace("\t", " "), source)
+    source = _PASTED_SPACES.sub(lambda match: " " * len(match[0]), source)
     return _NOT_YAML.sub(lambda match: match[0].translate(_HIDE), source)
 
 
@@ -149,6 +162,10 @@ class _Walker:
 
     def _scalar(self, node: yaml.ScalarNode, path: KeyPath) -> object:
         if node.tag == _NULL:
+            if (
+                not node.value and node.end_mark.index > node.start_mark.index
+            ):  # Only an anchor: a key like &x7 is lost.
+                raise self._error(node, path, "a value that starts with & needs quotes")
             return None
         text = _VARIABLE.sub(lambda match: self._variable(match, node, path), _text(node))
         free_form = path[:1] == ("tasks",) and path[2:3] == ("extra_body",)  # No model says what type these are.

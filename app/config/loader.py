@@ -43,8 +43,13 @@ def load_config(
         raise NoBackends(f"no backends: {advice} {file or DEFAULT_FILE}")
     _refuse(document, unbuilt_settings(config))
     _refuse_open_door(config, Document("") if "listen" in outside else document)
-    folder = file.absolute().parent if file else Path.cwd()
-    return config.model_copy(update={"plugins": tuple(_plugin(name, folder) for name in config.plugins)})
+    return with_plugin_paths(config, file.absolute().parent) if file else config
+
+
+def with_plugin_paths(config: Config, folder: Path) -> Config:
+    """A plugin's file is found beside the config, wherever failwise was started."""
+    plugins = [str(folder / os.path.expanduser(name)) if name.endswith(".py") else name for name in config.plugins]
+    return config.model_copy(update={"plugins": tuple(dict.fromkeys(plugins))})
 
 
 def _read(file: Path) -> bytes:
@@ -106,7 +111,3 @@ def _refuse_open_door(config: Config, document: Document) -> None:
             "set api_keys or FAILWISE_API_KEYS, or write allow_anonymous: true in the config"
         )
         raise ConfigError(document.describe(("listen",), cause))
-
-
-def _plugin(name: str, folder: Path) -> str:
-    return str(folder / os.path.expanduser(name)) if name.endswith(".py") else name

@@ -3,7 +3,16 @@
 import re
 from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, JsonValue, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from app.config import values as v
 from app.config.addresses import Listen, api_prefix, backend_name, backend_url
@@ -30,14 +39,16 @@ class BackendConfig(Section):
     shorthand = "url"
 
     url: Annotated[str, BeforeValidator(backend_url)] = Field(description="The server, with or without /v1.")
-    api_key: v.OptionalKey = Field(None, repr=False, description="The key that this server wants.")
+    api_key: v.OptionalKey = Field(default=None, repr=False, description="The key that this server wants.")
     engine: Annotated[Literal["auto", "omlx", "llamacpp", "ollama", "generic"], BeforeValidator(v.folded)] = Field(
-        "auto", description="The kind of server."
+        default="auto", description="The kind of server."
     )
-    discover: v.Switch = Field(True, description="Serve every model that it lists, not only those named for it.")
-    evict_idle: v.Switch = Field(False, description="Let failwise unload idle models here to make room.")
-    max_concurrency: v.OptionalCount = Field(None, description="Requests beyond this many wait in failwise.")
-    context_window: v.OptionalCount = Field(None, description="Tokens. Overrides what the server reports.")
+    discover: v.Switch = Field(
+        default=True, description="Serve every model that it lists, not only those named for it."
+    )
+    evict_idle: v.Switch = Field(default=False, description="Let failwise unload idle models here to make room.")
+    max_concurrency: v.OptionalCount = Field(default=None, description="Requests beyond this many wait in failwise.")
+    context_window: v.OptionalCount = Field(default=None, description="Tokens. Overrides what the server reports.")
 
     @property
     def api_url(self) -> str:
@@ -48,71 +59,83 @@ class BackendConfig(Section):
 class ModelConfig(Section):
     shorthand = "targets"
 
-    targets: v.Names = Field((), description="Each is backend/model. With none, every backend that lists the name.")
-    fallbacks: v.Names = Field((), description="Other models, in order. Each is a model's name or backend/model.")
-    aliases: v.Names = Field((), description="Other names that clients ask for, such as claude-*.")
-    on_overflow: Annotated[Literal["compress", "fallback"], BeforeValidator(v.folded)] = Field(
-        "compress", description="Whether a fallback with room is tried before a conversation is shortened."
+    targets: v.Names = Field(
+        default=(), description="Each is backend/model. With none, every backend that lists the name."
     )
-    context_window: v.OptionalCount = Field(None, description="Tokens. A smaller window, enforced before sending.")
+    fallbacks: v.Names = Field(
+        default=(), description="Other models, in order. Each is a model's name or backend/model."
+    )
+    aliases: v.Names = Field(default=(), description="Other names that clients ask for, such as claude-*.")
+    on_overflow: Annotated[Literal["compress", "fallback"], BeforeValidator(v.folded)] = Field(
+        default="compress", description="Whether a fallback with room is tried before a conversation is shortened."
+    )
+    context_window: v.OptionalCount = Field(
+        default=None, description="Tokens. A smaller window, enforced before sending."
+    )
 
 
 class RetryConfig(Section):
-    rounds: v.Count = Field(3, description="Rounds over a model's targets before its fallbacks get a turn.")
-    backoff: v.SecondsOrZero = Field(1, description="The first wait between rounds. Later waits grow.")
-    deadline: v.SecondsOrZero = Field(60, description="No round starts later than this after the first failure.")
+    rounds: v.Count = Field(default=3, description="Rounds over a model's targets before its fallbacks get a turn.")
+    backoff: v.SecondsOrZero = Field(default=1, description="The first wait between rounds. Later waits grow.")
+    deadline: v.SecondsOrZero = Field(
+        default=60, description="No round starts later than this after the first failure."
+    )
 
 
 class TimeoutsConfig(Section):
-    connect: v.Seconds = Field(3, description="The longest wait for a connection.")
-    output: v.Seconds = Field(900, description="The longest wait for real output. Keep-alives do not count.")
-    silence: v.Seconds = Field(60, description="The longest gap with no bytes once output has begun.")
+    connect: v.Seconds = Field(default=3, description="The longest wait for a connection.")
+    output: v.Seconds = Field(default=900, description="The longest wait for real output. Keep-alives do not count.")
+    silence: v.Seconds = Field(default=60, description="The longest gap with no bytes once output has begun.")
 
 
 class StreamConfig(Section):
-    heartbeat: v.Seconds = Field(75, description="After this much quiet, send the 200 and then empty chunks.")
-    resume: v.Switch = Field(True, description="Continue a stream that breaks after text was sent.")
+    heartbeat: v.Seconds = Field(default=75, description="After this much quiet, send the 200 and then empty chunks.")
+    resume: v.Switch = Field(default=True, description="Continue a stream that breaks after text was sent.")
 
 
 class HealthConfig(Section):
-    interval: v.Seconds = Field(5, description="The time between probes of a backend.")
+    interval: v.Seconds = Field(default=5, description="The time between probes of a backend.")
 
 
 class CompressionConfig(Section):
     shorthand = "engine"
 
-    engine: v.CompressionEngine = Field("trim", description="What shortens a conversation that does not fit.")
+    engine: v.CompressionEngine = Field(default="trim", description="What shortens a conversation that does not fit.")
 
 
 class TaskConfig(Section):
     """Only what the user wrote: a task's own defaults lie underneath."""
 
-    model: v.Text | None = Field(None, description="The model that runs this auxiliary task.")
-    timeout: v.Seconds | None = Field(None, description="For each call, its retries included.")
-    extra_body: dict[str, JsonValue] = Field({}, repr=False, description="Fields added to the task's requests.")
+    model: v.Text | None = Field(default=None, description="The model that runs this auxiliary task.")
+    timeout: v.Seconds | None = Field(default=None, description="For each call, its retries included.")
+    extra_body: dict[str, JsonValue] = Field(default={}, repr=False, description="Fields added to the task's requests.")
 
 
 class LimitsConfig(Section):
-    max_body_mb: v.Megabytes = Field(64, description="The largest request body, in megabytes.")
+    max_body_mb: v.Megabytes = Field(default=64, description="The largest request body, in megabytes.")
 
 
 class Config(Section):
-    listen: Listen = Field(Listen(), description="HOST:PORT. Port 0 takes a free port.")
-    api_keys: v.Keys = Field((), repr=False, description="Clients must send one of these. Needed off loopback.")
-    allow_anonymous: v.Switch = Field(False, description="Allow listening off loopback with no keys.")
-    allowed_hosts: v.Names = Field((), description="Other Host names to accept when there are no keys.")
-    cors_origins: v.Names = Field((), description="Web origins that may call failwise from a browser.")
-    backends: dict[str, BackendConfig] = Field({}, description="The inference servers, by name.")
-    models: dict[str, ModelConfig] = Field({}, description="Routes, by the name that clients ask for.")
+    listen: Listen = Field(default=Listen(), description="HOST:PORT. Port 0 takes a free port.")
+    api_keys: v.Keys = Field(default=(), repr=False, description="Clients must send one of these. Needed off loopback.")
+    allow_anonymous: v.Switch = Field(default=False, description="Allow listening off loopback with no keys.")
+    allowed_hosts: v.Names = Field(default=(), description="Other Host names to accept when there are no keys.")
+    cors_origins: v.Names = Field(default=(), description="Web origins that may call failwise from a browser.")
+    backends: dict[str, BackendConfig] = Field(default={}, description="The inference servers, by name.")
+    models: dict[str, ModelConfig] = Field(default={}, description="Routes, by the name that clients ask for.")
     retry: RetryConfig = RetryConfig()
     timeouts: TimeoutsConfig = TimeoutsConfig()
     stream: StreamConfig = StreamConfig()
     health: HealthConfig = HealthConfig()
     compression: CompressionConfig = CompressionConfig()
-    tasks: dict[str, TaskConfig] = Field({}, description="Settings of auxiliary tasks, by key.")
+    tasks: dict[str, TaskConfig] = Field(default={}, description="Settings of auxiliary tasks, by key.")
     limits: LimitsConfig = LimitsConfig()
-    plugins: v.Names = Field((), description="Module names, paths of .py files, or entry points in failwise.plugins.")
-    state: v.StateUrl = Field(None, repr=False, description="A Redis or Valkey URL, for state that replicas share.")
+    plugins: v.Names = Field(
+        default=(), description="Module names, paths of .py files, or entry points in failwise.plugins."
+    )
+    state: v.StateUrl = Field(
+        default=None, repr=False, description="A Redis or Valkey URL, for state that replicas share."
+    )
 
     @field_validator("backends", mode="before")
     @classmethod
@@ -123,6 +146,16 @@ class Config(Section):
     @classmethod
     def _empty_if_off(cls, value: object) -> object:
         return {} if v.is_off(value) or value == [] else value
+
+    @field_validator("backends", "models", mode="before")
+    @classmethod
+    def _no_setting_as_a_name(cls, value: object, info: ValidationInfo) -> object:
+        """Indented too little, `api_key: x` would pass for a backend at the URL x."""
+        entry = BackendConfig if info.field_name == "backends" else ModelConfig
+        for name, item in value.items() if isinstance(value, dict) else ():
+            if name in entry.model_fields and not isinstance(item, dict | entry):
+                raise BadSetting((name,), "is a setting where a name belongs; indent it under a name of your choice")
+        return value
 
     @model_validator(mode="after")
     def _check_names(self) -> Self:

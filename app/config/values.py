@@ -45,7 +45,7 @@ def text(value: object) -> str:
 def listed(value: object) -> object:
     """One string stands for a list, which commas divide, so that a variable can hold several items."""
     if isinstance(value, str):
-        return [item for item in value.split(",") if item.strip()] or [value]
+        return [item for item in value.split(",") if item.strip()] or [""]
     return [value] if isinstance(value, int | float) else value
 
 

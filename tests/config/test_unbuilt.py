@@ -1,0 +1,28 @@
+import pytest
+
+from app.config.unbuilt import UNBUILT
+
+BOX = "backends: {a: box}\n"
+# A setting -> a use of it on line 2, and the same turned off.
+USES = {
+    "stream.resume": (BOX + "stream: {resume: true}", BOX + "stream: {resume: off}"),
+    "tasks": (BOX + "tasks: {title: {model: m}}", BOX + "tasks: {title: }"),
+    "plugins": (BOX + "plugins: mine", BOX + "plugins: []"),
+    "compression.engine": (BOX + "compression: {engine: mine}", BOX + "compression: {engine: off}"),
+    "backends.*.evict_idle": ("backends:\n a: {url: b, evict_idle: yes}", "backends: {a: {url: b, evict_idle: no}}"),
+    "backends.*.max_concurrency": (
+        "backends:\n a: {url: b, max_concurrency: 2}",
+        "backends: {a: {url: b, max_concurrency: null}}",
+    ),
+    "models.*.aliases": (BOX + "models: {a: {aliases: gpt-*}}", BOX + "models: {a: {aliases: []}}"),
+    "allowed_hosts": (BOX + "allowed_hosts: box.lan", BOX + "allowed_hosts:"),
+    "cors_origins": (BOX + "cors_origins: http://app.lan", BOX + "cors_origins: off"),
+    "state": (BOX + "state: redis://box", BOX + "state: off"),
+}
+
+
+@pytest.mark.parametrize("setting", UNBUILT)
+def test_is_refused_unless_empty_or_off(setting, load, refusal):
+    used, off = USES[setting]
+    assert refusal(used).startswith(f"failwise.yaml, line 2: {setting.replace('*', 'a')}: this version")
+    assert list(load(off).backends) == ["a"]
