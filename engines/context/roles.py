@@ -23,7 +23,8 @@ def in_order(messages: list[Message]) -> list[Message]:
     turns: list[Message] = []
     rest = (_as_turn(unit[0]) if len(unit) == 1 else unit for unit in units_of(messages[start:]))
     for role, run in groupby((message for unit in rest for message in unit), lambda message: message["role"]):
-        turns += run if role == "tool" else [merged(list(run))]
+        neighbours = list(run)
+        turns += neighbours if role == "tool" else [merged(neighbours)]
     if not turns or turns[0]["role"] != "user":
         turns.insert(0, {"role": "user", "content": OPENING})
     system = [_with_role(message, "system") for message in messages[:start]]
