@@ -1,0 +1,78 @@
+"""Fixtures that start real things on loopback and stop them after the test."""
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from app.simulator import Box
+
+pytest.register_assert_rewrite("tests.support")
+
+from tests.support.llama import LlamaServer  # noqa: E402
+from tests.support.proxy import Proxy, backend  # noqa: E402
+
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    max_examples=60,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)  # xdist reads the marks in its own hook
+def pytest_collection_modifyitems(items):
+    """Real engines take a core each, so their tests run one after another."""
+    for item in items:
+        if "llama" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.xdist_group("real-engine"))
+
+
+@pytest.fixture
+async def box():
+    """await box(engine="generic", models={"m": 8192}, key=None, answer=None) -> a running Box."""
+    started = []
+
+    async def start(*args, **kwargs):
+        started.append(Box(*args, **kwargs))
+        return await started[-1].start()
+
+    yield start
+    for each in started:
+        await each.stop()
+
+
+@pytest.fixture
+async def serve(tmp_path_factory):
+    """await serve(*boxes, args=(), env=None, wait=True, **config) -> a running Proxy.
+
+    The boxes become the backends a, b, c... With neither boxes nor config keys there is no config file.
+    """
+    started = []
+
+    async def start(*boxes, args=(), env=None, command=None, wait=True, **config):
+        if boxes:
+            named = {chr(ord("a") + index): backend(each) for index, each in enumerate(boxes)}
+            config["backends"] = named | config.get("backends", {})
+        started.append(Proxy(tmp_path_factory.mktemp("proxy"), config or None, args=args, env=env, command=command))
+        return await started[-1].start(wait)
+
+    yield start
+    for proxy in started:
+        await proxy.close()
+        print(proxy.log)  # pytest shows it beside a failure
+
+
+@pytest.fixture
+async def llama(tmp_path_factory):
+    """await llama(*flags, window=2048, alias="smol", router=False) -> a running LlamaServer."""
+    started = []
+
+    async def start(*flags, **options):
+        started.append(LlamaServer(tmp_path_factory.mktemp("llama"), *flags, **options))
+        return await started[-1].start()
+
+    yield start
+    for server in started:
+        await server.close()
