@@ -48,7 +48,8 @@ def without_middle(text: str, size: int, source: str = "", listing_size: int = 0
     listing_size = max(listing_size, room // 2)
     quarter = (room - listing_size) // 2
     ledger = Ledger()
-    ledger.add(text[len(head(before, quarter)) : len(text) - len(tail(after, quarter))])
+    middle = text[len(head(before, quarter)) : len(text) - len(tail(after, quarter))]
+    ledger.add(middle, enough=listing_size // 2)  # several times as many as can be listed
     listing = ledger.listing(listing_size)
     room -= size_of(listing)
     start = head(before, room // 2)

@@ -1,6 +1,7 @@
 """Finding what a later turn may have to repeat exactly: ids, paths, URLs, hashes and addresses."""
 
 import re
+import sys
 from collections.abc import Container, Iterator
 
 CHUNK = 16_384  # one regex call holds the GIL, so none is given more than this
@@ -36,10 +37,12 @@ _IDENTIFIER = re.compile(f"(?!{_QUANTITY})(?:{'|'.join(_KINDS.values())})")
 _SEPARATOR = re.compile(r"""[\s"'\u3000-\u303f\uff00-\uffef]""")
 
 
-def identifiers(text: str) -> dict[str, int]:
-    """Each with the number of its mentions, in order of first mention."""
+def identifiers(text: str, enough: int = sys.maxsize) -> dict[str, int]:
+    """Each with the number of its mentions, in order of first mention. The search ends soon after `enough`."""
     found: dict[str, int] = {}
     for chunk in _chunks(text):
+        if len(found) >= enough:
+            break
         for candidate in filter(None, _CANDIDATE.findall(chunk)):
             if candidate.isalpha() and len(candidate) < 6:  # most words end here
                 continue
@@ -65,8 +68,8 @@ class Ledger:
         self._scores: dict[str, int] = {}
         self.size = 0  # bytes that listing them all would take
 
-    def add(self, text: str, weight: int = 1) -> None:
-        for word, mentions in reversed(identifiers(text).items()):
+    def add(self, text: str, weight: int = 1, enough: int = sys.maxsize) -> None:
+        for word, mentions in reversed(identifiers(text, enough).items()):
             score = self._scores.pop(word, 0)
             self.size += 0 if score else _listed_size(word)
             self._scores[word] = min(score + weight + (mentions > 1), TOP_SCORE)
