@@ -32,7 +32,8 @@ _PARAMETER = re.compile(
 _WORD = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./:-]*+")
 _MODEL_ID = re.compile(r"[A-Za-z][-/:]\d{1,3}(?:\.\d)?[bBkK]\b|\.gguf")
 _NAMED = re.compile(
-    r"\b(model(?: name)?[= ]|load |(?:tool|function) )(?!tool_|max_|n_|context_|out-of)[A-Za-z0-9.]++[-/_][\w./-]++",
+    r"\b(model(?: name)?[= ](?!max_|n_ctx|context_(?:length|window)\b)|load |(?:tool|function) (?!tool_))"
+    r"[A-Za-z0-9.]++[-/_](?:[\w/-]|\.(?=\w))++",
     re.IGNORECASE,
 )
 

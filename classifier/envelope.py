@@ -3,6 +3,7 @@
 import html
 import re
 from dataclasses import dataclass, field
+from http import HTTPStatus
 
 from classifier.echo import leads_to_echo
 from classifier.literal import Leaf, leaves, unescape
@@ -16,11 +17,16 @@ _MESSAGE_KEYS = frozenset(
 _CODE_KEYS = frozenset(
     {"code", "type", "status", "reason", "error_type", "errortype", "__type", "status_code", "statuscode", "quotaid"}
 )
+# Beside the message, these can hold the cause.
+_SIDE_KEY = re.compile(r"warning|traceback|stack|stderr|exception|error|message|detail|^(?:reason|data|logs?)$")
+_ENVELOPE_KEYS = frozenset({"error", "errors", "message", "msg", "detail", "code", "error_message", "response"})
 # What lies under these keys is the request, or the model's output.
 _ECHO_KEYS = frozenset(
     {"input", "inputs", "messages", "prompt", "content", "request", "request_body", "tools", "arguments", "ctx"}
-    | {"failed_generation", "flagged_input", "delta", "output", "instructions", "previous_errors"}
+    | {"failed_generation", "flagged_input", "delta", "output", "instructions", "previous_errors", "function"}
+    | {"user_message", "system_message", "last_message", "original_message", "input_data", "payload", "tool_calls"}
 )
+_STATUS_NAMES = frozenset(status.phrase for status in HTTPStatus)
 
 _OPENING = re.compile(r"""(?:\[\s{0,8})?\{\s{0,40}(\\?)["']""")
 _FRAMING = re.compile(r"^(?:(?:event|id|retry):.*+|:.*+|data: ?\[DONE\]|data: ?|error: ?(?=\{))", re.MULTILINE)
@@ -62,6 +68,11 @@ def _open(text: str, contents: Contents, depth: int) -> None:
 
 def _open_literal(text: str, start: int, contents: Contents, depth: int) -> None:
     found, end = leaves(text, start)
+    if start and not any(leaf.path and leaf.path[0] in _ENVELOPE_KEYS for leaf in found):
+        # Not an error but a piece of the request.
+        contents.prose.append(f"{text[:start]}§{text[end:]}")
+        _offer(text, contents, depth)
+        return
     contents.prose.append(text[:start])
     for leaf in found:
         if leaf.path and _ECHO_KEYS.isdisjoint(leaf.path):
@@ -78,17 +89,20 @@ def _open_literal(text: str, start: int, contents: Contents, depth: int) -> None
 
 def _take(leaf: Leaf, contents: Contents, depth: int) -> None:
     key = leaf.path[-1]
-    if key in _CODE_KEYS or key.endswith("_code"):
+    if key == "reason" and " " in leaf.text:
+        _open(leaf.text, contents, depth)
+    elif key in _CODE_KEYS or key.endswith("_code"):
         contents.codes.append(leaf.text[:100])
     elif key == "loc":
         contents.codes.append("field_validation")
     elif _NUMBER.fullmatch(leaf.text):
         contents.numbers[key] = float(leaf.text.removesuffix("s"))
     elif key in _MESSAGE_KEYS:
-        # An `error` beside a `message` is usually just the name of the status.
+        if key == "message" and contents.message_depth == depth and contents.message in _STATUS_NAMES:
+            contents.message_depth -= 1  # {"error": "Bad Request", "message": ...}: the second says more
         _open(leaf.text, contents, depth + (key == "raw"))
-        if key == "message" and contents.message_depth == depth and contents.message.istitle():
-            contents.message = leaf.text
+    elif _SIDE_KEY.search(key):
+        contents.prose.append(leaf.text)
 
 
 def _keep(text: str, contents: Contents, depth: int) -> None:

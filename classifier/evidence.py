@@ -17,9 +17,9 @@ _JOINER = re.compile(r"_|(?<=[a-z])-(?=[a-z])")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|[\n。！]")
 _ADVICE = re.compile(
-    r"(?:^|[,;:(—–-] ?|\bor )\s?(?:please|try|reduce|shorten|lower|raise|increase|decrease|consider|adjust|use|set"
+    r"(?:(?:^|[,;:(—–-] ?|\bor )\s?(?:please|try|reduce|shorten|lower|raise|increase|decrease|consider|adjust|use|set"
     r"|free(?! memory[: ]{1,4}(?:\d|on|is))|close|either|if you|to (?:continue|increase|fix)|you (?:can|may)|hint)\b"
-    r"|\bplease\b|请|請|\bbitte\b|\bveuillez\b|\bpor favor\b"
+    r"|\bplease\b|[请請](?!求)|\bbitte\b|\bveuillez\b|\bpor favor\b)[^:;]*+"
 )
 _STATED_STATUS = re.compile(r"(?:error code|status(?: code)?|http|returned|^)[ :=]{0,2}([45]\d\d)\b(?! tokens)")
 _STATUS = re.compile(r"[45][0-9][0-9]")
@@ -43,7 +43,7 @@ def gather(status: int | None, contents: Contents) -> Evidence:
     if len(words) > 2 * READ_EACH_END:
         words = f"{words[:READ_EACH_END]}\n{words[-READ_EACH_END:]}"
     text = _THOUSANDS.sub("", _spell(words))
-    facts = (_ADVICE.split(sentence.strip(), maxsplit=1)[0] for sentence in _SENTENCE_END.split(text))
+    facts = (_ADVICE.sub("", sentence.strip()) for sentence in _SENTENCE_END.split(text))
     return Evidence(
         status=_innermost_status(status, contents.codes, text),
         codes=_spell("\n".join(dict.fromkeys(contents.codes))[:READ_EACH_END]),

@@ -7,23 +7,26 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
 _N = r"(?<![\d.-])(\d{1,9})(?!\d|\.\d| ?(?:[kmgt]i?b\b|k\b|%|bytes|char))"
-_IS = r"(?: (?:is|of|only|was|at|to|are|has|count|length|size|limit|tokens?|about|around))*+[ :=(~]{1,4}"
-_OUTPUT = r"max (?:new |completion |output |gen )?tokens(?: to sample)?|n predict|num predict"
+_IS = r"(?: (?:is|of|only|was|at|to|are|has|count|length|size|limit|tokens?|least|about|around)\b)*+[ :=(~]{1,4}"
+_OUTPUT = r"max (?:new |completion |output |gen )?tokens(?: to sample)?|n predict|num predict|maximum tokens you"
 
 # For each quantity, the first pattern that matches wins.
 _PROMPT = (
     rf"{_N} (?:tokens? )?(?:in|from|of) (?:the |your )?(?:messages|prompt|input|text input)",
     rf"(?:have|has|contains?|least|passed|given:?|\() ?{_N} (?:inputs?|prompt) tokens",
+    rf"{_N} in your prompt",
     rf"{_N} \+ \d{{1,9}} ?[>=]",
-    rf"(?<!max )(?<!maximum )(?<!allowed )\b(?:prompt|inputs?|messages?|request|n keep){_IS}{_N}",
-    rf"(?:too long|too large|resulted in|contains?|keep the first|given){_IS}{_N}",
+    rf"(?<!max )(?<!maximum )(?<!allowed )\b(?:prompt|inputs?|n keep){_IS}{_N}",
+    rf"(?:request|messages?|conversation){_IS}{_N} tokens",
+    rf"(?:too long|(?<!tokens is )too large|contains?|keep the first|given){_IS}{_N}",
 )
 _WINDOW = (
+    rf"\d \+ \d{{1,9}}(?: = \d{{1,9}})?\)? ?> ?{_N}",
     rf"(?:context(?: window| size| length| limit)?|n ctx|max (?:seq|model|total) (?:len|tokens)){_IS}{_N}",
     rf"(?:max|maximum)(?: allowed)? (?:prompt|input|model|sequence) (?:length|tokens){_IS}{_N}",
     rf"{_N}[ -](?:tokens? )?(?:maximum|context|limit)",
     rf"(?:<=|(?<!-)>) ?{_N}",
-    rf"(?:limit|maximum|allowed|allowed length|range of input length should be \[1,){_IS}{_N}",
+    rf"(?:limit|maximum|max size|allowed|allowed length|range of input length should be \[1,){_IS}{_N}",
 )
 _REQUESTED = (
     rf"{_N} (?:tokens? )?(?:in|for) the (?:completion|output)",
@@ -31,7 +34,7 @@ _REQUESTED = (
     rf"\d \+ {_N} ?[>=]",
     rf"(?:{_OUTPUT})(?: is too large)?{_IS}{_N}",
 )
-_TOTAL = (rf"(?:requested(?: a total)?|total){_IS}{_N}(?! output)",)
+_TOTAL = (rf"(?:requested(?: a total)?|resulted in|total){_IS}{_N}(?! output| completion)",)
 _OUTPUT_LIMIT = (
     rf"available tokens{_IS}{_N}",
     rf"at most {_N} (?:completion|output)",
@@ -40,8 +43,15 @@ _OUTPUT_LIMIT = (
 _ANY_LIMIT = (rf"(?:<=|>|equal to|less than|at most|up to|limit|maximum|\[1,|between \d and){_IS}{_N}",)
 
 _SIZE = r"(?<![\d.])(\d{1,15}(?:[.,]\d{1,6})?) ?([kmgt]i?b\b|bytes)"
-_NEEDED = rf"(?:requires?|needs?|projected|allocate|usage|actual)[^\d;]{{0,30}}+{_SIZE}"
-_LIMIT = rf"(?:ceiling|limit|cap|available|allowed|max model memory)[^\d;]{{0,16}}+{_SIZE}"
+_NEEDED = (
+    rf"(?:requires?|needs?|projected|allocate|usage|actual)[^\d;]{{0,30}}+{_SIZE}",
+    rf"{_SIZE}\)? (?:exceeds|does not fit)",
+)
+_LIMIT = (
+    rf"(?:ceiling|limit|\bcap|allowed|max model memory)(?: size| is| of)*+[ :(=~]{{1,3}}{_SIZE}",
+    rf"{_SIZE} (?:is |are )?available",
+    rf"(?:available|have)[ :(=~]{{1,3}}{_SIZE}",
+)
 _BYTES = {"b": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}  # the engines write GB for GiB
 
 _WAIT = r"(?:again|retry|retrying|wait|resets?)(?: in| after| for)?:? (?:about )?((?:[\d.]{1,16} ?[a-z]{1,12} ?){1,3})"
@@ -62,14 +72,22 @@ def tokens(text: str, fields: Mapping[str, float]) -> Tokens:
     prompt = _field(fields, "n_prompt_tokens") or _first(_PROMPT, text)
     window = _field(fields, "n_ctx") or _first(_WINDOW, text)
     requested, limit = _first(_REQUESTED, text), _first(_OUTPUT_LIMIT, text)
-    if prompt is None and (total := _first(_TOTAL, text)) and total > (requested or 0):
-        prompt = total - (requested or 0)
-    if prompt is None and re.search(_OUTPUT, text) and not re.search("context|input|prompt|model len|total", text):
+    if (total := _first(_TOTAL, text)) and total != window:
+        prompt, requested = _shares(total, prompt, requested, text)
+    has_window = window is not None and re.search("context|input|prompt|model len|total", text)
+    if prompt is None and not has_window and re.search(_OUTPUT, text):
         # Only the output is spoken of, so the limit is the output's.
         return Tokens(None, None, requested, limit or _first(_ANY_LIMIT, text))
     if prompt == window and text.count(str(prompt)) == 1 and "n_ctx" not in fields:
         prompt = None  # one number, read twice
     return Tokens(prompt or None, window or None, requested, limit)
+
+
+def _shares(total: int, prompt: int | None, requested: int | None, text: str) -> tuple[int | None, int | None]:
+    """Split a total into prompt and output. Tools are counted apart in some messages, but belong to the prompt."""
+    if requested is None and prompt is not None and total > prompt and not re.search("function|tool|image", text):
+        return prompt, total - prompt
+    return max(prompt or 0, total - (requested or 0)) or None, requested
 
 
 def sizes(text: str, fields: Mapping[str, float]) -> tuple[int | None, int | None]:
@@ -109,10 +127,15 @@ def _field(fields: Mapping[str, float], name: str) -> int | None:
     return int(fields.get(name, 0)) or None
 
 
+def _search(patterns: tuple[str, ...], text: str) -> re.Match[str] | None:
+    return next(filter(None, (re.search(pattern, text) for pattern in patterns)), None)
+
+
 def _first(patterns: tuple[str, ...], text: str) -> int | None:
-    return next((int(found[1]) for pattern in patterns if (found := re.search(pattern, text))), None)
+    found = _search(patterns, text)
+    return int(found[1]) if found else None
 
 
-def _size(pattern: str, text: str) -> int | None:
-    found = re.search(pattern, text)
+def _size(patterns: tuple[str, ...], text: str) -> int | None:
+    found = _search(patterns, text)
     return round(float(found[1].replace(",", ".")) * _BYTES[found[2][0]]) if found else None

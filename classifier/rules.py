@@ -23,8 +23,10 @@ def _prompt_fills_window(evidence: Evidence) -> bool:
 
 def _only_output_overflows(evidence: Evidence) -> bool:
     counts = evidence.tokens
-    if counts.prompt is None or counts.window is None:
+    if counts.window is None:
         return False
+    if counts.prompt is None:
+        return (counts.requested or 0) > counts.window
     return counts.prompt < counts.window < counts.prompt + (counts.requested or 0)
 
 
@@ -37,9 +39,12 @@ _OVERFLOW_CODE = coded(
     r"context (?:length|window|size) exceeded|exceed context|context overflow|(?:prompt|input) too long|tokens limit"
     r"|max prompt tokens"
 )
-_OTHER_LIMITS = rf"{w.TIMED_OUT}|batch size|\d (?:images?|tools|items|inputs)|array|budget tokens|thinking"
+_OTHER_LIMITS = (
+    rf"{w.TIMED_OUT}|batch size|\d (?:images?|tools|items|inputs)|array|budget tokens|thinking|be greater than"
+)
 _OVERFLOW_WORDS = either(
     says(w.CONTEXT, _SHORT, unless=_OTHER_LIMITS),
+    both(says(w.EXCEEDS), says(r"(?:max|limit).{0,12}\d tokens")),
     says(w.TOKENS, w.EXCEEDS, unless=f"{_OTHER_LIMITS}|quota|daily|monthly|expired|logprobs|\\bids?\\b|vocab"),
     says(w.PROMPT, r"too long|过长|太长|超长|過長|長すぎ|너무 [길깁]|zu lang|trop long|demasiado larg|muito long|длин"),
     says(w.PROMPT, r"length|长度|長さ|길이|länge|longueur|longitud", w.EXCEEDS, unless=f"{_OTHER_LIMITS}|string"),
@@ -47,6 +52,7 @@ _OVERFLOW_WORDS = either(
 )
 _ABOUT_TOKENS = mentions(f"{w.TOKENS}|{w.CONTEXT}")
 _ABOUT_BYTES = both(says(w.BODY, w.EXCEEDS), never(_ABOUT_TOKENS))
+_ALLOWANCE_USED = says(r"quota|usage limit|(?:daily|weekly|monthly) (?:\w{1,8} )?limit|配额|квот", _SHORT)
 _WAIT_NAMED = either(mentions(r"(?:retry|try again) (?:in|after) \d"), coded("resource exhausted"))
 
 
@@ -100,13 +106,20 @@ ACCOUNT = (
         Reason.BILLING,
         None,
         either(
-            says(w.UNPAID),
-            says(w.MONEY, f"{_SHORT}|inactive|not (?:active|enabled)|expired", unless=f"{w.TOKENS}|{w.CONTEXT}"),
+            mentions(w.UNPAID),
+            says(w.MONEY, f"{_SHORT}|inactive|not (?:active|enabled)|expired"),
+            says("budget", _SHORT, unless=f"{w.TOKENS}|{w.CONTEXT}|{w.PROMPT}|{w.OUTPUT}|retry|time"),
+            # An allowance that no short wait restores.
+            both(
+                _ALLOWANCE_USED,
+                either(status(400, 401, 403), mentions("monthly|specified|free (?:tier|trial)")),
+                never(_WAIT_NAMED),
+            ),
             both(mentions("plan and billing|请充值|recharge|top up"), never(_WAIT_NAMED)),
         ),
     ),
     Rule("rate-limited", Reason.RATE_LIMIT, None, either(names(w.RATE_LIMITED), mentions("too many tokens, please"))),
-    Rule("quota-used", Reason.RATE_LIMIT, None, says(r"quota|usage limit|(?:daily|weekly) (?:\w{1,8} )?limit", _SHORT)),
+    Rule("quota-used", Reason.RATE_LIMIT, None, either(_ALLOWANCE_USED, coded("resource exhausted"))),
     Rule("content-policy", Reason.CONTENT_POLICY, None, names(w.POLICY)),
 )
 
@@ -120,10 +133,17 @@ def _overflow(name: str, cause: Cause | None, *tests: Test) -> Rule:
 
 OVERFLOW = (
     Rule("batch-too-small", Reason.UNSUPPORTED, None, both(mentions("physical batch|ubatch"), says(w.EXCEEDS))),
-    _overflow("output-counts", Cause.OUTPUT_BUDGET, _only_output_overflows),
+    _overflow("output-counts", Cause.OUTPUT_BUDGET, _only_output_overflows, _ABOUT_TOKENS),
     _overflow("prompt-counts", None, _prompt_fills_window, _ABOUT_TOKENS, either(_OVERFLOW_CODE, _OVERFLOW_WORDS)),
     # vLLM subtracts the prompt from the window, and then complains about the result.
-    _overflow("no-room-left", None, either(mentions(r"max tokens must be at least 1, got -\d"), says("leaves no"))),
+    _overflow(
+        "no-room-left",
+        None,
+        either(
+            mentions(r"max tokens must be at least 1, got -\d"),
+            says("leaves no|context shift(?:ing)? is (?:disabled|off)"),
+        ),
+    ),
     _overflow(
         "output-too-large",
         Cause.OUTPUT_BUDGET,
@@ -157,9 +177,14 @@ REQUEST = (
         "no-such-model",
         Reason.MODEL_NOT_FOUND,
         None,
-        either(coded("(?:model|deployment) not (?:found|exist)|(?:invalid|unknown) model"), says(w.MODEL, w.ABSENT)),
+        either(
+            coded("(?:model|deployment) not (?:found|exist)|(?:invalid|unknown) model"),
+            says(w.MODEL, w.ABSENT, unless="vision|mmproj|parameter|attribute"),
+        ),
     ),
-    Rule("unsupported", Reason.UNSUPPORTED, None, either(names(w.UNSUPPORTED), status(501))),
+    Rule(
+        "unsupported", Reason.UNSUPPORTED, None, either(names(w.UNSUPPORTED), says(w.MODALITY, w.LEFT_OUT), status(501))
+    ),
     Rule("template-refused", Reason.FORMAT_ERROR, None, either(says(w.TEMPLATE), coded("field validation"))),
     Rule("busy", Reason.OVERLOADED, Cause.BUSY, either(names(w.BUSY), says(w.QUEUE, f"{_SHORT}|{w.TIMED_OUT}"))),
     Rule("upstream-gone", Reason.CONNECTION, None, says(w.DISCONNECTED)),
@@ -176,7 +201,7 @@ LAST_RESORT = (
     _vague("status-no-route", Reason.UNSUPPORTED, status(404, 405, 415)),
     _vague("status-timeout", Reason.TIMEOUT, status(408, 504, 522, 524)),
     _vague("status-too-large", Reason.PAYLOAD_TOO_LARGE, status(413, 431)),
-    _vague("status-rate", Reason.RATE_LIMIT, either(status(429), coded("resource exhausted"))),
+    _vague("status-rate", Reason.RATE_LIMIT, status(429)),
     _vague("status-busy", Reason.OVERLOADED, either(status(423, 425, 498, 503, 529), coded("unavailable")), Cause.BUSY),
     _vague("status-5xx", Reason.SERVER_ERROR, either(_status_from(500), status(424))),
     _vague("status-4xx", Reason.FORMAT_ERROR, _status_from(400)),

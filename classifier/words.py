@@ -16,12 +16,14 @@ CONTEXT = (
     r"|position embeddings|上下文|コンテキスト|컨텍스트|문맥|kontext|contesto|контекст"
 )
 PROMPT = (
-    r"prompt|\binputs?\b|\bmessages\b|conversation|history|\bmessage (?:is )?too|输入|輸入|提示|消息|对话|入力|プロンプト"
+    r"prompt|\binputs?\b|\bmessages\b|conversation|history|\bmessage (?:is )?too|输入|輸入|提示|消息|对话|入力"
+    r"|プロンプト"
     r"|입력|프롬프트|eingabe|entrée|invite|entrada|mensaje|промпт|запрос|ввод|входн"
 )
 TOKENS = r"token|令牌|词元|トークン|토큰|jeton|токен"
 OUTPUT = (
     r"max ?(?:new |completion |output |gen |generated )?tokens(?! allowed| limit)|\bn predict|num predict"
+    r"|maximum tokens you"
     r"|(?:output|completion|generation) (?:tokens?|length|limit|budget)|requested (?:output|completion)"
     r"|tokens to generate|输出|輸出|出力|출력|ausgabe|de sortie|de salida|de saída|выходн"
 )
@@ -30,7 +32,7 @@ BODY = (
     r"|请求体|リクエストボディ|본문|тело запроса"
 )
 MONEY = (
-    r"credits?\b|balance\b|\bfunds\b|billing|payment|budget|spend(?:ing)? (?:limit|cap)|subscription"
+    r"credits?\b|balance\b|\bfunds\b|billing|payment|spend(?:ing)? (?:limit|cap)|subscription"
     r"|余额|餘額|额度|残高|クレジット|잔액|크레딧|guthaben|solde|crédit|saldo|баланс|средств"
 )
 PER_TIME = (
@@ -46,7 +48,8 @@ EXCEEDS = (
     r"exceed|too (?:long|large|big|many|much|high)|(?:longer|larger|greater|bigger|more|higher) than|overflow"
     r"|(?:not|n't|cannot|never|longer) fit|\bover (?:the|its|limit)|\babove\b|beyond|surpass|reached|\bhit\b|\bfull\b"
     r"|(?:must|should) (?:be|have) (?:less|<|at most|no more|smaller)|\d\)? ?>=? ?\(?[\da-z]"
-    r"|超|过长|太长|过大|過長|过多|上限|長すぎ|大きすぎ|多すぎ|초과|너무 [길깁크큽많]|überschr|übersteig|zu (?:lang|groß|viele)"
+    r"|超|过长|太长|过大|過長|过多|上限|長すぎ|大きすぎ|多すぎ|초과|너무 [길깁크큽많]|überschr|übersteig"
+    r"|zu (?:lang|groß|viele)"
     r"|dépass|trop (?:long|grand|volumin)|exced|supera|demasiado|ultrapass|muito (?:long|grande)|troppo"
     r"|превы[шс]|слишком"
 )
@@ -59,7 +62,8 @@ LACKS = (
 )
 STRAINED = (
     r"pressure|ceiling|guard|limit|\bcap\b|budget|threshold|watermark|headroom|\blow\b|\bshort|overload|critical"
-    r"|alloc|requires?\b|\bneeds?\b|(?:available|free|reclaimable|remaining) (?:\w{1,10} ){0,2}(?:memory|v?ram)"
+    r"|alloc|requires?\b|\bneeds?\b"
+    r"|(?:available|free|reclaimable|remaining|sufficient) (?:\w{1,10} ){0,2}(?:memory|v?ram)"
     r"|(?:memory|ram) (?:is )?(?:un)?available|enough|memory error|tight|scarce|starv|constrain|reserve|capacity|slot"
     r"|溢出|限制|压力|紧张|分配|制限|確保|逼迫|한도|제한|할당|mangel|grenze|benötigt|límite|лимит|выдели|предел"
 )
@@ -80,10 +84,11 @@ RATE_LIMITED = (
 )
 UNPAID = (
     r"insufficient (?:user )?quota|payment required|arrear|overdue|good standing|billing (?:hard|not|error)|past due"
-    r"|(?:more|purchase|add|any) credits|only afford|欠费|欠費|充值|资源包|套餐已到期"
+    r"|(?:more|purchase|add|any) credits|only afford|extra usage|欠费|欠費|充值|资源包|套餐已到期"
 )
 BAD_KEY = (
-    r"unauthori[sz]ed|unauthenticated|authenticat|forbidden|permission (?:denied|error)|access denied|not authorized"
+    r"unauthori[sz]ed|unauthenticated|authenticat|(?<!extra )forbidden|permission (?:denied|error)|access denied"
+    r"|not authorized"
     r"|认证失败|鉴权|身份验证|未授权|認証|인증|authentifi|nicht autorisiert|non autorisé|no autorizado|não autorizado"
     r"|autentica|авториз|аутентиф"
 )
@@ -97,7 +102,8 @@ WRONG = (
 )
 POLICY = (
     r"content (?:\w{1,12} )?(?:policy|filter|moderation)|moderation|safety (?:system|filter|polic|setting|reason)"
-    r"|usage polic|responsible ai|(?:inappropriate|prohibited|unsafe|sensitive|harmful) content|data inspection"
+    r"|usage polic|responsible ai|(?:inappropriate|prohibited|unsafe|sensitive|harmful) (?:content|words?|topic)"
+    r"|data inspection"
     r"|content exists risk|was flagged|guardrail interven|敏感|违规|不安全|ポリシー|콘텐츠 정책|inhaltsrichtlinie"
     r"|politique de contenu|política de conte|политик"
 )
@@ -113,7 +119,8 @@ ABSENT = (
 )
 LOADING = (
     r"^loading\b|loading (?:the )?model|(?:is|still|currently) loading|being loaded|model loading$|warming up|not ready"
-    r"|starting up|is starting|initializing|not (?:yet )?initialized|加载中|正在加载|読み込み中|ロード中|로드 중|로딩 중"
+    r"|starting up|is starting|initializing|not (?:yet )?initialized|加载中|正在加载|読み込み中|ロード中|로드 중"
+    r"|로딩 중"
     r"|wird (?:noch )?geladen|en cours de chargement|cargando|carregando|загружается"
 )
 BUSY = (
@@ -125,7 +132,8 @@ BUSY = (
 )
 QUEUE = r"queue|pending requests|concurren|队列|キュー|대기열|warteschlange|file d'attente|очеред"
 TIMED_OUT = (
-    r"timed? ?out|deadline exceeded|超时|逾時|タイムアウト|시간 ?초과|시간이 초과|zeitüberschreitung|délai d|tiempo de espera"
+    r"timed? ?out|deadline exceeded|超时|逾時|タイムアウト|시간 ?초과|시간이 초과|zeitüberschreitung|délai d"
+    r"|tiempo de espera"
     r"|tempo limite|тайм ?аут|время ожидания"
 )
 DISCONNECTED = (
@@ -133,29 +141,37 @@ DISCONNECTED = (
     r"|(?:cannot|could not|failed to|unable to) connect|server disconnected|socket hang up"
 )
 CRASHED = (
-    r"crash|terminated|unexpectedly (?:stopped|exited)|exit (?:code|status)|exited|segmentation|panic|compute error"
+    r"crash|\bterminated|unexpectedly (?:stopped|exited)|exit (?:code|status)|exited|segmentation|panic|compute error"
     r"|not recoverable|(?:fail\w{0,3}|unable) to load(?! (?:image|audio))|load fail|error loading|state is failed"
-    r"|(?:cuda|hip|rocm) error|device lost|engine (?:is )?dead|model produced|(?:incomplete|invalid) tool call$"
+    r"|(?:cuda|hip|rocm) error|device lost|engine (?:is )?dead|model produced|unrecoverable"
 )
 
 UNSUPPORTED = (
-    r"(?:not|n't) (?:\w{1,10} )?support|unsupported|not implemented|incompatible|only support|supports? (?:only|at most)"
+    r"(?:not|n't) (?:\w{1,10} )?support|unsupported|not implemented|incompatible|only support"
+    r"|supports? (?:only|at most)"
     r"|no endpoints found that|is not an? (?:\w{1,12} ){0,3}(?:/ chat )?model|requires (?:--|xgrammar)|not enabled"
-    r"|不支持|不支援|サポートされて|対応していま|지원하지|지원되지|nicht unterstützt|pris en charge|no (?:es compatible|admite)"
+    r"|不支持|不支援|サポートされて|対応していま|지원하지|지원되지|nicht unterstützt|pris en charge"
+    r"|no (?:es compatible|admite)"
     r"|não (?:é )?suporta|не поддерж"
+)
+MODALITY = r"vision|image|audio|video|multimodal|mmproj|embedding|rerank|tool (?:use|call)|function call"
+LEFT_OUT = (
+    r"not (?:loaded|available|configured|allowed)|disabled|text only|no (?:vision|image|audio)"
+    r"|cannot (?:process|accept)"
 )
 UNPARSED = (
     r"json\.exception|(?:parse|parsing|decode|syntax) error|(?:invalid|malformed|valid) json|invalid schema"
     r"|failed to (?:parse|deserialize) (?:the )?(?:messages|tool|grammar|json|request)|^body -> |field required"
 )
-TEMPLATE = r"jinja|chat template|template error|prompt template|grammar"
+TEMPLATE = r"jinja|(?:chat|this) template|template error|prompt template|grammar"
 ROLE_ORDER = (
     r"alternat(?:e|ing)\b.{0,40}(?:user|role|assistant)|(?:roles?|messages|turns).{0,30}alternat(?:e|ing)\b"
     r"|system (?:message|role|prompt|instruction)s?.{0,40}(?:first|beginning|start|not supported|only)"
     r"|(?:only|multiple|one) system message|(?:unknown|unexpected|invalid|unsupported) (?:message )?role"
     r"|(?:developer|tool) (?:role|instruction).{0,20}not|role.{0,40}(?:developer|not supported)"
     r"|only.{0,40}roles are|assistant messages at the end|(?:consecutive|successive).{0,24}(?:messages|turns)"
-    r"|(?:first|last) (?:message|role|turn).{0,24}(?:user|must)|(?:start|begin|end) with an? user|no user (?:query|message)"
+    r"|(?:first|last) (?:message|role|turn).{0,24}(?:user|must)|(?:start|begin|end) with an? user"
+    r"|no user (?:query|message)"
     r"|(?:role tool|tool (?:role|message|result|response)|function response).{0,80}"
     r"(?:preced|previous|follow|corresponding|without|after|matching)|tool calls must be followed|without tool result"
 )

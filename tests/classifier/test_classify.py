@@ -1,0 +1,158 @@
+import json
+import math
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from classifier import MAX_BODY, Cause, Failure, Fault, Reason, Verdict, classify
+from classifier.rules import RULES
+
+HERE = Path(__file__).parent
+BODIES = [json.loads(line) for line in (HERE / "bodies.jsonl").read_text().splitlines()]
+DOCS = (HERE.parents[1] / "docs" / "verdicts.md").read_text(encoding="utf-8")
+GUARD = "Prefill would require ~14.88 GB peak but dynamic ceiling is 13.50 GB. Raise it, or reduce context length."
+seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
+
+
+def error(message, **fields):
+    return json.dumps({"error": {"message": message, **fields}})
+
+
+@pytest.mark.parametrize("row", BODIES, ids=lambda row: row["id"])
+def test_body_from_the_wire(row):
+    verdict = classify(Failure(row["status"], row["headers"], row["body"]))
+    assert (verdict.reason, verdict.cause) == (row["reason"], row["cause"])
+
+
+@pytest.mark.parametrize(
+    ("status", "control", "reason"),
+    [
+        (400, "Prompt too long: 9031 tokens exceeds max context window of 8192 tokens", Reason.CONTEXT_OVERFLOW),
+        (402, "Insufficient credits", Reason.BILLING),
+        (404, "Model 'x' not found", Reason.MODEL_NOT_FOUND),
+        (409, "Duplicate request id.", Reason.FORMAT_ERROR),
+        (413, "Request body exceeds the maximum allowed size of 512 MB", Reason.PAYLOAD_TOO_LARGE),
+        (429, "Rate limit exceeded", Reason.RATE_LIMIT),
+        (500, "Internal server error", Reason.SERVER_ERROR),
+        (507, "Insufficient storage on device.", Reason.SERVER_ERROR),
+        (200, "Internal server error", Reason.SERVER_ERROR),
+        (None, "the request exceeds the available context size", Reason.CONTEXT_OVERFLOW),
+    ],
+)
+def test_memory_on_each_route_beside_its_control(status, control, reason):
+    for body in (
+        error(GUARD),
+        error("Refused. Try a smaller request.", code="prefill_memory_exceeded"),
+        error(f"litellm.ContextWindowExceededError: {GUARD}", code="context_length_exceeded"),
+        json.dumps({"error": "unknown error", "warnings": ["CUDA out of memory."]}),
+        f"<html><body><h1>Error</h1><p>{GUARD}</p></body></html>",
+    ):
+        assert classify(Failure(status, body=body)).cause is Cause.MEMORY_CEILING, body
+    assert classify(Failure(status, body=error(control))).reason is reason
+
+
+ECHOES = {
+    "pydantic input": lambda text: json.dumps({"detail": [{"loc": ["body"], "msg": "Field required", "input": text}]}),
+    "quoted value": lambda text: error(f"Invalid value '{text}' for tool_choice"),
+    "received": lambda text: error(f"arguments must be an object. Received: {text}"),
+    "echoed error": lambda text: error(f"arguments must be an object. Received: {error(text)}"),
+    "request piece": lambda text: error(f"bad entry {json.dumps({'type': 'text', 'text': text})}"),
+    "tool name": lambda text: error(f"Invalid schema for function {text.replace(' ', '_')}"),
+    "template source": lambda text: error(f"at line 3 in source:\n... raise_exception('{text}')\n   ^\nError: nope"),
+    "link": lambda text: error(f"Bad field, see https://example.com/{text.replace(' ', '-')}"),
+    "model output": lambda text: error("Tool call failed", failed_generation=text),
+}
+
+
+@pytest.mark.parametrize("echo", ECHOES)
+@pytest.mark.parametrize("text", ["out of memory", "context length exceeded", "insufficient credits", "rate limit"])
+def test_echoed_text_decides_nothing(echo, text):
+    assert classify(Failure(400, body=error(text))).reason is not Reason.FORMAT_ERROR
+    assert classify(Failure(400, body=ECHOES[echo](text))).reason is Reason.FORMAT_ERROR
+
+
+@pytest.mark.parametrize(
+    ("fault", "reason"),
+    [
+        (Fault.UNREACHABLE, Reason.CONNECTION),
+        (Fault.DROPPED, Reason.CONNECTION),
+        (Fault.GARBLED, Reason.SERVER_ERROR),
+        (Fault.NO_OUTPUT, Reason.TIMEOUT),
+        (Fault.SILENCE, Reason.TIMEOUT),
+    ],
+)
+def test_a_fault_decides_alone(fault, reason):
+    assert classify(Failure(400, body=GUARD, fault=fault)) == Verdict(reason, rule=fault.value, message=GUARD)
+
+
+def test_vague_means_that_nothing_was_recognised():
+    assert classify(Failure(400, body=error("Nope", type="invalid_request_error"))).vague
+    assert classify(Failure(None, body=error("Nope", type="server_error"))).vague
+    assert not classify(Failure(400, body=error("Nope", code="context_length_exceeded"))).vague
+
+
+def test_the_message_is_preferred_to_the_name_of_the_status():
+    assert classify(Failure(400, body='{"error": "Bad Request", "message": "no such key"}')).message == "no such key"
+
+
+def test_reading_is_bounded():
+    assert classify(Failure(500, body=" " * MAX_BODY + GUARD)).reason is Reason.SERVER_ERROR
+    assert len(classify(Failure(500, body=error("x" * 9000))).message) == 2000
+
+
+@pytest.mark.parametrize("unit", ['{"error":', '{"a":[', '{\\"', '{"error":1}', "<html><", "'", "\\", "9", "\ud800"])
+def test_repeated_and_nested_junk(unit):
+    assert classify(Failure(500, body=unit * MAX_BODY)).reason is Reason.SERVER_ERROR
+
+
+PIECES = ['{"error":', '"message":', '"code":', '"n_ctx":', *"{}[]()'\"\\,: \n", "\\ud83d", "\\xff", "<html>", "&#0;"]
+PIECES += ["data: ", "prompt ", "context ", "exceeds ", "max_tokens ", "try again in ", "1", "٣", "²", ".", "s", " GB"]
+junk = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=40).map("".join)
+statuses = st.none() | st.integers(100, 599)
+
+
+@seeded
+@given(statuses, junk | st.binary(), junk)
+def test_never_raises(status, body, header):
+    verdict = classify(Failure(status, {"Retry-After": header}, body))
+    assert verdict.rule
+    assert verdict.wait is None or 0 <= verdict.wait < math.inf
+
+
+@seeded
+@given(
+    statuses,
+    st.sampled_from([GUARD, "CUDA out of memory.", "内存不足。"]),
+    st.sampled_from([row["body"] for row in BODIES if row["reason"] == "context_overflow"]),
+)
+def test_memory_beside_any_overflow_never_compresses(status, memory, overflow):
+    verdict = classify(Failure(status, body=error(f"{memory} {overflow}")))
+    assert (verdict.cause, verdict.should_compress) == (Cause.MEMORY_CEILING, False)
+
+
+def table(heading):
+    section = DOCS.split(f"## {heading}\n")[1].split("\n## ")[0]
+    return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in re.findall(r"^\| `.*", section, re.M)]
+
+
+def test_docs_list_the_rules_in_order():
+    assert [row[:3] for row in table("Rules")] == [[rule.name, rule.reason, rule.cause or ""] for rule in RULES]
+
+
+def test_docs_list_the_faults():
+    assert [row[:2] for row in table("Transport faults")] == [[f, classify(Failure(fault=f)).reason] for f in Fault]
+
+
+def test_docs_give_every_verdict_its_actions():
+    rows = table("What each verdict allows")
+    assert {(row[0], row[1]) for row in rows} >= {(rule.reason, rule.cause or "") for rule in RULES}
+    for reason, cause, *actions in rows:
+        verdict = Verdict(Reason(reason), Cause(cause) if cause else None)
+        assert [cell == "yes" for cell in actions[:3]] == [
+            verdict.retryable,
+            verdict.should_fallback,
+            verdict.should_compress,
+        ]
