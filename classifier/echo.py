@@ -25,8 +25,9 @@ _QUOTE = re.compile(
     r"|“[^“”]*+”|「[^「」]*+」|«[^«»]*+»"
 )
 _REPORTS = re.compile(r"(?:error|exception|template|reason|failed|said|detail|message(?==)|desc)\W{1,4}\Z", re.I)
+_LOAD_FAILED = re.compile(r"load (?:model )?\S{1,200}: \Z")
 _PARAMETER = re.compile(
-    r"max_\w{1,24}|n_\w{1,12}|inputs?|prompt|messages(?:\W\d{1,5}\W{1,2}role)?|model|role"
+    r"\d{1,12}|max_\w{1,24}|n_\w{1,12}|inputs?|prompt|messages(?:\W\d{1,5}\W{1,2}role)?|model|role"
     r"|system|developer|user|assistant|tool|tool_calls|tool_use|tool_result"
 )
 _WORD = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./:-]*+")
@@ -55,7 +56,10 @@ def _unquoted(quote: re.Match[str]) -> str:
     inner = quote[0].strip("'\"`")
     before = quote.string[max(0, quote.start() - 16) : quote.start()]
     reported = _REPORTS.search(before) and not before.rstrip().endswith(",")
+    why_not_loaded = before.endswith(": ") and _LOAD_FAILED.search(
+        quote.string, max(0, quote.start() - 220), quote.start()
+    )
     whole = not before and quote.end() == len(quote.string)
     # oMLX has put one error where another expects the model's name.
     misplaced = before == "Model " and ": " in inner
-    return inner if reported or whole or misplaced or _PARAMETER.fullmatch(inner) else "§"
+    return inner if reported or why_not_loaded or whole or misplaced or _PARAMETER.fullmatch(inner) else "§"

@@ -18,8 +18,9 @@ _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|[\n。！]")
 _ADVICE = re.compile(
     r"(?:(?:^|[,;:(—–-] ?|\bor )\s?(?:please|try|reduce|shorten|lower|raise|increase|decrease|consider|adjust|use|set"
-    r"|free(?! memory[: ]{1,4}(?:\d|on|is))|close|either|if you|to (?:continue|increase|fix)|you (?:can|may)|hint)\b"
-    r"|\bplease\b|[请請](?!求)|\bbitte\b|\bveuillez\b|\bpor favor\b)[^:;]*+"
+    r"|free(?! memory[: ]{1,4}(?:\d|on|is))|close|compact|loosen|either"
+    r"|if you|to (?:continue|increase|fix)|you (?:can|may)|hint)\b"
+    r"|\bplease\b|[请請](?!求)|\bbitte\b|\bveuillez\b|\bpor favor\b)(?:(?!because|since )[^:;,，])*+"
 )
 _STATED_STATUS = re.compile(r"(?:error code|status(?: code)?|http|returned|^)[ :=]{0,2}([45]\d\d)\b(?! tokens)")
 _STATUS = re.compile(r"[45][0-9][0-9]")

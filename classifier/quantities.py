@@ -16,7 +16,8 @@ _PROMPT = (
     rf"(?:have|has|contains?|least|passed|given:?|\() ?{_N} (?:inputs?|prompt) tokens",
     rf"{_N} in your prompt",
     rf"{_N} \+ \d{{1,9}} ?[>=]",
-    rf"(?<!max )(?<!maximum )(?<!allowed )\b(?:prompt|inputs?|n keep){_IS}{_N}",
+    rf"(?<!max )(?<!maximum )(?<!allowed )\b"
+    rf"(?:prompt|inputs?|n keep|sequence length|current length){_IS}{_N}",
     rf"(?:request|messages?|conversation){_IS}{_N} tokens",
     rf"(?:too long|(?<!tokens is )too large|contains?|keep the first|given){_IS}{_N}",
 )
@@ -26,7 +27,8 @@ _WINDOW = (
     rf"(?:max|maximum)(?: allowed)? (?:prompt|input|model|sequence) (?:length|tokens){_IS}{_N}",
     rf"{_N}[ -](?:tokens? )?(?:maximum|context|limit)",
     rf"(?:<=|(?<!-)>) ?{_N}",
-    rf"(?:limit|maximum|max size|allowed|allowed length|range of input length should be \[1,){_IS}{_N}",
+    rf"(?:limit|maximum|max size|only supports|cannot exceed|allowed|allowed length"
+    rf"|range of input length should be \[1,){_IS}{_N}",
 )
 _REQUESTED = (
     rf"{_N} (?:tokens? )?(?:in|for) the (?:completion|output)",
@@ -80,6 +82,8 @@ def tokens(text: str, fields: Mapping[str, float]) -> Tokens:
         return Tokens(None, None, requested, limit or _first(_ANY_LIMIT, text))
     if prompt == window and text.count(str(prompt)) == 1 and "n_ctx" not in fields:
         prompt = None  # one number, read twice
+    if prompt is None and window is not None and text.rstrip().endswith(f"limit ({window})") and "token" not in text:
+        window = None  # MiniMax ends its messages with an error number
     return Tokens(prompt or None, window or None, requested, limit)
 
 

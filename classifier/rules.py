@@ -30,6 +30,12 @@ def _only_output_overflows(evidence: Evidence) -> bool:
     return counts.prompt < counts.window < counts.prompt + (counts.requested or 0)
 
 
+def _prompt_clearly_fits(evidence: Evidence) -> bool:
+    """With a margin, as some engines keep part of the window for themselves."""
+    prompt, window = evidence.tokens.prompt, evidence.tokens.window
+    return prompt is not None and window is not None and prompt < 0.75 * window
+
+
 def _status_from(lowest: int) -> Test:
     return lambda evidence: (evidence.status or 0) >= lowest
 
@@ -39,14 +45,16 @@ _OVERFLOW_CODE = coded(
     r"context (?:length|window|size) exceeded|exceed context|context overflow|(?:prompt|input) too long|tokens limit"
     r"|max prompt tokens"
 )
-_OTHER_LIMITS = (
-    rf"{w.TIMED_OUT}|batch size|\d (?:images?|tools|items|inputs)|array|budget tokens|thinking|be greater than"
-)
+_OTHER_LIMITS = f"{w.TIMED_OUT}|{w.OTHER_LIMITS}"
 _OVERFLOW_WORDS = either(
     says(w.CONTEXT, _SHORT, unless=_OTHER_LIMITS),
-    both(says(w.EXCEEDS), says(r"(?:max|limit).{0,12}\d tokens")),
-    says(w.TOKENS, w.EXCEEDS, unless=f"{_OTHER_LIMITS}|quota|daily|monthly|expired|logprobs|\\bids?\\b|vocab"),
-    says(w.PROMPT, r"too long|过长|太长|超长|過長|長すぎ|너무 [길깁]|zu lang|trop long|demasiado larg|muito long|длин"),
+    both(says(w.EXCEEDS, unless=_OTHER_LIMITS), says(r"(?:max|limit).{0,12}\d tokens")),
+    says(w.TOKENS, w.EXCEEDS, unless=_OTHER_LIMITS),
+    says(
+        w.PROMPT,
+        r"too long|过长|太长|超长|過長|長すぎ|너무 [길깁]|zu lang|trop long|demasiado larg|muito long|длин",
+        unless=f"{_OTHER_LIMITS}|string",
+    ),
     says(w.PROMPT, r"length|长度|長さ|길이|länge|longueur|longitud", w.EXCEEDS, unless=f"{_OTHER_LIMITS}|string"),
     says(r"max(?:imum)? (?:context|prompt|input|sequence) (?:length|window|size) (?:is|of)|range of input length"),
 )
@@ -63,6 +71,7 @@ def _memory(name: str, holds: Test) -> Rule:
 MEMORY = (
     _memory("memory-code", coded(rf"memory(?! access)|\bvram|kv cache|{w.ALLOCATION_FAILED}")),
     _memory("memory-short", says(w.MEMORY, f"{_SHORT}|{w.STRAINED}", unless=w.NOT_A_SHORTAGE)),
+    _memory("hardware-too-small", says(w.HARDWARE, r"too (?:large|big|long) for|(?:not|n't) fit|can (?:hold|fit)")),
     _memory("allocation-failed", says(w.ALLOCATION_FAILED)),
     _memory(
         "memory-sizes",
@@ -72,6 +81,7 @@ MEMORY = (
                 r"requir|\bneed|peak|ceiling|usage|available|\bfree\b|headroom|prefill|weights|gpu|metal|projected|需要",
                 unless=rf"{w.DISK}|\bbody|payload|upload|\bfile|image|attachment",
             ),
+            says(r"\d bytes", r"prefill|peak|ceiling|\bkv\b|weights"),
             lambda evidence: "estimated_bytes" in evidence.fields and "limit_bytes" in evidence.fields,
         ),
     ),
@@ -80,7 +90,8 @@ MEMORY = (
         both(
             # llama-server words a full shared pool like an overflow, but with no counts and no code.
             either(
-                says(w.KV_POOL, rf"{_SHORT}|free space|slot|only \d|preempt"), says("context size has been exceeded")
+                says(w.KV_POOL, rf"{_SHORT}|free space|slot|only \d|preempt|to create"),
+                says("context size has been exceeded"),
             ),
             never(_OVERFLOW_CODE, _prompt_fills_window),
         ),
@@ -132,9 +143,13 @@ def _overflow(name: str, cause: Cause | None, *tests: Test) -> Rule:
 
 
 OVERFLOW = (
+    Rule("output-cut-short", Reason.FORMAT_ERROR, None, says(w.OUTPUT, "could not finish|truncated|cut off")),
     Rule("batch-too-small", Reason.UNSUPPORTED, None, both(mentions("physical batch|ubatch"), says(w.EXCEEDS))),
     _overflow("output-counts", Cause.OUTPUT_BUDGET, _only_output_overflows, _ABOUT_TOKENS),
-    _overflow("prompt-counts", None, _prompt_fills_window, _ABOUT_TOKENS, either(_OVERFLOW_CODE, _OVERFLOW_WORDS)),
+    _overflow(
+        "prompt-counts", None, _prompt_fills_window, either(_OVERFLOW_CODE, _ABOUT_TOKENS), never(says(w.OTHER_LIMITS))
+    ),
+    _overflow("prompt-fits", Cause.OUTPUT_BUDGET, _prompt_clearly_fits, _OVERFLOW_WORDS),
     # vLLM subtracts the prompt from the window, and then complains about the result.
     _overflow(
         "no-room-left",
@@ -161,7 +176,12 @@ OVERFLOW = (
         None,
         either(
             names(r"(?:request|payload|entity|content|body) (?:is )?too (?:large|big)"),
-            says(w.BODY, w.EXCEEDS, r"size|large|big|bytes|\d ?[kmg]i?b|[^\x00-\x7f§]", unless="pixel|dimension"),
+            says(
+                w.BODY,
+                w.EXCEEDS,
+                r"size|large|big|bytes|\d ?[kmg]i?b|[^\x00-\x7f§]",
+                unless=f"pixel|dimension|{w.DISK}",
+            ),
         ),
     ),
 )

@@ -5,20 +5,24 @@ Every repeat is bounded, so matching takes linear time. `§` stands where an ech
 
 # What ran out.
 MEMORY = (
-    r"memory|\b[vd]?ram\b|\bmem\b|\bhbm\b|\bheap\b|working set|footprint|\bwired\b|\bswap\b"
+    r"memory|\b[vd]?ram\b|\bmem\b|\bhbm\b|\bheap\b|watermark|(?:compute|metal|gpu|device) buffer|working set"
+    r"|footprint|\bwired\b|\bswap\b"
     r"|内存|显存|記憶體|內存|顯存|メモリ|메모리|speicher(?!platz)|mémoire|mem[oó]ria|памят|\bозу\b|geheugen|pamię"
 )
 KV_POOL = (
-    r"\bkv\b|kvcache|(?:cache|gpu|free) (?:blocks|pages|pool)|block pool|token pool|paged cache|\d (?:blocks|pages)"
+    r"\bkv\b|kvcache|(?:cache|gpu|free) (?:blocks|pages|pool)|block pool|token pool|paged (?:attention|cache)"
+    r"|\d (?:blocks|pages)"
 )
+HARDWARE = r"\bgpus?\b|\b(?:this|the|your) (?:device|machine|mac|host|node|hardware)\b|accelerator|显卡"
 CONTEXT = (
-    r"context(?! (?:deadline|cancel|manager|cach))|\bn ctx|\bctx\b|\bwindow\b|(?:seq|sequence|model) len"
+    r"context(?! (?:deadline|cancel|manager|cach))|\bn ctx|\bctx\b|(?<!sliding )(?<!time )\bwindow\b"
+    r"|(?:seq|sequence|model) len"
     r"|position embeddings|上下文|コンテキスト|컨텍스트|문맥|kontext|contesto|контекст"
 )
 PROMPT = (
     r"prompt|\binputs?\b|\bmessages\b|conversation|history|\bmessage (?:is )?too|输入|輸入|提示|消息|对话|入力"
     r"|プロンプト"
-    r"|입력|프롬프트|eingabe|entrée|invite|entrada|mensaje|промпт|запрос|ввод|входн"
+    r"|\btexte?\b|입력|프롬프트|eingabe|entrée|invite|entrada|mensaje|промпт|запрос|ввод|входн"
 )
 TOKENS = r"token|令牌|词元|トークン|토큰|jeton|токен"
 OUTPUT = (
@@ -42,6 +46,14 @@ PER_TIME = (
 )
 SIZE = r"\d ?(?:[mgt]i?b|[gm]o|[гм]б|gigabytes)(?![a-z])"
 DISK = r"disk|storage|space left|download|磁盘"
+# Things that have a limit of their own, which a shorter conversation would not meet.
+OTHER_LIMITS = (
+    r"batch|\d (?:images?|tools|items|inputs(?! tokens))|array|budget tokens|thinking"
+    r"|(?:must|should) be (?:greater|more) than"
+    r"|\bnames?\b|description|\bids?\b|\burl\b|stop (?:seq|word|token)|logit|logprobs|vocab|schema|grammar|recursion"
+    r"|(?:audio|video) (?:\w{1,8} )?is|repeat|repetit|queue|in flight|concurren|caching|cached content"
+    r"|quota|daily|monthly|expired"
+)
 
 # How it ran out.
 EXCEEDS = (
@@ -65,9 +77,13 @@ STRAINED = (
     r"|alloc|requires?\b|\bneeds?\b"
     r"|(?:available|free|reclaimable|remaining|sufficient) (?:\w{1,10} ){0,2}(?:memory|v?ram)"
     r"|(?:memory|ram) (?:is )?(?:un)?available|enough|memory error|tight|scarce|starv|constrain|reserve|capacity|slot"
+    r"|usage|\d ?%|fail\w{0,3} to reserve|\bvoll\b|plus de|pleine|llena|cheia|закончил|перепол|いっぱい|가득"
     r"|溢出|限制|压力|紧张|分配|制限|確保|逼迫|한도|제한|할당|mangel|grenze|benötigt|límite|лимит|выдели|предел"
 )
-NOT_A_SHORTAGE = r"illegal|invalid memory|memory access|access (?:violation|fault)|corrupt|segmentation|misaligned"
+NOT_A_SHORTAGE = (
+    r"memory (?:tool|store|id)|(?:unknown|unrecognized) (?:param|field)|illegal|invalid memory|memory access"
+    r"|access (?:violation|fault)|corrupt|segmentation|misaligned"
+)
 ALLOCATION_FAILED = (
     r"\boom\b|oomkill|enomem|bad alloc|outofmemory|\bmalloc\b|alloc(?:ation)? (?:has )?fail|out of resources"
     r"|(?:fail\w{0,3}|unable|cannot|can't|could not|couldn't|attempting|tried)(?: to)? (?:m|re)?alloc"
@@ -89,6 +105,7 @@ UNPAID = (
 BAD_KEY = (
     r"unauthori[sz]ed|unauthenticated|authenticat|(?<!extra )forbidden|permission (?:denied|error)|access denied"
     r"|not authorized"
+    r"|token (?:has |is )?expired"
     r"|认证失败|鉴权|身份验证|未授权|認証|인증|authentifi|nicht autorisiert|non autorisé|no autorizado|não autorizado"
     r"|autentica|авториз|аутентиф"
 )
@@ -126,7 +143,7 @@ LOADING = (
 BUSY = (
     r"overload|\bbusy\b|(?:at|over|no|insufficient) capacity|capacity (?:exceeded|reached)|high (?:demand|traffic|load)"
     r"|\bno (?:\w{1,10} )?(?:slots?|workers?)\b|being unloaded|shutting down|draining|temporarily unavailable"
-    r"|stayed full|model limit|too many (?:concurrent|pending|queued|active)|heavy load"
+    r"|stayed full|in flight|model limit|too many (?:concurrent|pending|queued|active)|heavy load"
     r"|繁忙|过载|饱和|拥挤|访问量过大|混雑|過負荷|ビジー|과부하|혼잡|überlastet|ausgelastet|surcharg|occupé|sobrecarg"
     r"|sobrecarreg|ocupado|перегружен|занят"
 )

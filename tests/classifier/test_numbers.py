@@ -31,6 +31,7 @@ def verdict_of(message, status=400, headers=None, **fields):
         ("`max_tokens` must be less than or equal to `8192`, which is less than the `context_window`", None, None, 8192),
         ("Range of input length should be [1, 30720]", None, 30720, None),
         ("This model's maximum context length is 8192 tokens; reduce the length of the messages.", None, 8192, None),
+        ("invalid params, context window exceeds limit (2013)", None, None, None),
         ("the input length exceeds the context length", None, None, None),
         ("The prompt exceeds the context window (request 1234)", None, None, None),
         ("Too many tokens per minute: limit 6000, requested 10338", None, None, None),
