@@ -8,7 +8,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.chat import QUESTION, Streamed
-from tests.support.process import ROOT, Server, free_port
+from tests.support.process import ROOT, Server, eventually, free_port
 
 # Real waits are seconds long. A test's own section is merged over these, key by key.
 QUICK = {"retry": {"rounds": 2, "backoff": 0.02, "deadline": 1}, "health": {"interval": 0.2}}
@@ -64,6 +64,14 @@ class Proxy(Server):
         families = text_string_to_metric_families(response.raise_for_status().text)
         samples = (sample for family in families for sample in family.samples)
         return sum(s.value for s in samples if s.name == f"failwise_{name}" and labels.items() <= s.labels.items())
+
+    async def sees(self, name, *, up):
+        """Wait until the probes have found this backend up, or down."""
+
+        async def agrees():
+            return await self.metric("backend_up", backend=name) == up
+
+        await eventually(agrees)
 
     def json_log(self):
         """Every line of the log, which must all be JSON: start with args=["--log-format", "json"]."""

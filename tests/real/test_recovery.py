@@ -1,0 +1,54 @@
+"""Real llama-servers on one side, the real OpenAI SDK on the other."""
+
+import asyncio
+
+from tests.support.chat import conversation
+
+CAPITAL = [{"role": "user", "content": "What is the capital of France?"}]
+
+
+async def ask(proxy, messages, max_tokens=16, **fields):
+    create = proxy.client.chat.completions.with_raw_response.create
+    return await create(model="smol", messages=messages, temperature=0, max_tokens=max_tokens, timeout=300, **fields)
+
+
+async def test_a_killed_server_is_passed_over(llama, serve):
+    first, second = await llama(), await llama()
+    proxy = await serve(first, second, health={"interval": 600})  # so that a request, not a probe, finds it dead
+    assert (await ask(proxy, CAPITAL)).headers["x-failwise-backend"] == "a"
+    await first.kill()
+
+    raw = await ask(proxy, CAPITAL, stream=True)
+    assert (raw.headers["x-failwise-backend"], raw.headers["x-failwise-attempts"]) == ("b", "2")
+    assert "Paris" in "".join([choice.delta.content or "" async for chunk in raw.parse() for choice in chunk.choices])
+
+
+async def test_a_real_overflow_is_answered(llama, serve):
+    server = await llama("-np", 1, window=1024)
+    messages = conversation(2000)[:-1] + CAPITAL
+    direct = await server.http.post("/v1/chat/completions", json={"messages": messages})
+    assert direct.json()["error"]["type"] == "exceed_context_size_error"
+
+    raw = await ask(await serve(server, compression={"engine": "trim"}), messages)
+    assert "x-failwise-compressed" in raw.headers
+    assert raw.parse().choices[0].message.content
+
+
+async def test_a_full_kv_pool_shortens_nothing(llama, serve):
+    server = await llama(window=512)  # by default the four slots share these 512 tokens
+    proxy = await serve(server, compression={"engine": "trim"}, retry={"rounds": 3, "backoff": 1, "deadline": 120})
+    # The prompts differ from the first word, so that no slot can share another's tokens.
+    prompts = [[{"role": "user", "content": f"{name} counts: " + "one two three " * 90}] for name in ("Ann", "Bob")]
+    sizes = [await prompt_tokens(server, messages) for messages in prompts]
+    assert max(sizes) < 400
+    assert sum(sizes) > 512
+
+    replies = await asyncio.gather(*(ask(proxy, messages, max_tokens=8) for messages in prompts))
+    assert [raw.parse().usage.prompt_tokens for raw in replies] == sizes
+    assert not any("x-failwise-compressed" in raw.headers for raw in replies)
+    assert await proxy.metric("failures_total", reason="overloaded", cause="memory_ceiling") >= 1
+
+
+async def prompt_tokens(server, messages):
+    prompt = (await server.http.post("/apply-template", json={"messages": messages})).json()["prompt"]
+    return len((await server.http.post("/tokenize", json={"content": prompt})).json()["tokens"])
