@@ -1,0 +1,126 @@
+"""Any OpenAI-compatible server. The known engines override what they do differently."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import msgspec
+
+from classifier import Failure, Fault
+
+MAX_MODELS = 2000
+MAX_NAME = 300
+MIN_WINDOW, MAX_WINDOW = 16, 2**31
+WINDOW_FIELDS = ("max_model_len", "context_window", "context_length", "max_context_length")
+
+Json = dict[str, Any]
+
+
+class Broken(Exception):
+    """A call to a backend failed."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__()
+        self.failure = failure
+
+    @classmethod
+    def by(cls, fault: Fault, description: str) -> "Broken":
+        return cls(Failure(body=description, fault=fault))
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """A reply from one of a server's side endpoints."""
+
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+    def checked(self) -> "Page":
+        if self.status != 200:
+            raise Broken(Failure(self.status, self.headers, self.body))
+        return self
+
+    def json(self) -> Json:
+        """Empty unless this is a 200 with a JSON object, so that nonsense reads as "not told"."""
+        try:
+            return msgspec.json.decode(self.body, type=dict) if self.status == 200 else {}
+        except (ValueError, RecursionError):
+            return {}
+
+
+class Call(Protocol):
+    async def __call__(self, path: str, body: Json | None = None) -> Page:
+        """GET, or POST with a body. Raises Broken when no reply comes."""
+
+
+@dataclass(frozen=True, slots=True)
+class ModelInfo:
+    window: int | None = None
+    loaded: bool | None = None  # None where the server does not say
+
+
+@dataclass(frozen=True, slots=True)
+class Survey:
+    """What a server says about itself."""
+
+    models: Mapping[str, ModelInfo] = field(default_factory=dict)
+    any_name: ModelInfo | None = None  # the model that answers whatever name is asked for
+    memory_used: int | None = None
+    memory_limit: int | None = None
+
+
+class Engine:
+    name = "generic"
+    always_streams = False  # its non-streamed replies hide why they failed
+    reports_usage = False  # it is known to accept stream_options.include_usage
+    truncates_silently = False  # so its window must be known, and kept to, before a prompt is sent
+    buffers_tool_calls = True  # it may send nothing at all while it writes one
+    may_omit_finish_reason = True  # in a reply that is not streamed
+    writes_errors_as_text = False
+
+    async def survey(self, call: Call, listing: Page) -> Survey:
+        """`listing` is its /v1/models. Loads no model, and keeps none loaded."""
+        if listing.status in (404, 405):  # no list, but it serves the routes that name it
+            return Survey()
+        return Survey({name: ModelInfo(listed_window(row)) for name, row in listed_models(listing)})
+
+    def describe(self, survey: Survey, model: str) -> ModelInfo | None:
+        return survey.models.get(model, survey.any_name)
+
+    async def load(self, call: Call, model: str) -> None:
+        """Only for an engine that truncates silently: make it tell this model's window."""
+        raise NotImplementedError
+
+
+def rows(document: Json, key: str) -> list[Json]:
+    found = document.get(key)
+    return [row for row in found[:MAX_MODELS] if isinstance(row, dict)] if isinstance(found, list) else []
+
+
+def section(document: Json, key: str) -> Json:
+    found = document.get(key)
+    return found if isinstance(found, dict) else {}
+
+
+def count(value: object) -> int | None:
+    return value if type(value) is int and 0 <= value < 2**63 else None
+
+
+def as_window(value: object) -> int | None:
+    return value if type(value) is int and MIN_WINDOW <= value <= MAX_WINDOW else None
+
+
+def listed_models(listing: Page) -> Iterator[tuple[str, Json]]:
+    document = listing.checked().json()
+    if "data" not in document:
+        raise Broken.by(Fault.GARBLED, "/v1/models did not give a list of models")
+    for row in rows(document, "data"):
+        name = row.get("id")
+        if isinstance(name, str) and 0 < len(name) <= MAX_NAME and name.isprintable():
+            yield name, row
+
+
+def listed_window(row: Json) -> int | None:
+    told = (*(row.get(name) for name in WINDOW_FIELDS), section(row, "meta").get("n_ctx"))
+    return next(filter(None, map(as_window, told)), None)
