@@ -1,0 +1,1 @@
+"""Routes, client keys, limits, and each client dialect, translated at the edge."""

@@ -1,0 +1,52 @@
+"""What each dialect provides."""
+
+from abc import ABC, abstractmethod
+
+import msgspec
+
+from app.api.errors import ApiError
+from app.recovery.answer import Answer, Piece
+from engines.inference import Json
+
+
+class Dialect(ABC):
+    """One request's translation. It knows nothing of retries: it is given one unbroken answer, or an error."""
+
+    upstream_path = "/v1/chat/completions"
+
+    def __init__(self, body: Json) -> None:
+        """Checks the client's body, and leaves what goes upstream in `request`. Raises ApiError."""
+        self.request = body
+        self.model = ""  # the one that is answering
+
+    @staticmethod
+    def error_body(error: ApiError) -> Json:
+        return error.openai_body()
+
+    def streams_error(self, error: ApiError) -> bool:
+        """Whether a streaming client must get this error as an event, even before any output."""
+        return False
+
+    @abstractmethod
+    def whole(self, answer: Answer) -> Json:
+        """For a client that does not stream. The rest are the parts of a stream."""
+
+    @abstractmethod
+    def opening(self) -> bytes: ...
+
+    @abstractmethod
+    def output(self, pieces: list[Piece]) -> bytes: ...
+
+    @abstractmethod
+    def heartbeat(self) -> bytes: ...
+
+    @abstractmethod
+    def ending(self, answer: Answer) -> bytes:
+        """Tool calls, the finish reason and the usage: all text has gone through `output`."""
+
+    @abstractmethod
+    def failure(self, error: ApiError) -> bytes: ...
+
+
+def data_event(data: Json) -> bytes:
+    return b"data: %b\n\n" % msgspec.json.encode(data)

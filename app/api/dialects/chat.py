@@ -1,0 +1,118 @@
+"""OpenAI's chat completions and text completions. Requests go upstream as they are."""
+
+import time
+
+from app.api.dialects.base import Dialect, data_event
+from app.api.errors import ApiError, bad_request
+from app.api.parsing import checked, optional, required
+from app.recovery.answer import CONTENT, Answer, Choice, Piece, new_id
+from engines.inference import Json
+
+
+class ChatDialect(Dialect):
+    id_prefix, chunk_object, whole_object = "chatcmpl-", "chat.completion.chunk", "chat.completion"
+
+    def __init__(self, body: Json) -> None:
+        super().__init__(body)
+        self._check(body)
+        self._wants_usage = (optional(body, "stream_options", dict) or {}).get("include_usage")
+        self._id, self._created = new_id(self.id_prefix), int(time.time())
+        self._opened = {0}
+
+    def _check(self, body: Json) -> None:
+        messages = required(body, "messages", list)
+        if not messages:
+            raise bad_request("messages must not be empty.", "messages")
+        optional(body, "tools", list)
+        for number, message in enumerate(messages):
+            _check_message(message, f"messages[{number}]")
+
+    def whole(self, answer: Answer) -> Json:
+        usage = {"usage": answer.usage} if answer.usage else {}
+        if answer.original:
+            return {**answer.original, "model": self.model, **usage}
+        choices = [self._whole_choice(choice) for choice in answer.choices]
+        return {**answer.extra, **self._envelope(choices), "object": self.whole_object, **usage}
+
+    def _whole_choice(self, choice: Choice) -> Json:
+        ending = {"logprobs": choice.logprobs, "finish_reason": choice.finish_reason}
+        return {**choice.extra, "index": choice.index, **self._said(choice), **ending}
+
+    def _said(self, choice: Choice) -> Json:
+        message = {"role": "assistant", CONTENT: choice.text or (None if choice.tool_calls else "")}
+        known = {choice.reasoning_field: choice.reasoning, "tool_calls": choice.tool_calls}
+        return {"message": {**choice.message_extra, **message, **{k: v for k, v in known.items() if v}}}
+
+    def opening(self) -> bytes:
+        return self._chunk({"role": "assistant", CONTENT: ""})
+
+    def output(self, pieces: list[Piece]) -> bytes:
+        return b"".join([self._piece(piece) for piece in pieces])
+
+    def _piece(self, piece: Piece) -> bytes:
+        delta = {piece.field: piece.text} if piece.text else {}
+        if piece.extra:
+            delta.update(piece.extra)
+        return self._chunk(delta, piece.index, {"logprobs": piece.logprobs} if piece.logprobs else None)
+
+    def heartbeat(self) -> bytes:
+        return self._chunk({CONTENT: ""})  # a comment would not reset every client's timer
+
+    def ending(self, answer: Answer) -> bytes:
+        events = []
+        for choice in answer.choices:
+            calls = enumerate(choice.tool_calls)
+            events += [self._chunk({"tool_calls": [{"index": i, **call}]}, choice.index) for i, call in calls]
+            finish = {**choice.extra, "finish_reason": choice.finish_reason}
+            events.append(self._chunk({}, choice.index, finish, answer.extra))
+        if self._wants_usage and answer.usage:
+            events.append(data_event({**answer.extra, **self._envelope([]), "usage": answer.usage}))
+        return b"".join(events) + b"data: [DONE]\n\n"
+
+    def failure(self, error: ApiError) -> bytes:
+        return data_event(error.openai_body())
+
+    def _chunk(self, delta: Json, index: int = 0, more: Json | None = None, top: Json | None = None) -> bytes:
+        choice = self._choice(delta, index)
+        chunk = self._envelope([choice | more if more else choice])
+        return data_event(top | chunk if top else chunk)
+
+    def _choice(self, delta: Json, index: int) -> Json:
+        if index not in self._opened:
+            self._opened.add(index)
+            delta["role"] = "assistant"
+        return {"index": index, "delta": delta, "finish_reason": None}
+
+    def _envelope(self, choices: list[Json]) -> Json:
+        kind = self.chunk_object
+        return {"id": self._id, "object": kind, "created": self._created, "model": self.model, "choices": choices}
+
+
+class CompletionsDialect(ChatDialect):
+    upstream_path = "/v1/completions"
+    id_prefix, chunk_object, whole_object = "cmpl-", "text_completion", "text_completion"
+
+    def _check(self, body: Json) -> None:
+        if not isinstance(body.get("prompt"), str | list):
+            raise bad_request("prompt must be a string or an array.", "prompt")
+
+    def _said(self, choice: Choice) -> Json:
+        return {"text": choice.text}
+
+    def opening(self) -> bytes:
+        return b""
+
+    def _choice(self, delta: Json, index: int) -> Json:
+        return {"index": index, "text": delta.get(CONTENT, ""), "finish_reason": None}
+
+
+def _check_message(message: object, where: str) -> None:
+    fields = checked(message, dict, where)
+    required(fields, "role", str, where)
+    content = fields.get(CONTENT)
+    if content is not None and type(content) is not str and type(content) is not list:
+        raise bad_request(f"{where}.content must be a string or an array.", f"{where}.content")
+    for number, call in enumerate(optional(fields, "tool_calls", list, where) or ()):
+        place = f"{where}.tool_calls[{number}]"
+        if "function" in checked(call, dict, place):
+            required(call, "function", dict, place)

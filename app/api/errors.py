@@ -1,0 +1,105 @@
+"""The client's last error, worded so that no client misreads it.
+
+Agents search an error for phrases: "context length" makes them shorten the conversation, and "limit exceeded" or
+"quota" makes them think of billing. So only an overflow speaks of the context, and no message quotes a backend
+unless the request itself is at fault.
+"""
+
+import math
+from dataclasses import dataclass
+
+from app.observe.masking import Mask
+from app.recovery.runner import Failed
+from classifier import Cause, Reason, Verdict
+from engines.inference import Json, Page
+
+DEFAULT_WAIT, MAX_WAIT = 15, 60
+INVALID = "invalid_request_error"
+OVERFLOW_CODE = "context_length_exceeded"
+SEE_LOG = "The failwise log has the details, under the id in this reply's x-request-id header."
+KEEP = "The conversation is not the cause; keep it unchanged and retry later."
+
+OVERLOADS = {
+    Cause.MEMORY_CEILING: "the inference host is short of memory",
+    Cause.MODEL_LOADING: "the inference host is still loading the model",
+}
+WORDINGS = {
+    Reason.PAYLOAD_TOO_LARGE: (413, INVALID, "The body has more bytes than the inference host accepts."),
+    Reason.RATE_LIMIT: (429, "rate_limit_error", "Rate limit reached at the inference host."),
+    Reason.BILLING: (402, "billing_error", "Payment required: the backend's account has a billing problem."),
+    Reason.AUTH: (502, "server_error", "The inference host refused failwise's key for it. Your own key is fine."),
+    Reason.MODEL_NOT_FOUND: (404, INVALID, "The inference host does not have this model."),
+    Reason.SERVER_ERROR: (502, "server_error", "Server error: the inference host failed."),
+    Reason.CONNECTION: (502, "server_error", "Connection error: the inference host is off, or broke off."),
+    Reason.UNKNOWN: (502, "server_error", "Server error: the inference host failed in a way that it did not explain."),
+    Reason.TIMEOUT: (504, "timeout_error", "The inference host timed out."),
+}
+
+
+@dataclass(slots=True)
+class ApiError(Exception):
+    status: int
+    message: str
+    code: str
+    kind: str = INVALID
+    param: str | None = None
+    retry_after: int | None = None
+    original: Json | None = None  # a backend's own error, to be passed on as it came
+
+    def openai_body(self) -> Json:
+        error = {"message": self.message, "type": self.kind, "param": self.param, "code": self.code}
+        return self.original or {"error": {**error, "status_code": self.status}}
+
+
+def bad_request(message: str, param: str | None = None) -> ApiError:
+    return ApiError(400, message, "invalid_request", param=param)
+
+
+def overloaded(why: str, wait: float | None = None) -> ApiError:
+    return ApiError(503, f"Server overloaded: {why}. {KEEP}", "overloaded", "overloaded_error", None, _seconds(wait))
+
+
+def final_error(failed: Failed, mask: Mask) -> ApiError:
+    verdict = failed.verdict
+    match verdict.reason:
+        case Reason.OVERLOADED:
+            why = OVERLOADS.get(verdict.cause or Cause.BUSY, "the inference host is busy")
+            return overloaded(why, verdict.wait)
+        case Reason.CONTEXT_OVERFLOW:
+            return _output_budget(verdict) if verdict.cause else _overflow(verdict)
+        case Reason.FORMAT_ERROR | Reason.UNSUPPORTED:
+            return ApiError(400, mask.keys(verdict.message) or "The inference host refused it.", verdict.reason)
+        case Reason.CONTENT_POLICY:
+            return _as_it_came(failed, mask)
+    status, kind, message = WORDINGS[verdict.reason]
+    wait = _seconds(verdict.wait) if verdict.reason is Reason.RATE_LIMIT or verdict.wait else None
+    return ApiError(status, f"{message} {SEE_LOG}", verdict.reason, kind, retry_after=wait)
+
+
+def _seconds(wait: float | None) -> int:
+    return min(MAX_WAIT, math.ceil(wait)) if wait else DEFAULT_WAIT
+
+
+def _overflow(verdict: Verdict) -> ApiError:
+    figures = " for this model's context window."
+    if window := verdict.window:
+        tokens = max(verdict.prompt_tokens or 0, window)
+        figures = f": {tokens} tokens > {window} maximum. This model's maximum context length is {window} tokens."
+    message = f"prompt is too long{figures} Please reduce the length of the messages."
+    return ApiError(400, message, OVERFLOW_CODE, param="messages")
+
+
+def _output_budget(verdict: Verdict) -> ApiError:
+    most = f" It allows {verdict.output_limit}." if verdict.output_limit else ""
+    message = f"max_tokens is more than the inference host allows for this answer.{most}"
+    return ApiError(400, message, "output_budget", param="max_tokens")
+
+
+def _as_it_came(failed: Failed, mask: Mask) -> ApiError:
+    assert failed.failure
+    status, body = failed.failure.status or 0, failed.failure.body
+    text = mask.keys(body if isinstance(body, str) else body.decode(errors="replace"))
+    original = Page(200, {}, text.encode()).json()
+    error = ApiError(status if status >= 400 else 400, mask.keys(failed.verdict.message), failed.verdict.reason)
+    error.original = original if original.get("error") else None
+    return error

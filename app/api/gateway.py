@@ -1,0 +1,42 @@
+"""The ASGI entry. Inference goes straight to its handler, past the framework; the rest goes to FastAPI."""
+
+from starlette.types import Message, Receive, Scope, Send
+
+from app.api.access import identify
+from app.api.client import Client
+from app.api.errors import ApiError
+from app.api.inference import ENDPOINTS, Request
+from app.api.pages import KEYLESS, build_pages
+from app.recovery.answer import new_id
+from app.service import Service
+
+
+class Gateway:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._pages = build_pages(service)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        client = Client(scope, receive, send)
+        endpoint = ENDPOINTS.get(client.path)
+        if endpoint and client.method == "POST":
+            await Request(self._service, client, endpoint).serve()
+            return
+        client.always["x-request-id"] = new_id("req_")
+        try:
+            if client.path not in KEYLESS:
+                identify(client, self._service.config)
+            if endpoint:
+                client.always["allow"] = "POST"
+                raise ApiError(405, f"{client.path} takes a POST.", "unknown_route")
+        except ApiError as error:
+            await client.refuse(error, error.openai_body(), {})
+            return
+
+        async def with_our_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                await client.start(message["status"], {k.decode(): v.decode() for k, v in message["headers"]})
+            else:
+                await send(message)
+
+        await self._pages({**scope, "path": client.path}, receive, with_our_headers)

@@ -1,0 +1,29 @@
+"""The models that clients may ask for."""
+
+from app.api.errors import DEFAULT_WAIT, ApiError
+from app.fleet.fleet import Fleet
+from app.fleet.routes import Route
+from engines.inference import Json
+
+MAX_LISTED = 50
+
+
+async def find_route(fleet: Fleet, name: str) -> Route:
+    route = fleet.routes().for_client(name)
+    if not fleet.surveyed and not (route and any(fleet.backends[target.backend].up for target in route.targets)):
+        await fleet.wait_until_surveyed()
+        route = fleet.routes().for_client(name)
+    if route and (route.targets or route.fallbacks):
+        return route
+    if silent := fleet.never_answered():
+        message = f"Service unavailable: no backend lists this model, but {', '.join(silent)} has not answered yet."
+        raise ApiError(503, message, "backend_unavailable", "server_error", retry_after=DEFAULT_WAIT)
+    names = [known for known in fleet.routes().names() if known != name]
+    known = ", ".join(names[:MAX_LISTED]) + (", …" if len(names) > MAX_LISTED else "")
+    message = f"No backend serves the model {name[:200]!r}. Known models: {known or 'none'}."
+    raise ApiError(404, message, "model_not_found", param="model")
+
+
+def describe(fleet: Fleet, route: Route, created: int) -> Json:
+    window = fleet.largest_window(route)
+    return {"id": route.name, "object": "model", "created": created, "owned_by": "failwise", "max_model_len": window}

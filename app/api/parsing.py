@@ -1,0 +1,66 @@
+"""Reads a client's JSON, and names the field that is wrong."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+
+from app.api.errors import ApiError, bad_request
+from engines.inference import Json
+
+T = TypeVar("T")
+
+KIND_NAMES = {dict: "an object", list: "an array", str: "a string", int: "an integer", bool: "true or false"}
+# Whole pairs and escaped backslashes are matched too, so that only a true half is left for the group.
+HALF_A_PAIR = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+MAX_DEPTH = 128
+
+
+def parse_object(raw: bytes | bytearray) -> Json:
+    try:
+        body = _decode(raw)
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError as error:
+        raise bad_request(f"The body is not valid JSON: {error}") from None
+    if not isinstance(body, dict):
+        raise bad_request("The body must be a JSON object.")
+    _check_depth(body)
+    return body
+
+
+def _decode(raw: bytes | bytearray) -> Any:
+    try:
+        return msgspec.json.decode(raw)
+    except msgspec.DecodeError:
+        # JavaScript clients cut strings in the middle of an emoji, and then send that half with every later turn.
+        return msgspec.json.decode(HALF_A_PAIR.sub(lambda match: rb"\ufffd" if match[1] else match[0], raw))
+
+
+def _check_depth(body: Json) -> None:
+    level: list[Any] = [body]
+    for _ in range(MAX_DEPTH):
+        children = (value.values() if type(value) is dict else value for value in level)
+        level = [item for items in children for item in items if type(item) is dict or type(item) is list]
+        if not level:
+            return
+    raise too_deep()
+
+
+def too_deep() -> ApiError:
+    return bad_request(f"The body is nested more than {MAX_DEPTH} levels deep.")
+
+
+def checked(value: object, kind: type[T], where: str) -> T:
+    if type(value) is kind:
+        return value
+    raise bad_request(f"{where} is required." if value is None else f"{where} must be {KIND_NAMES[kind]}.", where)
+
+
+def required(holder: Json, name: str, kind: type[T], where: str = "") -> T:
+    value = holder.get(name)
+    return value if type(value) is kind else checked(value, kind, f"{where}.{name}" if where else name)
+
+
+def optional(holder: Json, name: str, kind: type[T], where: str = "") -> T | None:
+    return None if holder.get(name) is None else required(holder, name, kind, where)

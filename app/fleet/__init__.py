@@ -1,0 +1,1 @@
+"""Backends, routes, health, and what has been learned."""

@@ -1,0 +1,113 @@
+"""One box: how to reach it, and what it last said about itself."""
+
+import asyncio
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import httpx
+import msgspec
+
+from app.config import BackendConfig
+from app.fleet.network import NETWORK_ERRORS, as_broken, read_up_to
+from app.fleet.sizes import Sizes
+from classifier import Fault, Verdict, classify
+from engines.inference import ENGINES, GENERIC, Broken, Json, ModelInfo, Page, Survey, recognise
+
+PROBE_TIMEOUT = 5
+MAX_PAGE = 8 * 2**20
+JSON = "application/json"
+
+Clock = Callable[[], float]
+
+
+class Target(NamedTuple):
+    backend: str
+    model: str
+
+    def __str__(self) -> str:
+        return f"{self.backend}/{self.model}"
+
+
+class Backend:
+    def __init__(
+        self, name: str, config: BackendConfig, transport: httpx.AsyncBaseTransport, clock: Clock, connect: float
+    ) -> None:
+        self.name, self.config, self.connect_timeout = name, config, connect
+        self.engine = ENGINES.get(config.engine, GENERIC)
+        self.survey: Survey | None = None  # kept through an outage
+        self.up = False
+        self.problem: Verdict | None = None  # why it is not up
+        self.probed = asyncio.Event()
+        self.sizes = Sizes(clock)
+        self._transport = transport
+        self._headers = {"accept-encoding": "identity", "user-agent": "failwise"}
+        if config.api_key:
+            self._headers["authorization"] = f"Bearer {config.api_key}"
+
+    def describe(self, model: str) -> ModelInfo:
+        return (self.survey and self.engine.describe(self.survey, model)) or ModelInfo()
+
+    def window(self, model: str) -> int | None:
+        reported = self.describe(model).window
+        known = self.sizes.window(model, reported)
+        stated = self.sizes.stated_window(model, reported)
+        if not self.config.context_window:
+            return known
+        return min(self.config.context_window, stated or self.config.context_window)
+
+    def hides_window(self, model: str) -> bool:
+        """It would cut a long prompt in silence, and tells its window only once the model is loaded."""
+        return self.engine.truncates_silently and not self.config.context_window and not self.describe(model).loaded
+
+    async def send(self, path: str, body: bytes | None, content_type: str = JSON) -> httpx.Response:
+        """Returns once the headers have come. The caller closes the response."""
+        config = self.config
+        url = _parsed(config.api_url + path[3:] if path.startswith("/v1/") else config.url + path)
+        request = httpx.Request(
+            "GET" if body is None else "POST",
+            url,
+            headers=self._headers if body is None else {**self._headers, "content-type": content_type},
+            content=body,
+            extensions={"timeout": {"connect": self.connect_timeout}},
+        )
+        return await self._transport.handle_async_request(request)
+
+    async def call(self, path: str, body: Json | None = None, *, timeout: float | None = None) -> Page:
+        try:
+            async with asyncio.timeout(timeout or PROBE_TIMEOUT + self.connect_timeout):
+                response = await self.send(path, None if body is None else msgspec.json.encode(body))
+                try:
+                    return Page(response.status_code, response.headers, await read_up_to(response, MAX_PAGE))
+                finally:
+                    await response.aclose()
+        except TimeoutError:
+            raise Broken.by(Fault.SILENCE, f"no answer from {path}") from None
+        except NETWORK_ERRORS as error:
+            raise as_broken(error) from error
+
+    async def probe(self) -> None:
+        try:
+            listing = await self.call("/v1/models")
+            if self.config.engine == "auto" and listing.status < 500:
+                self.engine = await recognise(self.call, listing, self.engine if self.up else None)
+            self.survey = await self.engine.survey(self.call, listing)
+        except Broken as broken:
+            self.mark_down(classify(broken.failure))
+        else:
+            self.up, self.problem = True, None
+        finally:
+            self.probed.set()
+
+    def mark_down(self, why: Verdict) -> None:
+        self.up, self.problem = False, why
+
+    async def load(self, model: str, timeout: float) -> None:
+        await self.engine.load(functools.partial(self.call, timeout=timeout), model)
+        await self.probe()
+
+    async def aclose(self) -> None:
+        await self._transport.aclose()
+
+
+_parsed = functools.lru_cache(maxsize=256)(httpx.URL)

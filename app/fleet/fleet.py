@@ -1,0 +1,72 @@
+"""All the backends, kept under watch."""
+
+import asyncio
+import logging
+import time
+
+from app.config import Config
+from app.fleet.backend import Backend, Clock
+from app.fleet.network import Connect, Transport
+from app.fleet.routes import Route, Routes
+from app.observe.logs import log
+from app.observe.masking import Mask
+
+
+class Fleet:
+    def __init__(self, config: Config, connect: Connect = Transport, clock: Clock = time.monotonic) -> None:
+        self.config, self.clock = config, clock
+        self.backends = {
+            name: Backend(name, settings, connect(settings.url), clock, config.timeouts.connect)
+            for name, settings in config.backends.items()
+        }
+        self._watchers: list[asyncio.Task[None]] = []
+
+    def start(self) -> None:
+        self._watchers = [asyncio.create_task(self._watch(backend)) for backend in self.backends.values()]
+
+    async def aclose(self) -> None:
+        for watcher in self._watchers:
+            watcher.cancel()
+        await asyncio.gather(*self._watchers, return_exceptions=True)
+        for backend in self.backends.values():
+            await backend.aclose()
+
+    @property
+    def surveyed(self) -> bool:
+        return all(backend.probed.is_set() for backend in self.backends.values())
+
+    async def wait_until_surveyed(self) -> None:
+        for backend in list(self.backends.values()):
+            await backend.probed.wait()
+
+    def never_answered(self) -> list[str]:
+        """Backends that may hold models we have not heard of."""
+        return [name for name, backend in self.backends.items() if backend.config.discover and not backend.survey]
+
+    def routes(self) -> Routes:
+        listings = {name: b.survey.models for name, b in self.backends.items() if b.survey and b.config.discover}
+        return Routes(self.config, listings)
+
+    def largest_window(self, route: Route) -> int | None:
+        windows = (self.backends[target.backend].window(target.model) for target in route.targets)
+        largest = max(filter(None, windows), default=None)
+        return min(filter(None, (largest, route.context_window)), default=None)
+
+    async def _watch(self, backend: Backend) -> None:
+        told: bool | None = None
+        while True:
+            try:
+                await backend.probe()
+            except Exception:
+                log("probe crashed", logging.ERROR, trace=True, backend=backend.name)
+            if backend.up != told:
+                told = backend.up
+                self._log_state(backend)
+            await asyncio.sleep(self.config.health.interval)
+
+    def _log_state(self, backend: Backend) -> None:
+        if backend.problem:
+            why = Mask.of(self.config).words(backend.problem.message)
+            log("backend down", logging.WARNING, backend=backend.name, reason=backend.problem.reason, detail=why)
+        elif backend.survey:
+            log("backend up", backend=backend.name, engine=backend.engine.name, models=len(backend.survey.models))

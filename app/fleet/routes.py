@@ -1,0 +1,58 @@
+"""From a model's name to the targets that may answer for it. No I/O."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from app.config import Config, ModelConfig
+from app.fleet.backend import Target
+
+Listings = Mapping[str, Collection[str]]  # each discovering backend's model ids, in the config's order
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    name: str
+    targets: tuple[Target, ...]
+    fallbacks: tuple["Route", ...] = ()
+    overflow_to_fallback: bool = False
+    context_window: int | None = None
+
+
+class Routes:
+    def __init__(self, config: Config, listings: Listings) -> None:
+        self._config, self._listings = config, listings
+
+    def names(self) -> list[str]:
+        listed = (name for names in self._listings.values() for name in names)
+        return list(dict.fromkeys([*self._config.models, *listed]))
+
+    def for_client(self, name: str) -> Route | None:
+        """A client cannot write backend/model: that would reach models that the config does not offer."""
+        if model := self._config.models.get(name):
+            return self._configured(name, model)
+        targets = self._listing(name)
+        return Route(name, targets) if targets else None
+
+    def for_config(self, name: str) -> Route | None:
+        """A name written in the config: a model's, which wins, or backend/model."""
+        if model := self._config.models.get(name):
+            return Route(name, self._targets(name, model), context_window=model.context_window)
+        targets = self._listing(name)
+        if not targets and (target := _split(name)).backend in self._config.backends and target.model:
+            targets = (target,)
+        return Route(name, targets) if targets else None
+
+    def _configured(self, name: str, model: ModelConfig) -> Route:
+        fallbacks = tuple(filter(None, map(self.for_config, model.fallbacks)))
+        return Route(name, self._targets(name, model), fallbacks, model.on_overflow == "fallback", model.context_window)
+
+    def _targets(self, name: str, model: ModelConfig) -> tuple[Target, ...]:
+        return tuple(map(_split, model.targets)) or self._listing(name)
+
+    def _listing(self, name: str) -> tuple[Target, ...]:
+        return tuple(Target(backend, name) for backend, names in self._listings.items() if name in names)
+
+
+def _split(text: str) -> Target:
+    backend, _, model = text.partition("/")
+    return Target(backend, model)

@@ -1,0 +1,75 @@
+"""A backend's words can quote a key or the prompt. This takes both out."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from app.config import Config
+
+MAX_WORDS = 400  # characters
+MAX_SEARCHED = 2**20  # characters at each end of a prompt
+ECHO = 12  # characters in a row that both texts hold
+STRIDE = 4
+HIDDEN = "[…]"
+QUOTED = re.compile(r"""(?<!\w)(['"`])(.{3,}?)(?:\1(?!\w)|$)""", re.DOTALL)
+WORD_WITH_DIGIT = re.compile(r"(?<![\w-])(?=[\w-]{6})[\w-]*\d[\w-]*")
+KEY_LIKE = re.compile(r"(?i:bearer)\s+\S+|\b(?:sk|gsk|hf|xai)[-_][\w*.-]{6,}")
+ESCAPE = re.compile(r"(?:\\+(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}))+")
+SIMPLE_ESCAPE = re.compile(r"""\\+([nrt"'/])""")
+WHITESPACE = {"n": "\n", "r": "\r", "t": "\t"}
+WIDE_RUN = re.compile(r"(?=([^\x00-\u2e7f]{3}))")  # a few ideographs say as much as a dozen letters
+
+
+@dataclass(frozen=True, slots=True)
+class Mask:
+    secrets: tuple[str, ...]
+
+    @classmethod
+    def of(cls, config: Config) -> "Mask":
+        keys = {*config.api_keys, *(backend.api_key for backend in config.backends.values() if backend.api_key)}
+        return cls(tuple(sorted(keys, key=len, reverse=True)))
+
+    def keys(self, text: str) -> str:
+        for secret in self.secrets:
+            # A key of a few letters, such as "none", would be found inside ordinary words.
+            text = re.sub(re.escape(secret) if len(secret) > 7 else rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", text)
+        return KEY_LIKE.sub("[key]", text)
+
+    def words(self, text: str, request: object = None) -> str:
+        """Fit for a log: capped, with no key and nothing that `request`, a JSON value, also says."""
+        text = ESCAPE.sub(HIDDEN, self.keys(text)[:MAX_WORDS])
+        text = SIMPLE_ESCAPE.sub(lambda match: WHITESPACE.get(match[1], match[1]), text)
+        hidden = {i for start, end in _echoes(text, _searchable(request)) for i in range(start, end)}
+        marked = "".join("\0" if i in hidden else c for i, c in enumerate(text))
+        return re.sub(r"\w*\0(?:\w|\s*\0)*", HIDDEN, marked, flags=re.ASCII)
+
+
+def _echoes(text: str, prompt: str) -> Iterator[tuple[int, int]]:
+    if not prompt:
+        return
+    for start in (*range(0, len(text) - ECHO, STRIDE), max(0, len(text) - ECHO)):
+        if text[start : start + ECHO] in prompt:
+            yield max(0, start - STRIDE + 1), start + ECHO + STRIDE - 1
+    for pattern, group in ((QUOTED, 2), (WORD_WITH_DIGIT, 0), (WIDE_RUN, 1)):
+        yield from (match.span(group) for match in pattern.finditer(text) if match[group] in prompt)
+    # A prompt shorter than an echo.
+    for line in prompt.split("\0", 200)[:200]:
+        if 3 < len(line) < ECHO + STRIDE:
+            yield from (match.span() for match in re.finditer(rf"(?<!\w){re.escape(line)}(?!\w)", text))
+
+
+def _searchable(request: object) -> str:
+    text = "\0".join(_strings(request))
+    return text if len(text) <= 2 * MAX_SEARCHED else text[:MAX_SEARCHED] + text[-MAX_SEARCHED:]
+
+
+def _strings(request: object) -> Iterator[str]:
+    pending = [request]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            yield value
+        elif isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict):
+            pending += (item for key, item in value.items() if key not in ("model", "role", "type"))

@@ -1,0 +1,86 @@
+"""What happened to a request. No record holds a prompt or a key."""
+
+import secrets
+import time
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Protocol
+
+from classifier import Verdict
+
+
+class Action(StrEnum):
+    RETRY = "retry"
+    NEXT_TARGET = "next_target"
+    FALLBACK = "fallback"
+    LOWER_MAX_TOKENS = "lower_max_tokens"
+    COMPRESS = "compress"
+    REORDER = "reorder"
+    RESUME = "resume"
+    EVICT = "evict"
+
+
+class Outcome(StrEnum):
+    OK = "ok"
+    RECOVERED = "recovered"
+    FAILED = "failed"
+    REJECTED = "rejected"
+    CANCELLED = "cancelled"
+
+
+@dataclass(frozen=True, slots=True)
+class AttemptRecord:
+    number: int
+    backend: str
+    model: str
+    seconds: float
+    result: str  # ok, failed or cancelled
+    status: int | None = None  # of the backend's error
+    verdict: Verdict | None = None  # its message is capped and masked
+    then: str = ""  # what was done about it: an action, "wait" or "give_up"
+    note: str = ""
+
+
+@dataclass(slots=True)
+class Trace:
+    """One request, filled in as it goes."""
+
+    path: str
+    id: str = field(default_factory=lambda: f"req_{secrets.token_hex(10)}")
+    began: float = field(default_factory=time.monotonic)
+    route: str = ""  # the config's or a backend's name for the model, never the client's
+    backend: str = ""
+    model: str = ""
+    attempt_count: int = 0
+    attempts: list[AttemptRecord] = field(default_factory=list)
+    actions: list[Action] = field(default_factory=list)
+    compressed: str = ""  # the context engine's name
+    first_output: float | None = None  # seconds
+    seconds: float = 0
+    outcome: Outcome = Outcome.CANCELLED
+    status: int = 0
+    reason: str = ""
+
+    def answered(self) -> None:
+        self.status, self.outcome = 200, Outcome.RECOVERED if self.actions else Outcome.OK
+
+
+class Listener(Protocol):
+    def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None: ...
+
+    def request_ended(self, trace: Trace) -> None: ...
+
+
+class Observer:
+    def __init__(self, *listeners: Listener) -> None:
+        self._listeners = listeners
+
+    def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
+        trace.attempts.append(attempt)
+        for listener in self._listeners:
+            listener.attempt_ended(trace, attempt)
+
+    def request_ended(self, trace: Trace) -> None:
+        trace.seconds = time.monotonic() - trace.began
+        for listener in self._listeners:
+            listener.request_ended(trace)

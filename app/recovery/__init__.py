@@ -1,0 +1,1 @@
+"""The policy, which is pure, and the thin runner that awaits it."""

@@ -1,0 +1,124 @@
+"""Chat and text completions, streamed or not."""
+
+from collections.abc import Awaitable, Callable
+
+import httpx
+import msgspec
+
+from app.fleet.backend import Backend
+from app.fleet.network import body_of
+from app.recovery.answer import Answer, Piece
+from app.recovery.exchange import Exchange, read_whole
+from app.recovery.reader import MAX_ANSWER, StreamReader
+from app.recovery.shapes import whole_reply
+from app.recovery.story import Attempt
+from app.recovery.watchdog import Watchdog
+from engines.context.contract import Message
+from engines.context.size import history_tokens, value_tokens
+from engines.inference import GENERIC, Json
+
+CHAT = "/v1/chat/completions"
+OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens")
+
+Emit = Callable[[list[Piece]], Awaitable[None]]
+
+
+class Generation(Exchange):
+    uses_fallbacks = True
+
+    def __init__(self, path: str, body: Json, size: float, emit: Emit | None) -> None:
+        """With `emit`, the client streams."""
+        super().__init__(path, body, size)
+        limits = (body.get(name) for name in OUTPUT_LIMITS)
+        self.asked_output = next((limit for limit in limits if type(limit) is int and limit > 0), None)
+        self.answer: Answer | None = None
+        self._emit = emit
+        self._engine = GENERIC
+        self._asked_for_stream = False
+        self._reader: StreamReader | None = None
+        self._has_sent = False
+
+    def payload(self, attempt: Attempt, backend: Backend) -> bytes:
+        self._engine, self._reader = backend.engine, None
+        body = self._request(attempt, backend)
+        self._asked_for_stream = bool(body.get("stream"))
+        if self._asked_for_stream and backend.engine.reports_usage:
+            body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
+        return msgspec.json.encode(body)
+
+    def _request(self, attempt: Attempt, backend: Backend) -> Json:
+        body = {**self.body, "model": attempt.candidate.target.model}
+        if attempt.max_tokens:
+            limit_output(body, attempt.max_tokens)
+        return body
+
+    def accepts(self, route: str, backend: Backend, model: str) -> bool:
+        return not self._has_sent
+
+    def prompt_tokens(self) -> int | None:
+        return self.answer.tokens("prompt_tokens") if self.answer else None
+
+    async def read(self, response: httpx.Response, watchdog: Watchdog) -> None:
+        kind = response.headers.get("content-type", "")
+        if "event-stream" in kind or (self._asked_for_stream and ("json" not in kind or "ndjson" in kind)):
+            await self._read_stream(response, watchdog)
+            return
+        answer = whole_reply(await read_whole(response, watchdog, MAX_ANSWER), self._engine.may_omit_finish_reason)
+        await self._pass_on([piece for choice in answer.choices for piece in choice.pieces()], watchdog)
+        self.answer = answer
+
+    async def _read_stream(self, response: httpx.Response, watchdog: Watchdog) -> None:
+        engine = self._engine
+        reader = self._reader = StreamReader(errors_as_text=engine.writes_errors_as_text, assembles=not self._emit)
+        watchdog.expects_bytes = not (engine.buffers_tool_calls and self.body.get("tools"))
+        async for data in body_of(response):
+            watchdog.heard()
+            before = reader.progress
+            pieces = reader.feed(data)
+            if reader.progress > before:
+                watchdog.progressed()
+                await self._pass_on(pieces, watchdog)
+            if reader.done:
+                break
+            if reader.finished:
+                watchdog.finishing()
+        await self._pass_on(reader.feed(None), watchdog)
+        self.answer = reader.answer()
+
+    def salvage(self) -> bool:
+        if self._reader and self._reader.finished:
+            self.answer = self._reader.answer()
+        return self.answer is not None
+
+    async def _pass_on(self, pieces: list[Piece], watchdog: Watchdog) -> None:
+        if pieces and self._emit:
+            self._has_sent = True
+            watchdog.sending()
+            await self._emit(pieces)
+            watchdog.sent()
+
+
+class Chat(Generation):
+    keeps_to_window = True
+
+    def __init__(self, body: Json, emit: Emit | None = None) -> None:
+        self.messages: list[Message] = body["messages"]
+        self.short: list[Message] | None = None  # the compressed history
+        self.tools_size = value_tokens(body.get("tools"))
+        super().__init__(CHAT, body, self.size_with(self.messages), emit)
+
+    def size_with(self, messages: list[Message]) -> float:
+        return self.tools_size + history_tokens(messages)
+
+    def _request(self, attempt: Attempt, backend: Backend) -> Json:
+        body = super()._request(attempt, backend)
+        body["messages"] = self.short if attempt.short else self.messages
+        if backend.engine.always_streams:
+            body["stream"] = True
+        return body
+
+
+def limit_output(body: Json, tokens: int) -> None:
+    """Sets the limit under whichever names the client used."""
+    for name in [name for name in OUTPUT_LIMITS if body.get(name) is not None] or ["max_tokens"]:
+        body[name] = tokens

@@ -1,0 +1,162 @@
+"""The one stream reader: a backend's bytes in, pieces of real output and a whole answer out. No I/O."""
+
+import io
+from typing import Any
+
+import msgspec
+
+from app.recovery.answer import CONTENT, Answer, Choice, Piece, joined, merge
+from app.recovery.shapes import ENVELOPE, FAILED_FINISHES, KNOWN_IN_CHOICE, decode_reply, expect, split_message
+from app.recovery.sse import Event, EventSplitter
+from app.recovery.tool_calls import ToolCalls
+from classifier import Failure, Fault
+from engines.inference import Broken, Json
+from engines.inference.error_text import trusted_length
+
+MAX_ANSWER = 16 * 2**20  # bytes kept of one answer
+MAX_CHOICES = 128
+
+
+class Draft:
+    """One choice, as far as it has come."""
+
+    def __init__(self, index: int) -> None:
+        self.choice = Choice(index)
+        self.text, self.reasoning = io.StringIO(newline=""), io.StringIO(newline="")
+        self.calls = ToolCalls()
+
+    def finished(self) -> Choice:
+        choice = self.choice
+        choice.text, choice.reasoning = self.text.getvalue(), self.reasoning.getvalue()
+        choice.tool_calls = self.calls.whole()
+        return choice
+
+
+class StreamReader:
+    def __init__(self, *, errors_as_text: bool = False, assembles: bool = True) -> None:
+        self.failure: Failure | None = None
+        self.done = False  # nothing more is worth reading
+        self.progress = 0  # counts real output, tool calls that are held included
+        self._errors_as_text, self._assembles = errors_as_text, assembles
+        self._events = EventSplitter()
+        self._drafts: dict[int, Draft] = {}
+        self._suspect: list[Piece] = []
+        self._out: list[Piece] = []
+        self._usage: Json | None = None
+        self._extra: Json = {}
+        self._kept = 0
+
+    @property
+    def finished(self) -> bool:
+        return bool(self._drafts) and all(draft.choice.finish_reason for draft in self._drafts.values())
+
+    def feed(self, data: bytes | None) -> list[Piece]:
+        """`None` is the end of the stream. The pieces that came before a failure are still returned."""
+        try:
+            for event in self._events.close() if data is None else self._events.feed(data):
+                if not self.done:
+                    self._read(event)
+        except Broken as broken:
+            self.done = True
+            # An event that the end of the stream cut in two is a drop, not garbage.
+            if data is not None or broken.failure.fault is None:
+                self.failure = broken.failure
+        pieces, self._out = self._out, []
+        return pieces
+
+    def answer(self) -> Answer:
+        """Raises unless the stream was whole. Trouble after the last finish reason costs only the usage."""
+        if not self.finished:
+            raise Broken(self.failure or Failure(body="the stream ended with no finish reason", fault=Fault.DROPPED))
+        return Answer([self._drafts[index].finished() for index in sorted(self._drafts)], self._usage, self._extra)
+
+    def _read(self, event: Event) -> None:
+        if event.is_error:
+            raise Broken(Failure(body=event.data))
+        if event.data.strip() == b"[DONE]":
+            self.done = True
+            return
+        chunk = decode_reply(event.data)
+        if "choices" not in chunk and "usage" not in chunk and chunk.get("type") != "ping":
+            raise Broken(Failure(body=event.data))  # it may have held output, or be an error in a bare envelope
+        choices = expect(chunk.get("choices"), list, "choices") or ()
+        for choice in choices:
+            self._read_choice(expect(choice, dict, "a choice") or {})
+        if usage := chunk.get("usage"):
+            self._usage = expect(usage, dict, "usage")
+        if usage or (choices and choices[0] and choices[0].get("finish_reason")):
+            self._extra = dict(list(self._extra.items())[:32]) | {k: v for k, v in chunk.items() if k not in ENVELOPE}
+
+    def _read_choice(self, choice: Json) -> None:
+        index = expect(choice.get("index"), int, "index") or 0
+        draft = self._drafts.get(index) or self._new_draft(index)
+        finish = expect(choice.get("finish_reason"), str, "finish_reason")
+        if finish in FAILED_FINISHES:  # its text is the backend's error, not the model's
+            if choice.get("error"):
+                raise Broken(Failure(body=msgspec.json.encode({"error": choice["error"]})))
+            self.failure = Failure(body=f"the answer ended with the finish reason {finish}", fault=Fault.DROPPED)
+            draft.choice.finish_reason = ""
+            return
+        if self.failure:
+            return
+        delta = expect(choice.get("delta"), dict, "delta") or {CONTENT: choice.get("text")}
+        pieces, calls = split_message(delta, index, choice.get("logprobs"))
+        for piece in pieces:
+            self._screen(piece)
+        if calls:
+            self.progress += 1
+            self._keep(draft.calls.add(calls))
+        if finish:
+            self._clear(len(self._suspect))
+            draft.choice.finish_reason = finish
+            draft.choice.extra = {name: value for name, value in choice.items() if name not in KNOWN_IN_CHOICE}
+
+    def _new_draft(self, index: int) -> Draft:
+        if not 0 <= index < MAX_CHOICES:
+            raise Broken.by(Fault.GARBLED, "a choice's index is out of range")
+        self._drafts[index] = Draft(index)
+        return self._drafts[index]
+
+    def _screen(self, piece: Piece) -> None:
+        """Holds back whole pieces that may turn out to be the engine's error, dressed as text."""
+        if not self._errors_as_text:
+            self._accept(piece)
+            return
+        self._suspect.append(piece)
+        trusted, cleared = trusted_length(joined(self._suspect)), 0
+        for held in self._suspect:
+            trusted -= len(held.text)
+            cleared += trusted >= 0
+        self._clear(cleared)
+        if len(self._suspect) > 2000:
+            self._clear(1)
+
+    def _clear(self, count: int) -> None:
+        for piece in self._suspect[:count]:
+            self._accept(piece)
+        del self._suspect[:count]
+
+    def _accept(self, piece: Piece) -> None:
+        draft = self._drafts[piece.index]
+        if piece.is_reasoning:
+            draft.reasoning.write(piece.text)
+            draft.choice.reasoning_field = piece.field
+        else:
+            draft.text.write(piece.text)
+        self._keep(len(piece.text) or 64)
+        if self._assembles and (piece.extra or piece.logprobs):
+            self._assemble(draft.choice, piece.extra, piece.logprobs)
+        self.progress += 1
+        self._out.append(piece)
+
+    def _assemble(self, choice: Choice, extra: Json | None, logprobs: Any) -> None:
+        self._keep(len(msgspec.json.encode([extra, logprobs])))
+        merge(choice.message_extra, extra or {})
+        if isinstance(logprobs, dict):
+            choice.logprobs = choice.logprobs or {}
+            merge(choice.logprobs, logprobs)
+
+    def _keep(self, size: int) -> None:
+        self._kept += size
+        if self._kept > MAX_ANSWER:
+            raise Broken.by(Fault.GARBLED, f"an answer of more than {MAX_ANSWER} bytes")

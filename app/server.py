@@ -1,0 +1,63 @@
+"""Runs the service on uvicorn."""
+
+import asyncio
+import contextlib
+import resource
+import signal
+import socket
+from collections.abc import Iterator
+
+import uvicorn
+
+from app.api.gateway import Gateway
+from app.config import ConfigError, Listen
+from app.service import Service
+
+DRAIN = 60  # seconds for answers to finish after SIGTERM
+IDLE_CONNECTION = 75  # longer than clients and load balancers keep theirs, so that they close first
+OPEN_FILES = 10240  # macOS starts a process with 256, and each stream takes two
+
+
+class Server(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        super().__init__(
+            uvicorn.Config(
+                Gateway(service),
+                http="httptools",
+                ws="none",
+                lifespan="off",
+                log_config=None,
+                access_log=False,
+                proxy_headers=False,
+                server_header=False,
+                timeout_keep_alive=IDLE_CONNECTION,
+                timeout_graceful_shutdown=DRAIN,
+            )
+        )
+
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Unlike uvicorn's own, this does not raise the signal again, so our clean-up runs and the exit is 0."""
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self.handle_exit, number, None)
+        yield
+
+
+def listen_on(listen: Listen) -> socket.socket:
+    family = socket.AF_INET6 if ":" in listen.host else socket.AF_INET
+    try:
+        return socket.create_server((listen.host, listen.port), family=family, dualstack_ipv6=listen.host == "::")
+    except OSError as error:
+        raise ConfigError(f"cannot listen on {listen.host}:{listen.port}: {error.strerror}") from None
+
+
+def base_url(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def allow_more_open_files() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < OPEN_FILES:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES if hard < 0 else min(OPEN_FILES, hard), hard))

@@ -1,0 +1,107 @@
+import httpx
+import pytest
+
+from app.fleet.backend import Target
+from app.fleet.network import is_local, proxy_for
+from classifier import Cause, Reason
+from tests.support.mocked import mocked_fleet
+
+
+def listing(*rows):
+    return {"object": "list", "data": list(rows)}
+
+
+async def probed(pages, **config):
+    fleet, router = mocked_fleet(**config)
+    for path, page in pages.items():
+        router.get(path).respond(**({"text": page} if isinstance(page, str) else {"json": page}))
+    await fleet.backends["a"].probe()
+    return fleet, fleet.backends["a"], router
+
+
+OMLX = {"/v1/models": listing({"id": "m", "owned_by": "omlx", "max_model_len": 8192})}
+LLAMA = {"/v1/models": listing({"id": "m", "owned_by": "llamacpp", "meta": {"n_ctx": 8192, "n_ctx_train": 99999}})}
+OLD_LLAMA = {
+    "/v1/models": listing({"id": "m", "owned_by": "llamacpp"}),
+    "/props": {"default_generation_settings": {"n_ctx": 8192}},
+}
+OLLAMA = {
+    "/v1/models": listing({"id": "m:latest", "owned_by": "library"}),
+    "/": "Ollama is running",
+    "/api/ps": {"models": [{"name": "m:latest", "context_length": 8192}]},
+}
+VLLM = {"/v1/models": listing({"id": "m", "owned_by": "vllm", "max_model_len": 8192})}
+
+
+@pytest.mark.parametrize(
+    ("pages", "engine"),
+    [(OMLX, "omlx"), (LLAMA, "llamacpp"), (OLD_LLAMA, "llamacpp"), (OLLAMA, "ollama"), (VLLM, "generic")],
+)
+async def test_each_engine_is_recognised_with_its_window(pages, engine):
+    _, backend, _ = await probed(pages)
+    assert (backend.up, backend.engine.name, backend.window("m")) == (True, engine, 8192)
+
+
+@pytest.mark.parametrize(("props", "window"), [({}, 8192), ({"role": "router"}, None)])
+async def test_only_a_llama_server_with_one_model_answers_to_any_name(props, window):
+    _, backend, _ = await probed({**LLAMA, "/props": props})
+    assert backend.window("whatever") == window
+
+
+async def test_a_wrong_key_shows_though_the_list_needs_none():
+    _, backend, router = await probed(LLAMA)
+    router.get("/props").respond(401, json={"error": {"message": "Invalid API Key"}})
+    await backend.probe()
+    assert (backend.up, backend.problem.reason) == (False, Reason.AUTH)
+
+
+async def test_the_list_outlives_an_outage():
+    fleet, backend, router = await probed(LLAMA)
+    router.get("/v1/models").respond(503, json={"error": {"message": "Loading model"}})
+    await backend.probe()
+    assert (backend.up, backend.problem.cause) == (False, Cause.MODEL_LOADING)
+    assert fleet.routes().for_client("m").targets == (Target("a", "m"),)
+
+
+@pytest.mark.parametrize("window", [-1, 0, "8192", True, 1e99, 2**70, None, []])
+async def test_nonsense_in_a_list_is_ignored(window):
+    rows = [None, 3, {"id": None}, {"id": "a\nb"}, {"id": "m", "max_model_len": window, "meta": 1, "owned_by": []}]
+    fleet, backend, _ = await probed({"/v1/models": listing(*rows)})
+    assert (fleet.routes().names(), backend.window("m")) == (["m"], None)
+
+
+async def test_a_backend_without_discovery_serves_only_what_names_it():
+    backends = {"a": {"url": "http://a.test", "discover": False}}
+    fleet, _, _ = await probed(OMLX, backends=backends, models={"coder": {"targets": ["a/m"]}})
+    assert fleet.routes().names() == ["coder"]
+    assert fleet.routes().for_client("m") is fleet.routes().for_client("a/m") is None
+
+
+async def test_a_fallback_is_a_models_name_before_it_is_a_backends():
+    pages = {"/v1/models": listing({"id": "a/m"}, {"id": "x"})}
+    fleet, _, _ = await probed(pages, models={"coder": {"targets": ["a/x"], "fallbacks": ["a/m", "a/n"]}})
+    fallbacks = fleet.routes().for_client("coder").fallbacks
+    assert [route.targets for route in fallbacks] == [(Target("a", "a/m"),), (Target("a", "n"),)]
+
+
+async def test_a_window_stated_in_an_error_stands_until_discovery_changes_or_it_expires():
+    now = [0]
+    _, backend, router = await probed(VLLM, clock=lambda: now[0])
+    backend.sizes.learn_window("m", 4096, 8192)
+    await backend.probe()
+    assert backend.window("m") == 4096
+    now[0] = 601
+    assert backend.window("m") == 8192
+    backend.sizes.learn_window("m", 4096, 8192)
+    router.get("/v1/models").respond(json=listing({"id": "m", "max_model_len": 32768}))
+    await backend.probe()
+    assert backend.window("m") == 32768
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "::1", "192.168.1.9", "100.101.1.2", "studio", "studio.local"])
+def test_a_local_backend_never_goes_through_a_proxy(host, monkeypatch):
+    monkeypatch.setenv("http_proxy", "http://proxy.test:3128")
+    monkeypatch.setenv("no_proxy", "other.test")
+    assert is_local(host)
+    assert proxy_for(httpx.URL(scheme="http", host=host)) is None
+    assert proxy_for(httpx.URL("http://api.example.com")).url == "http://proxy.test:3128"

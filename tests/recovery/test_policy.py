@@ -1,0 +1,273 @@
+"""The policy, played out with no I/O and no sleeps."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from app.config import RetryConfig
+from app.fleet.backend import Target
+from app.recovery.policy import Compress, GiveUp, Policy, Wait
+from app.recovery.story import Attempt, Candidate, Story
+from classifier import Cause, Reason, Verdict
+
+MEMORY = Verdict(Reason.OVERLOADED, Cause.MEMORY_CEILING)
+CRASH = Verdict(Reason.SERVER_ERROR)
+REFUSED = Verdict(Reason.CONNECTION, rule="unreachable")
+MALFORMED = Verdict(Reason.FORMAT_ERROR)
+WORDS_ONLY = Verdict(Reason.CONTEXT_OVERFLOW)
+
+
+def own(name, **fields):
+    return Candidate(Target(name, "m"), "m", **fields)
+
+
+def spare(name, **fields):
+    return Candidate(Target(name, "n"), "n", fallback=True, **fields)
+
+
+class Play:
+    """Each backend answers with a verdict, a list of them (then success), or a function of the attempt."""
+
+    def __init__(self, candidates, size=1000, asked=None, compress=True, to_fallback=False, took=0, **retry):
+        self.candidates, self.retry, self.to_fallback, self.took = candidates, RetryConfig(**retry), to_fallback, took
+        self.story, self.now, self.steps, self.verdict = Story(size, asked, compress), 0.0, [], None
+
+    def against(self, **replies):
+        while len(self.steps) < 5000:
+            match Policy(self.story, self.candidates, self.retry, self.to_fallback, self.now, 0.5).next_step():
+                case Attempt() as attempt:
+                    if self.answers(attempt, replies.get(attempt.candidate.target.backend)):
+                        return self
+                case Wait(seconds):
+                    self.steps.append("wait")
+                    self.now += seconds
+                    self.story.round += 1
+                case Compress(_, window, scale):
+                    self.steps.append("compress")
+                    self.story.compressed(0.6 * window / scale)
+                case GiveUp(verdict):
+                    self.verdict = verdict
+                    return self
+        raise AssertionError("it never ends")
+
+    def answers(self, attempt, reply):
+        lowered = f":{attempt.max_tokens}" if attempt.max_tokens else ""
+        self.steps.append(attempt.candidate.target.backend + "-short" * attempt.short + lowered)
+        self.now += self.took
+        if isinstance(reply, list):
+            reply = reply.pop(0) if reply else None
+        verdict = reply(attempt, self.story) if callable(reply) else reply
+        if verdict:
+            self.story.failed(attempt, verdict, self.now)
+        return not verdict
+
+
+def window_of(window):
+    def reply(attempt, story):
+        tokens = int(story.size_of(attempt.short))
+        return replace(WORDS_ONLY, prompt_tokens=tokens, window=window) if tokens >= window else None
+
+    return reply
+
+
+def strict_about_output(window):
+    def reply(attempt, story):
+        tokens = int(story.size_of(attempt.short))
+        if tokens + (attempt.max_tokens or story.asked_output) > window:
+            return Verdict(Reason.CONTEXT_OVERFLOW, Cause.OUTPUT_BUDGET, prompt_tokens=tokens, window=window)
+        return None
+
+    return reply
+
+
+def test_the_next_target_is_asked_at_once():
+    assert Play([own("a"), own("b")]).against(a=MEMORY).steps == ["a", "b"]
+
+
+def test_fallbacks_follow_the_last_round_with_no_wait():
+    play = Play([own("a"), own("b"), spare("f")], rounds=2).against(a=MEMORY, b=CRASH)
+    assert play.steps == ["a", "b", "wait", "a", "b", "f"]
+
+
+def test_fallbacks_come_first_when_every_target_is_down():
+    assert Play([own("a", up=False), spare("f")]).against().steps == ["f"]
+
+
+@pytest.mark.parametrize("verdict", [MEMORY, REFUSED, Verdict(Reason.RATE_LIMIT)])
+def test_some_failures_are_retried_until_the_deadline(verdict):
+    play = Play([own("a")], deadline=60).against(a=verdict)
+    assert (play.now, play.verdict) == (60, verdict)
+    assert 8 <= play.steps.count("a") <= 12
+
+
+def test_waits_double():
+    assert Play([own("a")], backoff=1).against(a=[MEMORY] * 3).now == 1 + 2 + 4
+
+
+def test_a_crash_is_retried_only_for_the_rounds():
+    assert Play([own("a")], rounds=3).against(a=CRASH).steps == ["a", "wait", "a", "wait", "a"]
+
+
+def test_each_gets_one_try_whatever_the_time():
+    play = Play([own("a"), own("b"), spare("f")], took=100, deadline=1).against(a=MEMORY, b=MEMORY, f=MEMORY)
+    assert play.steps == ["a", "b", "f"]
+
+
+def test_retry_after_is_honoured_for_that_target_alone():
+    limited = Verdict(Reason.RATE_LIMIT, wait=20)
+    assert Play([own("a")]).against(a=[limited]).now == 20
+    assert Play([own("a"), own("b")]).against(a=limited, b=[MEMORY]).steps == ["a", "b", "wait", "b"]
+
+
+def test_a_retry_after_beyond_the_deadline_goes_to_the_client():
+    play = Play([own("a")]).against(a=Verdict(Reason.RATE_LIMIT, wait=3600))
+    assert (play.steps, play.verdict.wait) == (["a"], 3600)
+
+
+def test_a_target_that_used_up_the_output_timeout_is_not_asked_again():
+    assert Play([own("a")]).against(a=Verdict(Reason.TIMEOUT, rule="no-output")).steps == ["a"]
+
+
+def test_a_bad_request_does_not_wait_for_a_box_that_is_off():
+    play = Play([own("a"), own("b", up=False)]).against(a=MALFORMED, b=REFUSED)
+    assert (play.steps, play.verdict) == (["a", "b"], MALFORMED)
+
+
+def test_a_content_refusal_goes_nowhere_else():
+    assert Play([own("a"), own("b"), spare("f")]).against(a=Verdict(Reason.CONTENT_POLICY)).steps == ["a"]
+
+
+def test_new_output_restarts_the_deadline_five_times():
+    def aborts_late(attempt, story):
+        story.made_output()
+        return MEMORY
+
+    assert Play([own("a")], took=100).against(a=aborts_late).steps.count("a") == 6
+
+
+def test_an_overflow_goes_to_a_target_with_room():
+    play = Play([own("a", window=4096), own("b", window=32768)], size=9000).against(a=window_of(4096))
+    assert play.steps == ["a", "b"]
+
+
+def test_counts_spare_a_second_doomed_attempt():
+    play = Play([own("a", window=4096), own("b", window=4096)], size=9000).against(a=window_of(4096))
+    assert play.steps == ["a", "compress", "a-short"]
+
+
+def test_an_estimate_alone_shortens_nothing():
+    assert Play([own("a", window=4096)], size=9000).against().steps == ["a"]
+
+
+def test_an_enforced_window_is_kept_to_before_sending():
+    assert Play([own("a", window=4096, enforced=True)], size=9000).against().steps == ["compress", "a-short"]
+
+
+def test_a_roomy_target_that_stays_overloaded_is_an_overload():
+    play = Play([own("b", window=32768), own("a", window=4096)], size=9000).against(a=window_of(4096), b=MEMORY)
+    assert "compress" not in play.steps
+    assert play.verdict == MEMORY
+
+
+@pytest.mark.parametrize(("up", "verdict", "tries"), [(True, CRASH, 3), (False, REFUSED, 1)])
+def test_a_roomy_target_that_is_broken_or_down_gives_way(up, verdict, tries):
+    play = Play([own("b", window=32768, up=up), own("a", window=4096)], size=9000)
+    play.against(a=window_of(4096), b=verdict)
+    assert (play.steps.count("b"), play.steps[-2:]) == (tries, ["compress", "a-short"])
+
+
+@pytest.mark.parametrize(("to_fallback", "rest"), [(True, ["f"]), (False, ["compress", "a-short"])])
+def test_on_overflow_chooses_between_fallback_and_compression(to_fallback, rest):
+    play = Play([own("a", window=4096), spare("f", window=32768)], size=9000, to_fallback=to_fallback)
+    assert play.against(a=window_of(4096)).steps == ["a", *rest]
+
+
+def test_a_fallback_with_room_is_the_last_resort_when_compression_is_off():
+    play = Play([own("a", window=4096), spare("f")], size=9000, compress=False).against(a=window_of(4096))
+    assert play.steps == ["a", "f"]
+
+
+def test_a_small_fallback_shortens_nothing_while_the_model_itself_is_only_busy():
+    play = Play([own("a", window=32768), spare("f", window=4096)], size=9000).against(a=MEMORY, f=window_of(4096))
+    assert ("compress" in play.steps, play.verdict) == (False, MEMORY)
+
+
+def test_a_small_fallback_serves_a_short_history_when_the_model_is_down():
+    play = Play([own("a", up=False), spare("f", window=4096)], size=9000).against(a=REFUSED, f=window_of(4096))
+    assert play.steps == ["f", "a", "compress", "f-short"]
+
+
+def test_the_final_overflow_has_the_true_numbers():
+    play = Play([own("a", window=4096)], size=9000, compress=False).against(a=window_of(4096))
+    assert (play.verdict.prompt_tokens, play.verdict.window) == (9000, 4096)
+
+
+def test_max_tokens_is_lowered_before_anything_is_lost():
+    play = Play([own("a", window=8192)], size=4000, asked=32000).against(a=strict_about_output(8192))
+    assert play.steps == ["a", "a:4192"]
+
+
+def test_a_target_with_room_for_the_output_comes_before_lowering_it():
+    play = Play([own("a"), own("b")], size=4000, asked=32000).against(a=strict_about_output(8192))
+    assert play.steps == ["a", "b"]
+
+
+def test_max_tokens_is_not_lowered_below_the_floor():
+    play = Play([own("a", window=8192)], size=7900, asked=2000).against(a=strict_about_output(8192))
+    assert play.steps == ["a", "compress", "a-short"]
+
+
+def test_an_output_limit_with_no_figures_is_halved_and_never_compresses():
+    play = Play([own("a")], asked=32000).against(a=Verdict(Reason.CONTEXT_OVERFLOW, Cause.OUTPUT_BUDGET))
+    assert play.steps == ["a", "a:4096", "a:2048", "a:1024"]
+    assert play.verdict.cause is Cause.OUTPUT_BUDGET
+
+
+def test_words_alone_do_not_shorten_what_seems_to_fit():
+    play = Play([own("a", window=262144)], size=63000).against(a=WORDS_ONLY)
+    assert ("compress" in play.steps, play.verdict.reason) == (False, Reason.OVERLOADED)
+
+
+def test_words_are_believed_near_the_window():
+    assert Play([own("a", window=4096)], size=3500).against(a=[WORDS_ONLY]).steps == ["a", "compress", "a-short"]
+
+
+def test_with_no_known_window_words_are_tried_once_more_first():
+    assert Play([own("a")]).against(a=[WORDS_ONLY] * 2).steps == ["a", "wait", "a", "compress", "a-short"]
+
+
+@pytest.mark.parametrize(("size", "compresses"), [(9000, True), (4200, False)])
+def test_unknown_words_are_an_overflow_only_where_the_request_surely_exceeds(size, compresses):
+    play = Play([own("a", window=4096)], size=size).against(a=[replace(MALFORMED, vague=True)])
+    assert ("compress" in play.steps) == compresses
+
+
+verdicts = st.builds(
+    Verdict,
+    st.sampled_from([reason for reason in Reason if reason is not Reason.CONTEXT_OVERFLOW]),
+    wait=st.none() | st.floats(0, 100),
+)
+overflows = st.builds(
+    Verdict,
+    st.just(Reason.CONTEXT_OVERFLOW),
+    st.sampled_from([None, Cause.OUTPUT_BUDGET]),
+    prompt_tokens=st.none() | st.integers(1, 10**6),
+    window=st.none() | st.integers(16, 10**6),
+)
+traits = st.fixed_dictionaries({"up": st.booleans(), "window": st.none() | st.integers(500, 20000)})
+
+
+@given(st.lists(verdicts | overflows, min_size=3, max_size=3), traits, traits, traits, st.booleans())
+def test_every_story_ends_within_the_deadline(replies, a, b, f, to_fallback):
+    play = Play([own("a", **a), own("b", **b), spare("f", **f)], 5000, 32000, to_fallback=to_fallback)
+    play.against(**dict(zip("abf", replies, strict=True)))
+    assert play.verdict
+    assert play.now <= 60 + 1e-6
+
+
+@given(st.lists(verdicts, min_size=3, max_size=3), traits, traits, traits)
+def test_nothing_but_an_overflow_compresses(replies, a, b, f):
+    play = Play([own("a", **a), own("b", **b), spare("f", **f)], 5000)
+    assert "compress" not in play.against(**dict(zip("abf", replies, strict=True))).steps
