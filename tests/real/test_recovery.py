@@ -1,7 +1,5 @@
 """Real llama-servers on one side, the real OpenAI SDK on the other."""
 
-import asyncio
-
 from tests.support.chat import conversation
 
 CAPITAL = [{"role": "user", "content": "What is the capital of France?"}]
@@ -35,17 +33,19 @@ async def test_a_real_overflow_is_answered(llama, serve):
 
 
 async def test_a_full_kv_pool_shortens_nothing(llama, serve):
-    server = await llama(window=512)  # by default the four slots share these 512 tokens
-    proxy = await serve(server, compression={"engine": "trim"}, retry={"rounds": 3, "backoff": 1, "deadline": 120})
+    server = await llama(window=256)  # by default the four slots share these 256 tokens
+    proxy = await serve(server, compression={"engine": "trim"}, retry={"backoff": 0.2, "deadline": 60})
     # The prompts differ from the first word, so that no slot can share another's tokens.
-    prompts = [[{"role": "user", "content": f"{name} counts: " + "one two three " * 90}] for name in ("Ann", "Bob")]
-    sizes = [await prompt_tokens(server, messages) for messages in prompts]
-    assert max(sizes) < 400
-    assert sum(sizes) > 512
+    theirs, ours = ([{"role": "user", "content": f"{name}: " + "one two three " * 35}] for name in ("Ann", "Bob"))
+    size = await prompt_tokens(server, ours)
+    assert 128 < size < 200
 
-    replies = await asyncio.gather(*(ask(proxy, messages, max_tokens=8) for messages in prompts))
-    assert [raw.parse().usage.prompt_tokens for raw in replies] == sizes
-    assert not any("x-failwise-compressed" in raw.headers for raw in replies)
+    # Someone who goes past the proxy holds over half of the pool, and keeps generating.
+    hog = {"messages": theirs, "stream": True, "ignore_eos": True}
+    async with server.http.stream("POST", "/v1/chat/completions", json=hog):
+        raw = await ask(proxy, ours, max_tokens=8)
+    assert raw.parse().usage.prompt_tokens == size
+    assert "x-failwise-compressed" not in raw.headers
     assert await proxy.metric("failures_total", reason="overloaded", cause="memory_ceiling") >= 1
 
 

@@ -12,9 +12,9 @@ from tests.support.process import eventually
 BROKEN = error(500, "Internal server error")
 FINAL = {  # the fault, then the client's status, the reason, and whether the box is asked again
     "server_error": (BROKEN, 502, "server_error", True),
-    "html": (Reply(502, "<html><h1>502 Bad Gateway</h1></html>", {"Content-Type": "text/html"}), 502, None, True),
+    "html": (Reply(502, "<h1>502 Bad Gateway</h1>", {"Content-Type": "text/html"}), 502, "server_error", True),
     "connection": (Raw(), 502, "connection", True),
-    "not-http": (Raw(b"SSH-2.0-OpenSSH\r\n\r\n"), 502, "connection", True),
+    "not-http": (Raw(b"SSH-2.0-OpenSSH\r\n\r\n"), 502, "server_error", True),
     "loading": (error(503, "Loading model"), 503, "overloaded", True),
     "rate_limit": (error(429, "Rate limit reached for requests"), 429, "rate_limit", True),
     "auth": (error(401, "Invalid API key"), 502, "auth", False),
@@ -34,7 +34,7 @@ async def test_the_final_error(box, serve, fault, status, reason, retried):
             await proxy.client.chat.completions.create(model="m", messages=QUESTION, stream=stream)
         response = raised.value.response
         assert response.status_code == status
-        assert response.headers["x-failwise-reason"] == (reason or "server_error")
+        assert response.headers["x-failwise-reason"] == reason
         assert response.headers["x-request-id"]
         assert response.json()["error"].keys() >= {"message", "type", "code"}
         assert ("retry-after" in response.headers) == (status in (429, 503))

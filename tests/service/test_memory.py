@@ -5,6 +5,7 @@ import json
 import pytest
 
 from app.simulator import TEXT, Abort, ErrorIn200, MemoryRefusal
+from app.simulator.engines.ollama import Ollama
 from app.simulator.engines.omlx import GUARD_MESSAGE
 from tests.support.chat import answer, conversation, error
 
@@ -15,7 +16,7 @@ ROUTES = {
     "400-without-code": ("omlx", error(400, GUARD_MESSAGE)),
     "409": ("omlx", error(409, "Model 'm' load aborted: process memory limit exceeded")),
     "413": ("omlx", error(413, "Prefill would require ~51.5 GB peak but ceiling is 48.0 GB. Reduce context length.")),
-    "500": ("ollama", MemoryRefusal()),
+    "500": ("generic", error(500, Ollama.abort_message)),
     "507": ("omlx", error(507, "Cannot load m: projected memory 52.00GB would exceed the memory ceiling 48.00GB")),
     "code-alone": ("omlx", error(400, "", code="prefill_memory_exceeded")),
     "inside-200": ("omlx", ErrorIn200()),

@@ -30,6 +30,13 @@ async def test_a_real_overflow_is_compressed(box, serve, engine):
     assert await proxy.metric("recoveries_total", action="compress") >= 1
 
 
+@pytest.mark.parametrize("engine", ["llamacpp", "ollama"])
+async def test_a_conversation_that_nearly_fills_the_window_is_left_whole(box, serve, engine):
+    a = await box(engine, {"m": 8192})
+    await answer(await serve(a, compression=TRIM), False, conversation(7000))
+    assert len(a.requests[-1].messages) == len(conversation(7000))
+
+
 async def test_the_counts_in_an_error_correct_the_estimate(box, serve):
     a = await box("llamacpp", {"m": 12_000})
     a.chars_per_token = 1.2
