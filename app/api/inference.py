@@ -15,8 +15,9 @@ from app.api.reply import Reply
 from app.observe.logs import log
 from app.observe.masking import Mask
 from app.observe.records import Outcome, Trace
+from app.recovery.chat import CHAT, Chat
 from app.recovery.exchange import Exchange
-from app.recovery.generation import CHAT, Chat, Generation
+from app.recovery.generation import Generation
 from app.recovery.relay import JsonRelay
 from app.recovery.runner import Failed, Run
 from app.recovery.watchdog import ClientGone
@@ -84,7 +85,10 @@ async def generate(request: Request) -> None:
     if streams:
         request.reply.stream_as(dialect)
     path, upstream = dialect.upstream_path, dialect.request
-    exchange = Chat(upstream, emit) if path == CHAT else Generation(path, upstream, _longest(body["prompt"]), emit)
+    if path == CHAT:
+        exchange: Generation = Chat(upstream, emit, request.config.stream.resume)
+    else:
+        exchange = Generation(path, upstream, _longest(body["prompt"]), emit)
     await request.recover(body["model"], exchange)
     assert exchange.answer
     await request.reply.finish(dialect, exchange.answer)

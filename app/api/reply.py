@@ -67,6 +67,8 @@ class Reply:
     async def finish(self, dialect: Dialect, answer: Answer) -> None:
         dialect.model = self._trace.model
         if self._stream:
+            if answer.unsent:
+                await self.output(answer.unsent)
             await self._write(self._opening() + dialect.ending(answer), more=False)
         else:
             await self.relay(msgspec.json.encode(dialect.whole(answer)))

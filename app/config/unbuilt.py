@@ -8,7 +8,6 @@ from app.config.errors import KeyPath
 
 # A setting, with the values that it may have besides empty and off. * stands for any name.
 UNBUILT: dict[str, tuple[str, ...]] = {
-    "stream.resume": (),
     "tasks": (),
     "plugins": (),
     "compression.engine": ("trim", "off"),

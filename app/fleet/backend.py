@@ -56,6 +56,10 @@ class Backend:
             return known
         return min(self.config.context_window, stated or self.config.context_window)
 
+    def may_continue(self, model: str) -> bool:
+        """One that has never answered may turn out to."""
+        return self.survey is None or self.describe(model).continues
+
     def hides_window(self, model: str) -> bool:
         """It would cut a long prompt in silence, and tells its window only once the model is loaded."""
         return self.engine.truncates_silently and not self.config.context_window and not self.describe(model).loaded

@@ -50,6 +50,7 @@ class Answer:
     usage: Json | None = None
     extra: Json = field(default_factory=dict)  # unknown top-level fields, such as timings
     original: Json | None = None  # the backend's reply, where it came in one piece
+    unsent: list[Piece] = field(default_factory=list)  # the end of the text, which a stream still owes the client
 
     def tokens(self, kind: str) -> int | None:
         value = (self.usage or {}).get(kind)

@@ -17,6 +17,7 @@ class Exchange(ABC):
     uses_fallbacks = False
     keeps_to_window = False  # its size is that of one prompt, which must fit a window
     asked_output: int | None = None
+    has_sent = False  # some output has reached the client
 
     def __init__(self, path: str, body: Json, size: float) -> None:
         self.path, self.body, self.size = path, body, size
@@ -31,6 +32,10 @@ class Exchange(ABC):
     def accepts(self, route: str, backend: Backend, model: str) -> bool:
         """Whether this target could still answer, after what the client has been sent."""
         return True
+
+    def continued_size(self) -> float:
+        """Of the part of the answer that the next attempt's prompt will hold."""
+        return 0
 
     def salvage(self) -> bool:
         """After a break: whether the answer was whole already."""

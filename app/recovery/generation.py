@@ -1,5 +1,6 @@
-"""Chat and text completions, streamed or not."""
+"""A request for generated text, streamed or not. By itself it serves text completions."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 
 import httpx
@@ -13,11 +14,8 @@ from app.recovery.reader import MAX_ANSWER, StreamReader
 from app.recovery.shapes import whole_reply
 from app.recovery.story import Attempt
 from app.recovery.watchdog import Watchdog
-from engines.context.contract import Message
-from engines.context.size import history_tokens, value_tokens
-from engines.inference import GENERIC, Json
+from engines.inference import GENERIC, Broken, Json
 
-CHAT = "/v1/chat/completions"
 OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens")
 
 Emit = Callable[[list[Piece]], Awaitable[None]]
@@ -36,7 +34,6 @@ class Generation(Exchange):
         self._engine = GENERIC
         self._asked_for_stream = False
         self._reader: StreamReader | None = None
-        self._has_sent = False
 
     def payload(self, attempt: Attempt, backend: Backend) -> bytes:
         self._engine, self._reader = backend.engine, None
@@ -53,7 +50,7 @@ class Generation(Exchange):
         return body
 
     def accepts(self, route: str, backend: Backend, model: str) -> bool:
-        return not self._has_sent
+        return not self.has_sent
 
     def prompt_tokens(self) -> int | None:
         return self.answer.tokens("prompt_tokens") if self.answer else None
@@ -65,7 +62,7 @@ class Generation(Exchange):
             return
         answer = whole_reply(await read_whole(response, watchdog, MAX_ANSWER), self._engine.may_omit_finish_reason)
         await self._pass_on([piece for choice in answer.choices for piece in choice.pieces()], watchdog)
-        self.answer = answer
+        self.answer = self._whole(answer)
 
     async def _read_stream(self, response: httpx.Response, watchdog: Watchdog) -> None:
         engine = self._engine
@@ -83,39 +80,28 @@ class Generation(Exchange):
             if reader.finished:
                 watchdog.finishing()
         await self._pass_on(reader.feed(None), watchdog)
-        self.answer = reader.answer()
+        self.answer = self._whole(reader.answer())
 
     def salvage(self) -> bool:
         if self._reader and self._reader.finished:
-            self.answer = self._reader.answer()
+            with contextlib.suppress(Broken):
+                self.answer = self._whole(self._reader.answer())
         return self.answer is not None
 
+    def _ready(self, pieces: list[Piece]) -> list[Piece]:
+        """Those that may go to the client now."""
+        return pieces
+
+    def _whole(self, answer: Answer) -> Answer:
+        """The answer as the client has it, from the last attempt's."""
+        return answer
+
     async def _pass_on(self, pieces: list[Piece], watchdog: Watchdog) -> None:
-        if pieces and self._emit:
-            self._has_sent = True
+        if self._emit and (pieces := self._ready(pieces)):
+            self.has_sent = True
             watchdog.sending()
             await self._emit(pieces)
             watchdog.sent()
-
-
-class Chat(Generation):
-    keeps_to_window = True
-
-    def __init__(self, body: Json, emit: Emit | None = None) -> None:
-        self.messages: list[Message] = body["messages"]
-        self.short: list[Message] | None = None  # the compressed history
-        self.tools_size = value_tokens(body.get("tools"))
-        super().__init__(CHAT, body, self.size_with(self.messages), emit)
-
-    def size_with(self, messages: list[Message]) -> float:
-        return self.tools_size + history_tokens(messages)
-
-    def _request(self, attempt: Attempt, backend: Backend) -> Json:
-        body = super()._request(attempt, backend)
-        body["messages"] = self.short if attempt.short else self.messages
-        if backend.engine.always_streams:
-            body["stream"] = True
-        return body
 
 
 def limit_output(body: Json, tokens: int) -> None:

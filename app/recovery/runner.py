@@ -10,8 +10,8 @@ from app.fleet.routes import Route
 from app.observe.masking import Mask
 from app.observe.records import Action, AttemptRecord, Observer, Trace
 from app.recovery.attempt import try_once
+from app.recovery.chat import Chat
 from app.recovery.exchange import Exchange
-from app.recovery.generation import Chat
 from app.recovery.policy import Compress, GiveUp, Policy, Step, Wait
 from app.recovery.shorten import shorten
 from app.recovery.story import DOUBTED, Attempt, Candidate, Story
@@ -86,7 +86,8 @@ class Run:
         by_config = window is not None and window in (route.context_window, backend.config.context_window)
         enforced = self._exchange.keeps_to_window and (by_config or backend.engine.truncates_silently)
         scale = backend.sizes.scale(target.model)
-        return Candidate(target, route.name, route is not self._route, backend.up, window, enforced, scale)
+        continuable = any(self._backends[name].may_continue(model) for name, model in route.targets)
+        return Candidate(target, route.name, route is not self._route, backend.up, window, enforced, scale, continuable)
 
     async def _attempt(self, attempt: Attempt) -> bool:
         target, trace, began = attempt.candidate.target, self._trace, self._clock()
@@ -107,11 +108,15 @@ class Run:
         if failure is None:
             self._observer.attempt_ended(trace, record)
             if counted := self._exchange.prompt_tokens():
-                backend.sizes.learn_scale(target.model, self._story.size_of(attempt.short), counted)
+                backend.sizes.learn_scale(
+                    target.model, self._story.size_of(attempt.short) - self._story.continued_size, counted
+                )
             return True
         if watchdog.has_output:
             self._story.made_output()
         self._failed(attempt, backend, failure, record)
+        if size := self._exchange.continued_size():
+            self._story.must_continue(size)
         return False
 
     async def _load(self, backend: Backend, target: Target) -> Failure | None:
@@ -160,6 +165,8 @@ class Run:
     def _action(self, attempt: Attempt) -> Action | None:
         """What kind of recovery this attempt is, if any."""
         previous, candidate = self._previous, attempt.candidate
+        if self._exchange.has_sent:
+            return Action.RESUME
         if candidate.fallback and (previous is None or previous.candidate.route != candidate.route):
             return Action.FALLBACK
         if previous is None or (self._story.latest and self._story.latest.should_compress and attempt.short):

@@ -1,6 +1,6 @@
 """Sets a context engine its budget, and checks what it gives back."""
 
-from app.recovery.generation import Chat
+from app.recovery.chat import Chat
 from app.recovery.policy import Compress
 from app.recovery.story import MIN_OUTPUT
 from engines.context.contract import Job, Message

@@ -13,7 +13,7 @@ SEEMS_TO_FIT_ITS_OWN_FIGURE = 0.33  # where the error names the window, only a g
 SURELY_EXCEEDS = 1.5
 DOUBTED = "overflow-doubted"
 TOO_LARGE = "exceeds-known-window"
-NO_RETRY_RULES = ("no-output", "queue-full", "cannot-continue")
+NO_RETRY_RULES = ("no-output", "queue-full")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +27,7 @@ class Candidate:
     window: int | None = None
     enforced: bool = False  # the window is kept to before sending, not left to the backend
     scale: float = 1.0  # real tokens for each estimated one
+    continuable: bool = False  # some target of its route could continue its answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,6 +58,7 @@ class Story:
     asked_output: int | None = None
     may_compress: bool = False
     short_size: float | None = None  # the compressed one, if there is one
+    continued_size: float = 0  # the answer so far, which a continuation's prompt holds too
     compressions: int = 0
     scales: dict[str, float] = field(default_factory=dict)  # by route, where a backend has counted this very prompt
     standings: dict[Target, Standing] = field(default_factory=dict)
@@ -71,7 +73,7 @@ class Story:
         return self.standings[candidate.target]
 
     def size_of(self, short: bool) -> float:
-        return self.short_size if short and self.short_size is not None else self.size
+        return self.continued_size + (self.short_size if short and self.short_size is not None else self.size)
 
     def scale(self, candidate: Candidate) -> float:
         return self.scales.get(candidate.route, candidate.scale)
@@ -101,6 +103,10 @@ class Story:
             self.restarts, self.round, self.troubled_since = self.restarts + 1, 0, None
             for standing in self.standings.values():
                 standing.verdict, standing.tries, standing.round = None, 0, -1
+
+    def must_continue(self, size: float) -> None:
+        """The client has its headers, so it could not be told of a compression now."""
+        self.continued_size, self.may_compress = size, False
 
     def excuse(self, seconds: float) -> None:
         """Time spent queued or compressing does not count against the deadline."""

@@ -58,6 +58,7 @@ class Call(Protocol):
 class ModelInfo:
     window: int | None = None
     loaded: bool | None = None  # None where the server does not say
+    continues: bool = False  # it can go on from the middle of an answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,6 +79,9 @@ class Engine:
     buffers_tool_calls = True  # it may send nothing at all while it writes one
     may_omit_finish_reason = True  # in a reply that is not streamed
     writes_errors_as_text = False
+    one_token_a_delta = False
+    drops_leading_space = False  # of a continuation
+    continues_json = False  # it takes up a response_format in the middle of the value
 
     async def survey(self, call: Call, listing: Page) -> Survey:
         """`listing` is its /v1/models. Loads no model, and keeps none loaded."""
@@ -87,6 +91,10 @@ class Engine:
 
     def describe(self, survey: Survey, model: str) -> ModelInfo | None:
         return survey.models.get(model, survey.any_name)
+
+    def ask_to_continue(self, body: Json) -> None:
+        """Only for a model that `continues`: marks the request's last message as an answer to go on with."""
+        raise NotImplementedError
 
     async def load(self, call: Call, model: str) -> None:
         """Only for an engine that truncates silently: make it tell this model's window."""

@@ -19,6 +19,8 @@ class LlamaCpp(Engine):
     reports_usage = True
     buffers_tool_calls = False
     may_omit_finish_reason = False
+    one_token_a_delta = True
+    continues_json = True
 
     async def survey(self, call: Call, listing: Page) -> Survey:
         listed = dict(listed_models(listing))
@@ -27,10 +29,18 @@ class LlamaCpp(Engine):
             page.checked()
         props = page.json()
         if props.get("role") == "router":
-            return Survey({name: ModelInfo(listed_window(row), _is_loaded(row)) for name, row in listed.items()})
+            return Survey(
+                {name: ModelInfo(listed_window(row), _is_loaded(row), continues=True) for name, row in listed.items()}
+            )
         slot = as_window(section(props, "default_generation_settings").get("n_ctx"))
-        models = {name: ModelInfo(listed_window(row) or slot, loaded=True) for name, row in listed.items()}
+        models = {
+            name: ModelInfo(listed_window(row) or slot, loaded=True, continues=True) for name, row in listed.items()
+        }
         return Survey(models, any_name=next(iter(models.values())) if len(models) == 1 else None)
+
+    def ask_to_continue(self, body: Json) -> None:
+        # It continues by default, but only this pair works under --no-prefill-assistant too.
+        body.update(continue_final_message=True, add_generation_prompt=False)
 
 
 def _is_loaded(row: Json) -> bool:

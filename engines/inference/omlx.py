@@ -1,5 +1,7 @@
 """oMLX, on Apple silicon."""
 
+import re
+
 from engines.inference.base import (
     Call,
     Engine,
@@ -13,6 +15,8 @@ from engines.inference.base import (
     rows,
 )
 
+VISION_MODELS_CONTINUE_FROM = (0, 5, 8)
+
 
 class Omlx(Engine):
     name = "omlx"
@@ -20,15 +24,24 @@ class Omlx(Engine):
     reports_usage = True
     may_omit_finish_reason = False
     writes_errors_as_text = True
+    drops_leading_space = True
 
     async def survey(self, call: Call, listing: Page) -> Survey:
         listed = dict(listed_models(listing))
         pool = (await call("/v1/models/status")).json()
         states = {_public_name(row): row for row in rows(pool, "models")}
-        models = {name: _describe(row, states.get(name, {})) for name, row in listed.items()}
+        version = _version((await call("/api/status")).json())
+        models = {name: _describe(row, states.get(name, {}), version) for name, row in listed.items()}
         return Survey(
             models, memory_used=count(pool.get("current_model_memory")), memory_limit=count(pool.get("final_ceiling"))
         )
+
+    def ask_to_continue(self, body: Json) -> None:
+        body["messages"][-1]["partial"] = True
+
+
+def _version(status: Json) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]+", str(status.get("version"))[:32])[:3]))
 
 
 def _public_name(state: Json) -> str:
@@ -36,5 +49,6 @@ def _public_name(state: Json) -> str:
     return str(state.get("model_alias") or state.get("id"))
 
 
-def _describe(row: Json, state: Json) -> ModelInfo:
-    return ModelInfo(listed_window(row), loaded=bool(state["loaded"]) if "loaded" in state else None)
+def _describe(row: Json, state: Json, version: tuple[int, ...]) -> ModelInfo:
+    continues = state.get("engine_type") != "vlm" or version >= VISION_MODELS_CONTINUE_FROM
+    return ModelInfo(listed_window(row), bool(state["loaded"]) if "loaded" in state else None, continues)

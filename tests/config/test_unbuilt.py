@@ -5,7 +5,6 @@ from app.config.unbuilt import UNBUILT
 BOX = "backends: {a: box}\n"
 # A setting -> a use of it on line 2, and the same turned off.
 USES = {
-    "stream.resume": (BOX + "stream: {resume: true}", BOX + "stream: {resume: off}"),
     "tasks": (BOX + "tasks: {title: {model: m}}", BOX + "tasks: {title: }"),
     "plugins": (BOX + "plugins: mine", BOX + "plugins: []"),
     "compression.engine": (BOX + "compression: {engine: mine}", BOX + "compression: {engine: off}"),

@@ -8,7 +8,7 @@ import pytest
 from app.config import TimeoutsConfig
 from app.fleet.backend import Target
 from app.recovery.attempt import try_once
-from app.recovery.generation import Chat
+from app.recovery.chat import Chat
 from app.recovery.story import Attempt, Candidate
 from app.recovery.watchdog import Watchdog
 from classifier import Cause, Reason, classify

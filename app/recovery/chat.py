@@ -1,0 +1,114 @@
+"""Chat completions: the one kind of request that is compressed, and whose broken stream is continued."""
+
+from app.fleet.backend import Backend, Target
+from app.recovery.answer import Answer, Piece
+from app.recovery.generation import Emit, Generation, limit_output
+from app.recovery.join import CannotContinue
+from app.recovery.seam import Seam
+from app.recovery.story import Attempt
+from engines.context.contract import Message
+from engines.context.messages import text_of
+from engines.context.size import history_tokens, text_tokens, value_tokens
+from engines.inference import Json
+
+CHAT = "/v1/chat/completions"
+MAX_STOPS = 64
+# Output under these follows rules that we cannot check a continuation against.
+CONSTRAINTS = ("grammar", "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar")
+
+
+class Chat(Generation):
+    keeps_to_window = True
+
+    def __init__(self, body: Json, emit: Emit | None = None, resume: bool = False) -> None:
+        self.messages: list[Message] = body["messages"]
+        self.short: list[Message] | None = None  # the compressed history
+        self.tools_size = value_tokens(body.get("tools"))
+        super().__init__(CHAT, body, self.size_with(self.messages), emit)
+        self._seam: Seam | None = None
+        self._attempt: Attempt | None = None
+        self._would_not_continue: set[Target] = set()
+        if emit and resume and body.get("n") in (None, 1):
+            last = self.messages[-1]
+            self._seam = Seam(_stops(body), text_of(last) if last["role"] == "assistant" else "", _wants_json(body))
+
+    def size_with(self, messages: list[Message]) -> float:
+        return self.tools_size + history_tokens(messages)
+
+    def continued_size(self) -> float:
+        seam = self._seam
+        return text_tokens(seam.text) + text_tokens(seam.reasoning) if seam and seam.has_text else 0
+
+    def accepts(self, route: str, backend: Backend, model: str) -> bool:
+        seam = self._seam
+        if seam is None or not self.has_sent:
+            return super().accepts(route, backend, model)
+        if not seam.is_exact or not seam.has_text:
+            return seam.is_exact  # with only reasoning sent, any target may start again
+        assert self._attempt
+        return (
+            route == self._attempt.candidate.route
+            and backend.describe(model).continues
+            and Target(backend.name, model) not in self._would_not_continue
+            and (backend.engine.continues_json or not _wants_json(self.body))
+            and not any(self.body.get(name) for name in CONSTRAINTS)
+            and not self.messages[-1].get("tool_calls")
+        )
+
+    def _request(self, attempt: Attempt, backend: Backend) -> Json:
+        body = super()._request(attempt, backend)
+        body["messages"] = self.short if attempt.short else self.messages
+        if backend.engine.always_streams:
+            body["stream"] = True
+        self._attempt = attempt
+        if seam := self._seam:
+            seam.begin(backend.engine, holds=attempt.candidate.continuable)
+            if seam.has_text:
+                body["messages"] = _with_answer_begun(body["messages"], seam)
+                backend.engine.ask_to_continue(body)
+                if self.asked_output:
+                    left = max(1, self.asked_output - seam.tokens)
+                    limit_output(body, min(left, attempt.max_tokens or left))
+        return body
+
+    def _ready(self, pieces: list[Piece]) -> list[Piece]:
+        if self._seam is None:
+            return pieces
+        try:
+            return self._seam.take(pieces)
+        except CannotContinue:
+            self._pass_over()
+            raise
+
+    def _whole(self, answer: Answer) -> Answer:
+        try:
+            if self._seam:
+                self._seam.finish(answer)
+        except CannotContinue:
+            self._pass_over()
+            raise
+        return answer
+
+    def _pass_over(self) -> None:
+        assert self._attempt
+        self._reader = None  # whatever it finished with is no part of this answer
+        self._would_not_continue.add(self._attempt.candidate.target)
+
+
+def _with_answer_begun(messages: list[Message], seam: Seam) -> list[Message]:
+    """Where the client began the answer itself, its message is extended."""
+    *earlier, last = messages if messages[-1]["role"] == "assistant" else [*messages, {"role": "assistant"}]
+    begun = {**last, "content": text_of(last) + seam.text}
+    if seam.reasoning:
+        begun["reasoning_content"] = str(last.get("reasoning_content") or "") + seam.reasoning
+    return [*earlier, begun]
+
+
+def _stops(body: Json) -> list[str]:
+    stop = body.get("stop")
+    return [each for each in (stop if isinstance(stop, list) else [stop])[:MAX_STOPS] if isinstance(each, str)]
+
+
+def _wants_json(body: Json) -> bool:
+    wanted = body.get("response_format")
+    return bool(body.get("json_schema")) or (isinstance(wanted, dict) and wanted.get("type") not in (None, "text"))

@@ -1,0 +1,161 @@
+"""The seam, against a model that says one fixed text in an engine's own way."""
+
+import itertools
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from app.recovery.answer import Answer, Choice, Piece, joined
+from app.recovery.join import CannotContinue
+from app.recovery.reader import StreamReader
+from app.recovery.seam import Seam
+from engines.inference import ENGINES, Broken
+from tests.support.wire import ABORT_EVENT, ABORT_TEXT, STOP, said
+
+OMLX, LLAMA = ENGINES["omlx"], ENGINES["llamacpp"]
+
+
+def stream(engine, tokens, is_continuation, breaks_after, shares_delta):
+    deltas = list(tokens)
+    if engine is OMLX and is_continuation:
+        deltas = list(itertools.dropwhile(str.isspace, deltas))
+        deltas[:1] = [first.lstrip() for first in deltas[:1]]
+    if breaks_after is None:
+        return said(*deltas) + STOP
+    deltas = deltas[:breaks_after]
+    if engine is LLAMA:
+        return said(*deltas)
+    return said(*deltas[:-1], "".join(deltas[-1:]) + ABORT_TEXT) if shares_delta else said(*deltas, ABORT_TEXT)
+
+
+def client_reads(tokens, attempts, seam=None):
+    """Each attempt is (engine, deltas before the break or None, whether the abort shares a delta)."""
+    seam, read = seam or Seam(), ""
+    ends = ["", *itertools.accumulate(tokens)]
+    for engine, breaks_after, shares_delta in attempts:
+        seam.begin(engine)
+        assert seam.text == read
+        assert read in ends, "the cut is inside a token"
+        data = stream(engine, tokens[ends.index(read) :], bool(read), breaks_after, shares_delta)
+        reader = StreamReader(errors_as_text=engine.writes_errors_as_text)
+        read += joined(seam.take(reader.feed(data + (b"" if breaks_after is None else ABORT_EVENT))))
+        try:
+            answer = reader.answer()
+        except Broken:
+            continue
+        seam.finish(answer)
+        return read + joined(answer.unsent)
+    raise AssertionError("no attempt finished")
+
+
+words = st.sampled_from(["a", " the", "ing", " ", "  ", "\n", "\n\n", "\t", "):\n", ",", "想", "🙂", "[", "]", " ab"])
+tokens = st.lists(st.lists(words | st.text(min_size=1, max_size=3), min_size=1, max_size=3).map("".join), max_size=40)
+engines = st.sampled_from([OMLX, LLAMA])
+breaks = st.lists(st.tuples(engines, st.integers(0, 20), st.booleans()), min_size=1, max_size=4)
+
+
+@settings(max_examples=600)
+@given(tokens, breaks, engines)
+def test_the_client_reads_exactly_the_uncut_text_or_gets_an_error(tokens, breaks, last):
+    text = "".join(tokens)
+    try:
+        assert client_reads(tokens, [*breaks, (last, None, False)]) == text
+    except CannotContinue:
+        assert text.lstrip()[:24] in text.lstrip()[1:], "an error is in order only where the opening is repeated"
+
+
+CODE = ["def", " f", "(x", "):\n", "   ", " if", " x", ":", "\n", "\t\t", "return", " ", "1", "\n"]
+
+
+@pytest.mark.parametrize("tokens", [CODE, list("记忆不足不是上下文太长。"), ["no", *[" no"] * 6], ["x"] * 23])
+@pytest.mark.parametrize(("first", "second"), list(itertools.product([OMLX, LLAMA], repeat=2)))
+def test_every_cut_joins_exactly(tokens, first, second):
+    for cut in range(len(tokens) + 1):
+        assert client_reads(tokens, [(first, cut, False), (second, None, False)]) == "".join(tokens)
+
+
+def pieces(*texts):
+    return [Piece(text) for text in texts]
+
+
+def broken_after(*texts, then=LLAMA, **options):
+    seam = Seam(**options)
+    seam.begin(LLAMA)
+    seam.take(pieces(*texts))
+    seam.begin(then)
+    return seam
+
+
+def finished(seam, *texts, reason="stop", usage=None):
+    early, answer = seam.take(pieces(*texts)), Answer([Choice(finish_reason=reason)], usage)
+    seam.finish(answer)
+    return joined(early + answer.unsent), answer
+
+
+OPENING = ["The", " lighthouse", " keeper", " climbed", " the", " stairs"]
+
+
+def test_only_the_last_word_is_held_back():
+    seam = Seam()
+    seam.begin(OMLX)
+    assert joined(seam.take(pieces("One", " light", "house", " kee", "per"))) == "One lighthouse"
+    assert joined(seam.take(pieces("守", "塔", "人"))) == " keeper守塔"
+
+
+def test_nothing_is_held_where_no_target_could_continue():
+    seam = Seam()
+    seam.begin(ENGINES["ollama"], holds=False)
+    assert (joined(seam.take(pieces("One", " two"))), seam.is_exact) == ("One two", False)
+
+
+def test_a_fresh_start_is_noticed_before_any_of_it_is_sent():
+    seam = broken_after(*OPENING)
+    assert seam.take(pieces(*OPENING[:3])) == []
+    with pytest.raises(CannotContinue):
+        seam.take(pieces(OPENING[3]))
+
+
+def test_a_shorter_repeat_is_the_models_own():
+    assert finished(broken_after(*OPENING), " The", " lighthouse", " fell")[0] == " The lighthouse fell"
+
+
+def test_fresh_thinking_is_a_fresh_start():
+    with pytest.raises(CannotContinue):
+        broken_after(*OPENING).take([Piece("Let me see", "reasoning_content")])
+
+
+def test_a_continuation_that_adds_nothing_is_not_a_whole_answer():
+    with pytest.raises(CannotContinue):
+        finished(broken_after(*OPENING))
+
+
+def test_a_stray_think_block_is_dropped():
+    assert finished(broken_after(*OPENING), "<think>", "\n\n", "</think>", "\n\n", " stairs")[0] == " stairs"
+
+
+def test_no_space_is_restored_before_a_comma_that_the_model_now_prefers():
+    assert finished(broken_after(*OPENING, then=OMLX), ",", " then")[0] == ", then"
+
+
+def test_whitespace_that_a_template_trimmed_is_not_doubled():
+    assert finished(broken_after("def f", "():\n", "    x"), "\n    ", "x")[0] == "    x"
+
+
+def test_no_stop_string_can_lie_across_the_cut():
+    assert broken_after("One", " THE", " ENd", stops=[" THE END"]).text == "One"
+
+
+def test_usage_covers_both_halves():
+    _, answer = finished(broken_after(*OPENING), " stairs", usage={"prompt_tokens": 105, "completion_tokens": 1})
+    assert answer.usage == {"prompt_tokens": 100, "completion_tokens": 6, "total_tokens": 106}
+    assert answer.choices[0].text == "".join(OPENING)
+
+
+def test_json_is_held_until_it_proves_valid():
+    seam = broken_after('{"a":', ' "one', " two", is_json=True)
+    assert seam.take(pieces(" two", " three")) == []
+    assert json.loads('{"a": "one' + finished(seam, '"}')[0]) == {"a": "one two three"}
+    with pytest.raises(CannotContinue):
+        finished(broken_after('{"a":', ' "one', " two", is_json=True), '{"a": "one two"}')
