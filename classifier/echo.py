@@ -2,6 +2,9 @@
 
 import re
 
+# Only a quote this near an end of a long text is worth a closer look.
+_NEAR_AN_END = 2048
+
 # Everything after one of these is the request, the model's output, or a list of names.
 _LEAD_IN = re.compile(
     r"\b(?:(?:received|last read|got|near|in message|offending \w{1,12}|raw (?:output|input|text)"
@@ -33,7 +36,7 @@ _PARAMETER = re.compile(
 _WORD = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./:-]*+")
 _MODEL_ID = re.compile(r"[A-Za-z][-/:]\d{1,3}(?:\.\d)?[bBkK]\b|\.gguf")
 _NAMED = re.compile(
-    r"\b(model(?: name)?[= ](?!max_|n_ctx|context_(?:length|window)\b)|load |(?:tool|function) (?!tool_))"
+    r"\b(model(?: name)?[= ](?!max_|n_ctx|context_(?:length|window)\b)|load |(?:tool|function)(?: name)? (?!tool_))"
     r"[A-Za-z0-9.]++[-/_](?:[\w/-]|\.(?=\w))++",
     re.IGNORECASE,
 )
@@ -43,16 +46,21 @@ def leads_to_echo(text: str) -> bool:
     return _LEAD_IN.search(text) is not None
 
 
-def own_words(text: str) -> str:
+def without_echoes(text: str) -> str:
     text = _NOISE.sub(" ", text)
     if lead_in := _LEAD_IN.search(text):
         text = text[: lead_in.end()]
-    text = _NAMED.sub(r"\1§", _QUOTE.sub(_unquoted, text))
-    return _WORD.sub(lambda word: "§" if _MODEL_ID.search(word[0]) else word[0], text)
+    return _QUOTE.sub(_unquoted, text)
+
+
+def without_names(text: str) -> str:
+    return _WORD.sub(lambda word: "§" if _MODEL_ID.search(word[0]) else word[0], _NAMED.sub(r"\1§", text))
 
 
 def _unquoted(quote: re.Match[str]) -> str:
     """A quote is an echo, unless it names a parameter or reports another error."""
+    if quote.start() > _NEAR_AN_END and quote.end() < len(quote.string) - _NEAR_AN_END:
+        return "§"
     inner = quote[0].strip("'\"`")
     before = quote.string[max(0, quote.start() - 16) : quote.start()]
     reported = _REPORTS.search(before) and not before.rstrip().endswith(",")

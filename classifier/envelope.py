@@ -4,11 +4,13 @@ import html
 import re
 from dataclasses import dataclass, field
 from http import HTTPStatus
+from itertools import islice
 
 from classifier.echo import leads_to_echo
 from classifier.literal import Leaf, leaves, unescape
 
 MAX_NESTING = 6
+MAX_FIELDS = 512  # of one layer
 
 _MESSAGE_KEYS = frozenset(
     {"message", "msg", "error", "errors", "detail", "details", "raw", "error_message", "errormessage", "error_msg"}
@@ -74,9 +76,9 @@ def _open_literal(text: str, start: int, contents: Contents, depth: int) -> None
         _offer(text, contents, depth)
         return
     contents.prose.append(text[:start])
-    for leaf in found:
-        if leaf.path and _ECHO_KEYS.isdisjoint(leaf.path):
-            _take(leaf, contents, depth + 1)
+    own = (leaf for leaf in found if leaf.path and _ECHO_KEYS.isdisjoint(leaf.path))
+    for leaf in islice(own, MAX_FIELDS):
+        _take(leaf, contents, depth + 1)
     if start:
         _offer(text, contents, depth)
     # The quote that closed a repr would otherwise open an echo.

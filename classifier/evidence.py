@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from functools import cache
 
 from classifier import quantities
-from classifier.echo import own_words
+from classifier.echo import without_echoes, without_names
 from classifier.envelope import Contents
 
 # The rules read this much from each end of the backend's own words: a traceback ends with its cause.
 READ_EACH_END = 2048
+PARTS_EACH_END = 64  # of its fields, and of its sentences
 
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
-_JOINER = re.compile(r"_|(?<=[a-z])-(?=[a-z])")
+_CJK = "[\u3040-\u9fff\uac00-\ud7af]"  # written with no space before or after a Latin word
+_JOINER = re.compile(rf"_|(?<=[a-z])-(?=[a-z])|(?<=[a-z])(?={_CJK})|(?<={_CJK})(?=[a-z])")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|[\n。！]")
 _ADVICE = re.compile(
@@ -40,11 +42,8 @@ Test = Callable[[Evidence], bool]
 
 
 def gather(status: int | None, contents: Contents) -> Evidence:
-    words = "\n".join(own_words(part) for part in dict.fromkeys(contents.prose) if part)
-    if len(words) > 2 * READ_EACH_END:
-        words = f"{words[:READ_EACH_END]}\n{words[-READ_EACH_END:]}"
-    text = _THOUSANDS.sub("", _spell(words))
-    facts = (_ADVICE.sub("", sentence.strip()) for sentence in _SENTENCE_END.split(text))
+    text = _THOUSANDS.sub("", _spell(_own_words(contents.prose)))
+    facts = (_ADVICE.sub("", sentence.strip()) for sentence in _ends(_SENTENCE_END.split(text)))
     return Evidence(
         status=_innermost_status(status, contents.codes, text),
         codes=_spell("\n".join(dict.fromkeys(contents.codes))[:READ_EACH_END]),
@@ -53,6 +52,19 @@ def gather(status: int | None, contents: Contents) -> Evidence:
         tokens=quantities.tokens(text, contents.numbers),
         fields=contents.numbers,
     )
+
+
+def _own_words(prose: list[str]) -> str:
+    words = "\n".join(map(without_echoes, _ends(prose)))
+    if len(words) > 2 * READ_EACH_END:
+        words = f"{words[:READ_EACH_END]}\n{words[-READ_EACH_END:]}"
+    return without_names(words)
+
+
+def _ends(parts: list[str]) -> list[str]:
+    kept = list(dict.fromkeys(filter(None, parts)))
+    del kept[PARTS_EACH_END:-PARTS_EACH_END]
+    return kept
 
 
 def _spell(text: str) -> str:

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-_N = r"(?<![\d.-])(\d{1,9})(?!\d|\.\d| ?(?:[kmgt]i?b\b|k\b|%|bytes|char))"
+_OTHER_UNITS = r"[kmgt]i?b\b|k\b|%|bytes|char|m?s\b|sec|minute|hour|pixel|blocks|pages"
+_N = rf"(?<![\d.-])(\d{{1,9}})(?!\d|\.\d| ?(?:{_OTHER_UNITS}))"
 _IS = r"(?: (?:is|of|only|was|at|to|are|has|count|length|size|limit|tokens?|least|about|around)\b)*+[ :=(~]{1,4}"
 _OUTPUT = r"max (?:new |completion |output |gen )?tokens(?: to sample)?|n predict|num predict|maximum tokens you"
 
@@ -27,12 +28,12 @@ _WINDOW = (
     rf"(?:max|maximum)(?: allowed)? (?:prompt|input|model|sequence) (?:length|tokens){_IS}{_N}",
     rf"{_N}[ -](?:tokens? )?(?:maximum|context|limit)",
     rf"(?:<=|(?<!-)>) ?{_N}",
-    rf"(?:limit|maximum|max size|only supports|cannot exceed|allowed|allowed length"
+    rf"(?:limit|maximum|max size|only supports|cannot exceed|allows|allowed|allowed length"
     rf"|range of input length should be \[1,){_IS}{_N}",
 )
 _REQUESTED = (
     rf"{_N} (?:tokens? )?(?:in|for) the (?:completion|output)",
-    rf"{_N} (?:(?:output|completion) tokens|{_OUTPUT})",
+    rf"{_N} (?:(?:output|completion|new) tokens|{_OUTPUT})",
     rf"\d \+ {_N} ?[>=]",
     rf"(?:{_OUTPUT})(?: is too large)?{_IS}{_N}",
 )
@@ -54,6 +55,8 @@ _LIMIT = (
     rf"{_SIZE} (?:is |are )?available",
     rf"(?:available|have)[ :(=~]{{1,3}}{_SIZE}",
 )
+_NEEDED_FIELD = "estimated|need|required|projected|predicted|peak"
+_LIMIT_FIELD = "limit|ceiling|available|free|budget"
 _BYTES = {"b": 1, "k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}  # the engines write GB for GiB
 
 _WAIT = r"(?:again|retry|retrying|wait|resets?)(?: in| after| for)?:? (?:about )?((?:[\d.]{1,16} ?[a-z]{1,12} ?){1,3})"
@@ -77,7 +80,7 @@ def tokens(text: str, fields: Mapping[str, float]) -> Tokens:
     if (total := _first(_TOTAL, text)) and total != window:
         prompt, requested = _shares(total, prompt, requested, text)
     has_window = window is not None and re.search("context|input|prompt|model len|total", text)
-    if prompt is None and not has_window and re.search(_OUTPUT, text):
+    if prompt is None and not has_window and re.search(f"{_OUTPUT}|new tokens", text):
         # Only the output is spoken of, so the limit is the output's.
         return Tokens(None, None, requested, limit or _first(_ANY_LIMIT, text))
     if prompt == window and text.count(str(prompt)) == 1 and "n_ctx" not in fields:
@@ -96,10 +99,17 @@ def _shares(total: int, prompt: int | None, requested: int | None, text: str) ->
 
 def sizes(text: str, fields: Mapping[str, float]) -> tuple[int | None, int | None]:
     """The bytes needed, and the limit."""
-    return (
-        _field(fields, "estimated_bytes") or _size(_NEEDED, text),
-        _field(fields, "limit_bytes") or _size(_LIMIT, text),
-    )
+    needed, limit = byte_fields(fields)
+    return needed or _size(_NEEDED, text), limit or _size(_LIMIT, text)
+
+
+def byte_fields(fields: Mapping[str, float]) -> tuple[int | None, int | None]:
+    """The bytes needed, and the limit, from fields such as `estimated_bytes` and `limit_bytes`."""
+    return _bytes_named(fields, _NEEDED_FIELD), _bytes_named(fields, _LIMIT_FIELD)
+
+
+def _bytes_named(fields: Mapping[str, float], pattern: str) -> int | None:
+    return next((_field(fields, name) for name in fields if "bytes" in name and re.search(pattern, name)), None)
 
 
 def wait(headers: Mapping[str, str], text: str, fields: Mapping[str, float]) -> float | None:

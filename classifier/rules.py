@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
+from classifier import overflow, quantities
 from classifier import words as w
-from classifier.evidence import Evidence, Test, both, coded, either, mentions, names, never, says, status
+from classifier.evidence import Test, both, coded, either, mentions, names, never, says, status
 from classifier.verdict import Cause, Reason
 
 
@@ -16,52 +17,17 @@ class Rule:
     vague: bool = False
 
 
-def _prompt_fills_window(evidence: Evidence) -> bool:
-    prompt, window = evidence.tokens.prompt, evidence.tokens.window
-    return prompt is not None and window is not None and prompt >= window
-
-
-def _only_output_overflows(evidence: Evidence) -> bool:
-    counts = evidence.tokens
-    if counts.window is None:
-        return False
-    if counts.prompt is None:
-        return (counts.requested or 0) > counts.window
-    return counts.prompt < counts.window < counts.prompt + (counts.requested or 0)
-
-
-def _prompt_clearly_fits(evidence: Evidence) -> bool:
-    """With a margin, as some engines keep part of the window for themselves."""
-    prompt, window = evidence.tokens.prompt, evidence.tokens.window
-    return prompt is not None and window is not None and prompt < 0.75 * window
-
-
 def _status_from(lowest: int) -> Test:
     return lambda evidence: (evidence.status or 0) >= lowest
 
 
 _SHORT = f"{w.EXCEEDS}|{w.LACKS}"
-_OVERFLOW_CODE = coded(
-    r"context (?:length|window|size) exceeded|exceed context|context overflow|(?:prompt|input) too long|tokens limit"
-    r"|max prompt tokens"
+_ALLOWANCE_USED = says(w.ALLOWANCE, _SHORT)
+_NOT_MEMORY_SIZES = (
+    rf"{w.DISK}|\bbody|payload|upload|\bfile|image|attachment|request size"
+    r"|warming up|is (?:still |currently )?loading"
 )
-_OTHER_LIMITS = f"{w.TIMED_OUT}|{w.OTHER_LIMITS}"
-_OVERFLOW_WORDS = either(
-    says(w.CONTEXT, _SHORT, unless=_OTHER_LIMITS),
-    both(says(w.EXCEEDS, unless=_OTHER_LIMITS), says(r"(?:max|limit).{0,12}\d tokens")),
-    says(w.TOKENS, w.EXCEEDS, unless=_OTHER_LIMITS),
-    says(
-        w.PROMPT,
-        r"too long|过长|太长|超长|過長|長すぎ|너무 [길깁]|zu lang|trop long|demasiado larg|muito long|длин",
-        unless=f"{_OTHER_LIMITS}|string",
-    ),
-    says(w.PROMPT, r"length|长度|長さ|길이|länge|longueur|longitud", w.EXCEEDS, unless=f"{_OTHER_LIMITS}|string"),
-    says(r"max(?:imum)? (?:context|prompt|input|sequence) (?:length|window|size) (?:is|of)|range of input length"),
-)
-_ABOUT_TOKENS = mentions(f"{w.TOKENS}|{w.CONTEXT}")
-_ABOUT_BYTES = both(says(w.BODY, w.EXCEEDS), never(_ABOUT_TOKENS))
-_ALLOWANCE_USED = says(r"quota|usage limit|(?:daily|weekly|monthly) (?:\w{1,8} )?limit|配额|квот", _SHORT)
-_WAIT_NAMED = either(mentions(r"(?:retry|try again) (?:in|after) \d"), coded("resource exhausted"))
+_WAIT_NAMED = either(mentions(w.WAIT), coded("resource exhausted"))
 
 
 def _memory(name: str, holds: Test) -> Rule:
@@ -69,20 +35,27 @@ def _memory(name: str, holds: Test) -> Rule:
 
 
 MEMORY = (
-    _memory("memory-code", coded(rf"memory(?! access)|\bvram|kv cache|{w.ALLOCATION_FAILED}")),
+    _memory(
+        "memory-code",
+        coded(rf"memory(?! access)|\bvram|\bkv\b|watermark|headroom|prefill (?:capacity|limit)|{w.ALLOCATION_FAILED}"),
+    ),
     _memory("memory-short", says(w.MEMORY, f"{_SHORT}|{w.STRAINED}", unless=w.NOT_A_SHORTAGE)),
-    _memory("hardware-too-small", says(w.HARDWARE, r"too (?:large|big|long) for|(?:not|n't) fit|can (?:hold|fit)")),
+    _memory(
+        "hardware-too-small", says(w.HARDWARE, r"too (?:large|big|long) for|(?:not|n't) fit|can (?:hold|fit)|room for")
+    ),
     _memory("allocation-failed", says(w.ALLOCATION_FAILED)),
     _memory(
         "memory-sizes",
         either(
             says(
                 w.SIZE,
-                r"requir|\bneed|peak|ceiling|usage|available|\bfree\b|headroom|prefill|weights|gpu|metal|projected|需要",
-                unless=rf"{w.DISK}|\bbody|payload|upload|\bfile|image|attachment",
+                r"requir|\bneed|peak|ceiling|usage|available|\bfree\b|headroom|prefill|weights|gpu|metal|projected|buffer|需要",
+                unless=_NOT_MEMORY_SIZES,
             ),
-            says(r"\d bytes", r"prefill|peak|ceiling|\bkv\b|weights"),
-            lambda evidence: "estimated_bytes" in evidence.fields and "limit_bytes" in evidence.fields,
+            # In any language: no request is gigabytes long.
+            both(says(w.GIGABYTES, unless=_NOT_MEMORY_SIZES), never(overflow.FIRM, status(413))),
+            says(r"\d bytes", r"prefill|peak|ceiling|\bkv\b|weights|\bneeds \d", unless=_NOT_MEMORY_SIZES),
+            both(lambda evidence: all(quantities.byte_fields(evidence.fields)), never(says(w.BODY))),
         ),
     ),
     _memory(
@@ -93,7 +66,7 @@ MEMORY = (
                 says(w.KV_POOL, rf"{_SHORT}|free space|slot|only \d|preempt|to create"),
                 says("context size has been exceeded"),
             ),
-            never(_OVERFLOW_CODE, _prompt_fills_window),
+            never(overflow.PROVEN),
         ),
     ),
     _memory(
@@ -102,7 +75,15 @@ MEMORY = (
             mentions(
                 r"free (?:up )?(?:\w{1,8} )?(?:memory|v?ram)|memory guard|close other app|process memory|释放[内显]存"
             ),
-            never(_OVERFLOW_CODE, _prompt_fills_window),
+            never(overflow.PROVEN),
+        ),
+    ),
+    _memory(
+        "memory-hinted",
+        both(
+            either(overflow.WEAK, mentions(w.SMALLER_CONTEXT)),
+            either(says(w.MEMORY, unless=w.NOT_A_SHORTAGE), says(w.MEMORY_HINT, unless=w.OTHER_LIMITS)),
+            never(overflow.FIRM, says(f"{w.PER_TIME}|{w.TIMED_OUT}|{w.UNSUPPORTED}")),
         ),
     ),
 )
@@ -123,33 +104,31 @@ ACCOUNT = (
             # An allowance that no short wait restores.
             both(
                 _ALLOWANCE_USED,
-                either(status(400, 401, 403), mentions("monthly|specified|free (?:tier|trial)")),
+                either(status(400, 401, 403), mentions("monthly|this month|specified|free (?:tier|trial)")),
                 never(_WAIT_NAMED),
             ),
+            both(says(r"your plan|free (?:tier|trial)", w.EXCEEDS), never(_WAIT_NAMED, overflow.FIRM, status(429))),
             both(mentions("plan and billing|请充值|recharge|top up"), never(_WAIT_NAMED)),
         ),
     ),
     Rule("rate-limited", Reason.RATE_LIMIT, None, either(names(w.RATE_LIMITED), mentions("too many tokens, please"))),
     Rule("quota-used", Reason.RATE_LIMIT, None, either(_ALLOWANCE_USED, coded("resource exhausted"))),
+    Rule("tokens-later", Reason.RATE_LIMIT, None, both(overflow.WEAK, mentions(w.WAIT))),
+    Rule("room-later", Reason.OVERLOADED, Cause.BUSY, both(overflow.WEAK, mentions(w.FOR_NOW), never(status(429)))),
     Rule("content-policy", Reason.CONTENT_POLICY, None, names(w.POLICY)),
 )
 
-# A 429 or a 401 that speaks of tokens means another kind of token.
-_MAY_OVERFLOW = never(status(401, 429), _ABOUT_BYTES)
-
 
 def _overflow(name: str, cause: Cause | None, *tests: Test) -> Rule:
-    return Rule(name, Reason.CONTEXT_OVERFLOW, cause, both(*tests, _MAY_OVERFLOW))
+    return Rule(name, Reason.CONTEXT_OVERFLOW, cause, both(*tests, overflow.POSSIBLE))
 
 
 OVERFLOW = (
     Rule("output-cut-short", Reason.FORMAT_ERROR, None, says(w.OUTPUT, "could not finish|truncated|cut off")),
     Rule("batch-too-small", Reason.UNSUPPORTED, None, both(mentions("physical batch|ubatch"), says(w.EXCEEDS))),
-    _overflow("output-counts", Cause.OUTPUT_BUDGET, _only_output_overflows, _ABOUT_TOKENS),
-    _overflow(
-        "prompt-counts", None, _prompt_fills_window, either(_OVERFLOW_CODE, _ABOUT_TOKENS), never(says(w.OTHER_LIMITS))
-    ),
-    _overflow("prompt-fits", Cause.OUTPUT_BUDGET, _prompt_clearly_fits, _OVERFLOW_WORDS),
+    _overflow("output-counts", Cause.OUTPUT_BUDGET, overflow.only_output_overflows, overflow.ABOUT_TOKENS),
+    _overflow("prompt-counts", None, overflow.COUNTED),
+    _overflow("prompt-fits", Cause.OUTPUT_BUDGET, overflow.prompt_clearly_fits, overflow.WORDED),
     # vLLM subtracts the prompt from the window, and then complains about the result.
     _overflow(
         "no-room-left",
@@ -165,11 +144,12 @@ OVERFLOW = (
         says(
             w.OUTPUT,
             rf"{w.EXCEEDS}|range|at most|between|范围|maximum value",
-            unless=r"(?:must|should) be greater|budget tokens|tokens in request|exceeds? (?:the )?max tokens",
+            unless=rf"{w.SETTING}|(?:must|should) be greater|budget tokens|tokens in request"
+            r"|exceeds? (?:the )?max tokens",
         ),
     ),
-    _overflow("overflow-code", None, _OVERFLOW_CODE),
-    _overflow("overflow-words", None, either(_OVERFLOW_WORDS, mentions("reduce the length of the messages"))),
+    _overflow("overflow-code", None, overflow.CODED),
+    _overflow("overflow-words", None, overflow.WORDED),
     Rule(
         "too-many-bytes",
         Reason.PAYLOAD_TOO_LARGE,
@@ -208,6 +188,8 @@ REQUEST = (
     Rule("template-refused", Reason.FORMAT_ERROR, None, either(says(w.TEMPLATE), coded("field validation"))),
     Rule("busy", Reason.OVERLOADED, Cause.BUSY, either(names(w.BUSY), says(w.QUEUE, f"{_SHORT}|{w.TIMED_OUT}"))),
     Rule("upstream-gone", Reason.CONNECTION, None, says(w.DISCONNECTED)),
+    # Few languages have their words for "not enough" in the vocabulary, and an error seldom names memory otherwise.
+    _memory("memory-named", says(w.MEMORY, r"[^\x00-\x7f§]", unless=w.NOT_A_SHORTAGE)),
 )
 
 

@@ -6,33 +6,58 @@ Every repeat is bounded, so matching takes linear time. `§` stands where an ech
 # What ran out.
 MEMORY = (
     r"memory|\b[vd]?ram\b|\bmem\b|\bhbm\b|\bheap\b|watermark|(?:compute|metal|gpu|device) buffer|working set"
-    r"|footprint|\bwired\b|\bswap\b"
+    r"|footprint|\bwired\b|(?<!llama )\bswap(?:ping)?\b"
     r"|内存|显存|記憶體|內存|顯存|メモリ|메모리|speicher(?!platz)|mémoire|mem[oó]ria|памят|\bозу\b|geheugen|pamię"
+    r"|bộ nhớ|\bmemori\b|bellek|belleğ|pamě[tť]|пам'ят|\bminnet?\b|hukommelse|\bmuisti|μνήμη|ذاكرة|حافظه|זיכרון|मेमोरी"
+    r"|หน่วยความจำ"
 )
 KV_POOL = (
     r"\bkv\b|kvcache|(?:cache|gpu|free) (?:blocks|pages|pool)|block pool|token pool|paged (?:attention|cache)"
-    r"|\d (?:blocks|pages)"
+    r"|\d (?:blocks|pages)|(?:space|room) in (?:the )?cache|token capacity"
 )
-HARDWARE = r"\bgpus?\b|\b(?:this|the|your) (?:device|machine|mac|host|node|hardware)\b|accelerator|显卡"
+HARDWARE = (
+    r"\bgpus?\b|\b(?:this|the|your) (?:device|machine|mac|host|node|hardware|computer|cluster)\b|accelerator|显卡"
+    r"|(?:for|on) (?:th(?:e|is) |your )?system\b(?! (?:prompt|message|role|instruction))"
+    r"|(?:pinned|loaded|resident) models"
+)
+# Not memory by name, but what only a memory guard speaks of.
+MEMORY_HINT = (
+    r"ceiling|\bguard\b|(?<!assistant )(?<!response )prefill|allocator"
+    r"|scratch|enforcer|resident|\bresources\b|\bdevice limit"
+    r"|\bgpus?\b|\bmetal\b(?! context)|(?:this|the|your) (?:machine|mac|host)\b"
+)
+SMALLER_CONTEXT = r"(?:reduce|lower|smaller|shorter) (?:the |your )?context"
+WINDOW = (
+    r"context ?(?:length|window|size|limit|venster)|max(?:imum)? context|\bn ctx|(?:seq|sequence|model) len"
+    r"|position embeddings|model's window|上下文(?:长度|窗口)|コンテキスト長|컨텍스트 길이|kontext(?:länge|fenster)"
+    r"|(?:ventana|longitud|janela) de contexto|(?:fenêtre|longueur) d[eu] contexte|длин. контекста"
+)
 CONTEXT = (
-    r"context(?! (?:deadline|cancel|manager|cach))|\bn ctx|\bctx\b|(?<!sliding )(?<!time )\bwindow\b"
+    r"context(?! (?:deadline|cancel|manager|cach|slot))|\bn ctx|\bctx\b|(?<!sliding )(?<!time )\bwindow\b"
     r"|(?:seq|sequence|model) len"
-    r"|position embeddings|上下文|コンテキスト|컨텍스트|문맥|kontext|contesto|контекст"
+    r"|position embeddings|上下文|コンテキスト|컨텍스트|문맥|kontext|contesto|контекст|ngữ cảnh|konteks|bağlam"
 )
 PROMPT = (
     r"prompt|\binputs?\b|\bmessages\b|conversation|history|\bmessage (?:is )?too|输入|輸入|提示|消息|对话|入力"
     r"|プロンプト"
-    r"|\btexte?\b|입력|프롬프트|eingabe|entrée|invite|entrada|mensaje|промпт|запрос|ввод|входн"
+    r"|\btexte?\b|입력|프롬프트|eingabe|entrée|invite|entrada|mensaje|промпт|запрос|ввод|входн|invoer"
 )
 TOKENS = r"token|令牌|词元|トークン|토큰|jeton|токен"
+# Tokens as an amount. One token is a credential, or a piece of syntax.
+TOKEN_COUNT = (
+    r"tokens\b|\d[ -]?token|token (?:limit|count|length|budget|number|数)|(?:input|prompt|max|total) token"
+    r"|[^\x00-\x7f§] ?token|令牌|词元|トークン|토큰|jetons|токен"
+)
 OUTPUT = (
     r"max ?(?:new |completion |output |gen |generated )?tokens(?! allowed| limit)|\bn predict|num predict"
     r"|maximum tokens you"
     r"|(?:output|completion|generation) (?:tokens?|length|limit|budget)|requested (?:output|completion)"
-    r"|tokens to generate|输出|輸出|出力|출력|ausgabe|de sortie|de salida|de saída|выходн"
+    r"|tokens to generate|\bnew tokens|(?:response|reply|answer) length|^max length"
+    r"|输出|輸出|出力|출력|ausgabe|de sortie|de salida|de saída|выходн"
 )
 BODY = (
-    r"\bbody\b|payload|entity|request size|content length|upload|\bfile\b|image|attachment|\bbytes\b|\d ?[km]i?b\b"
+    r"\bbody\b|payload|entity|(?:request|message) size|content length"
+    r"|upload|\bfile\b|image|attachment|\bbytes\b|\d ?[km]i?b\b"
     r"|请求体|リクエストボディ|본문|тело запроса"
 )
 MONEY = (
@@ -40,37 +65,61 @@ MONEY = (
     r"|余额|餘額|额度|残高|クレジット|잔액|크레딧|guthaben|solde|crédit|saldo|баланс|средств"
 )
 PER_TIME = (
-    r"(?:tokens?|requests?|calls?|limit|quota)(?: \w{1,12})? ?(?:per|/|a|each) ?(?:sec|min|hour|day|week)"
+    r"(?:tokens?|requests?|calls?|limit|quota)(?: \w{1,12})? ?(?:per|/|a|each) ?(?:sec|min(?!im)|hour|day|week)"
+    r"|(?:in|within|over|for) (?:the|this) (?:last|past|current) (?:\d{1,4} ?)?(?:s\b|sec|min|h\b|hour|day)"
+    r"|hourly|throughput|token bucket|(?:rolling|\d (?:second|minute|hour)) (?:window|limit)|每小时|每天|每日"
     r"|per (?:minute|second|hour|day)|\b(?:[tr]p[mdsh]|[io]tpm|qp[sm])\b|每分钟|每秒|毎分|1分あたり|분당"
     r"|pro minute|par minute|por minuto|в минуту"
 )
+ALLOWANCE = (
+    r"quota|allowance|usage (?:limit|cap)|(?:daily|weekly|monthly) (?:\w{1,8} )?(?:limit|cap)"
+    r"|tokens (?:(?:for )?today|this (?:week|month))|配额|квот"
+)
 SIZE = r"\d ?(?:[mgt]i?b|[gm]o|[гм]б|gigabytes)(?![a-z])"
-DISK = r"disk|storage|space left|download|磁盘"
+GIGABYTES = r"\d ?(?:gi?b|go|гб)(?![a-z])"
+DISK = r"disk|disque|disco|festplatte|storage|space left|download|磁盘|ディスク|디스크|диск"
+CREDENTIAL = r"(?:access|bearer|auth|security|admin|api|jwt) token\b"
 # Things that have a limit of their own, which a shorter conversation would not meet.
 OTHER_LIMITS = (
     r"batch|\d (?:images?|tools|items|inputs(?! tokens))|array|budget tokens|thinking"
     r"|(?:must|should) be (?:greater|more) than"
-    r"|\bnames?\b|description|\bids?\b|\burl\b|stop (?:seq|word|token)|logit|logprobs|vocab|schema|grammar|recursion"
+    r"|\bnames?\b|description|(?<!request )(?<!trace )\bids?\b|\burl\b"
+    r"|stop (?:seq|word|token)|logit|logprobs|vocab|schema|grammar|recursion"
     r"|(?:audio|video) (?:\w{1,8} )?is|repeat|repetit|queue|in flight|concurren|caching|cached content"
-    r"|quota|daily|monthly|expired"
+    r"|expired|(?<!after )\b\d{1,6} ?(?:ms|seconds?|minutes?|hours?)\b"
+    rf"|{ALLOWANCE}|daily|weekly|monthly|per image|tool definitions|{CREDENTIAL}|cache key"
 )
+# A parameter's value is refused, not the conversation.
+SETTING = (
+    r"requested (?:context|n ctx|num ctx)|truncate prompt tokens|^(?:num ctx|n ctx|context \w{4,6}) (?:must|should)"
+    r"|must be at least|min tokens|reasoning.max tokens"
+)
+WAIT = r"(?:retry|try again) (?:in|after) \d|resets? (?:at|in|on)\b"
+FOR_NOW = r"(?:again|retry) (?:later|shortly|when)|right now|at the moment|稍后"
 
 # How it ran out.
+TOO_LONG = (
+    r"too long|too (?:large|big) for (?:th\w{1,2} )?model|过长|太长|超长|過長|長すぎ|너무 [길깁]|zu lang"
+    r"|trop long|demasiado larg|muito long|длин|te lang"
+)
 EXCEEDS = (
     r"exceed|too (?:long|large|big|many|much|high)|(?:longer|larger|greater|bigger|more|higher) than|overflow"
     r"|(?:not|n't|cannot|never|longer) fit|\bover (?:the|its|limit)|\babove\b|beyond|surpass|reached|\bhit\b|\bfull\b"
+    r"|but (?:the )?(?:limit|max)"
     r"|(?:must|should) (?:be|have) (?:less|<|at most|no more|smaller)|\d\)? ?>=? ?\(?[\da-z]"
     r"|超|过长|太长|过大|過長|过多|上限|長すぎ|大きすぎ|多すぎ|초과|너무 [길깁크큽많]|überschr|übersteig"
     r"|zu (?:lang|groß|viele)"
     r"|dépass|trop (?:long|grand|volumin)|exced|supera|demasiado|ultrapass|muito (?:long|grande)|troppo"
-    r"|превы[шс]|слишком"
+    r"|превы[шс]|слишком|перевищ|overschr|przekr|překro|vượt|melebihi|aşıl|aşıyor|översk|تجاوز"
 )
 LACKS = (
     r"insufficient|not enough|n't enough|(?:not|n't) have (?:enough|sufficient)|\bout of\b|exhaust|deplet|too low"
-    r"|\bno (?:more|free|available|space|room|remaining)|too (?:small|little)|used up"
+    r"|\bno (?:more|free|available|space|room|remaining)|too (?:small|little)|used (?:up|all)"
     r"|不足|不够|耗尽|用尽|用完|已满|足りま|足りな|枯渇|부족|nicht (?:genug|genügend|ausreichend)|unzureichend|zu wenig"
     r"|reicht nicht|erschöpft|aufgebraucht|insuffisan|pas assez|épuis|satur|insuficien|suficiente|agotad|esgotad"
     r"|\bsin mem|\bsem mem|esaurit|недостаточно|не хватает|нехватк|исчерпан|onvoldoende|brak "
+    r"|niet genoeg|za mało|không đủ|\bhết\b|tidak (?:cukup|mencukupi)|yetersiz|nedostat|недостатньо|otillräck|slut på"
+    r"|ikke nok|ei riitä|ανεπαρκ|غير كاف|کافی نیست|אין מספיק|अपर्याप्त|ไม่เพียงพอ|ไม่พอ"
 )
 STRAINED = (
     r"pressure|ceiling|guard|limit|\bcap\b|budget|threshold|watermark|headroom|\blow\b|\bshort|overload|critical"
@@ -92,7 +141,8 @@ ALLOCATION_FAILED = (
 )
 
 RATE_LIMITED = (
-    r"rate ?limit|too many requests|throttl|request limit|limit requests|requests? too (?:fast|frequent|quick)"
+    r"rate ?limit|\brate exceeded|too many requests|throttl|request limit"
+    r"|limit requests|requests? too (?:fast|frequent|quick)"
     r"|限流|频率|频繁|速率|并发数?过|レート制限|リクエストが多すぎ|요청이 너무 많|너무 많은 요청|속도 제한|요청 한도"
     r"|zu viele anfragen|ratenlimit|ratenbegrenz|trop de requêtes|limite de (?:débit|taxa|requ)"
     r"|demasiadas (?:solicitudes|peticiones)|límite de (?:velocidad|tasa|solicitudes)|muitas (?:solicitaç|requisiç)"
@@ -110,11 +160,12 @@ BAD_KEY = (
     r"|autentica|авториз|аутентиф"
 )
 KEY = (
-    r"api ?key|(?:access|bearer|auth|security|admin|api) token|credential|authorization|subscription key"
+    rf"api ?key|{CREDENTIAL}|credential|authorization|subscription key"
     r"|密钥|令牌|api ?キー|api ?키|api schlüssel|clé (?:d')?api|clave (?:de )?api|chave (?:de |da )?api|ключ"
 )
 WRONG = (
-    r"invalid|incorrect|not valid|wrong|missing|required|expired|revoked|disabled|\bbad\b|\bno\b|provide|leaked"
+    r"invalid|incorrect|not valid|wrong|missing|required|expired"
+    r"|revoked|malformed|disabled|\bbad\b|\bno\b|provide|leaked"
     r"|无效|错误|过期|不正确|無効|유효하지|잘못|ungültig|inválid|no válid|неверн|недействит"
 )
 POLICY = (
@@ -128,7 +179,8 @@ POLICY = (
 MODEL = r"model|deployment|模型|モデル|모델|modèle|модел"
 ABSENT = (
     r"not (?:be )?found|(?:not|n't) exist|no such|(?:unknown|invalid|unsupported) model|not a valid model|not loaded"
-    r"|no models? (?:are |is )?(?:loaded|found|named)|(?:not|n't|cannot|unable to) find (?:the |a )?model"
+    r"|no models? (?:are |is )?(?:loaded|found|named)"
+    r"|(?:not|n't|unable to|failed to) (?:find|locate|resolve) (?:\w{1,10} ){0,2}model"
     r"|decommission|been (?:deprecated|retired|removed)|no longer (?:available|supported)|no instance found"
     r"|model (?:identifier|id|name) is invalid|model (?:§ )?is not (?:available|served)"
     r"|不存在|未找到|找不到|見つかりま|存在しま|찾을 수 없|존재하지|nicht gefunden|existiert nicht|introuvable|n'existe"
@@ -143,13 +195,15 @@ LOADING = (
 BUSY = (
     r"overload|\bbusy\b|(?:at|over|no|insufficient) capacity|capacity (?:exceeded|reached)|high (?:demand|traffic|load)"
     r"|\bno (?:\w{1,10} )?(?:slots?|workers?)\b|being unloaded|shutting down|draining|temporarily unavailable"
+    r"|occupied|saturated|already (?:in progress|processing|generating|running)|(?:slots|workers) are (?:in use|taken)"
     r"|stayed full|in flight|model limit|too many (?:concurrent|pending|queued|active)|heavy load"
     r"|繁忙|过载|饱和|拥挤|访问量过大|混雑|過負荷|ビジー|과부하|혼잡|überlastet|ausgelastet|surcharg|occupé|sobrecarg"
     r"|sobrecarreg|ocupado|перегружен|занят"
 )
 QUEUE = r"queue|pending requests|concurren|队列|キュー|대기열|warteschlange|file d'attente|очеред"
 TIMED_OUT = (
-    r"timed? ?out|deadline exceeded|超时|逾時|タイムアウト|시간 ?초과|시간이 초과|zeitüberschreitung|délai d"
+    r"timed? ?out|deadline exceeded|time (?:limit|budget)|took too long|超时|逾時"
+    r"|タイムアウト|시간 ?초과|시간이 초과|zeitüberschreitung|délai d"
     r"|tiempo de espera"
     r"|tempo limite|тайм ?аут|время ожидания"
 )

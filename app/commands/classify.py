@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -38,6 +39,9 @@ def run(args: argparse.Namespace) -> int:
         else:
             with open(args.jsonl, "rb") as lines:
                 _classify_lines(lines)
+    except BrokenPipeError:
+        # The reader, such as `head`, has all it wants. Python would complain again when it flushes at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (OSError, ValueError) as error:
         print(f"failwise classify: {error}", file=sys.stderr)
         return 2
@@ -51,13 +55,12 @@ def _status(text: str) -> int:
 
 
 def _body(args: argparse.Namespace) -> str | bytes:
-    if args.body not in (None, "-"):
-        return str(args.body)
-    if args.body is None and sys.stdin.isatty():
-        if args.status is None:
-            raise ValueError("give --status, a body (as an argument or on standard input), or --jsonl FILE")
-        return ""
-    return sys.stdin.buffer.read(MAX_BODY)
+    body: str | bytes = args.body or ""
+    if args.body == "-" or (args.body is None and not sys.stdin.isatty()):
+        body = sys.stdin.buffer.read(MAX_BODY)
+    if args.status is None and not body.strip():
+        raise ValueError("give --status, a body (as an argument or on standard input), or --jsonl FILE")
+    return body
 
 
 def _classify_lines(lines: Iterable[bytes]) -> None:
@@ -66,6 +69,8 @@ def _classify_lines(lines: Iterable[bytes]) -> None:
             continue
         try:
             verdict = classify(_failure(json.loads(line)))
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {number} is not JSON: {error.msg} at column {error.colno}") from error
         except (ValueError, RecursionError) as error:
             raise ValueError(f"line {number}: {error}") from error
         actions = {name: getattr(verdict, name) for name in ("retryable", "should_fallback", "should_compress")}
@@ -73,7 +78,7 @@ def _classify_lines(lines: Iterable[bytes]) -> None:
 
 
 def _failure(row: object) -> Failure:
-    if not isinstance(row, dict):
+    if not isinstance(row, dict) or row.keys().isdisjoint({"status", "body"}):
         raise ValueError("expected an object with status, headers and body")
     status, headers, body = row.get("status"), row.get("headers") or {}, row.get("body") or ""
     if status is not None and type(status) is not int:

@@ -103,6 +103,40 @@ def test_reading_is_bounded():
     assert len(classify(Failure(500, body=error("x" * 9000))).message) == 2000
 
 
+@pytest.mark.parametrize("filler", ["step {} failed. ", "key 'k{}' is odd, ", "line {}\n"])
+def test_the_cause_is_found_at_either_end_of_a_long_error(filler):
+    middle = "".join(map(filler.format, range(2000)))
+    for message in (f"Error: 'out of memory'. {middle}", f"{middle} Error: 'out of memory'"):
+        assert classify(Failure(500, body=error(message))).cause is Cause.MEMORY_CEILING
+
+
+def test_a_long_echo_does_not_hide_the_message():
+    body = json.dumps({"input": list(range(2000)), "error": "out of memory"})
+    assert classify(Failure(500, body=body)).cause is Cause.MEMORY_CEILING
+
+
+@pytest.mark.parametrize(
+    ("code", "reason", "cause"),
+    [
+        ("kv_budget_exceeded", Reason.OVERLOADED, Cause.MEMORY_CEILING),
+        ("prefill_capacity_exceeded", Reason.OVERLOADED, Cause.MEMORY_CEILING),
+        ("budget_exceeded", Reason.BILLING, None),
+        ("context_too_large", Reason.CONTEXT_OVERFLOW, None),
+        ("too_many_input_tokens", Reason.CONTEXT_OVERFLOW, None),
+    ],
+)
+def test_a_code_alone(code, reason, cause):
+    verdict = classify(Failure(400, body=error("Refused.", code=code)))
+    assert (verdict.reason, verdict.cause) == (reason, cause)
+
+
+def test_byte_fields_are_memory_unless_they_measure_the_body():
+    sizes = {"needed_bytes": 3000, "available_bytes": 2000}
+    verdict = classify(Failure(400, body=error("Prompt too long", **sizes)))
+    assert (verdict.cause, verdict.needed_bytes, verdict.limit_bytes) == (Cause.MEMORY_CEILING, 3000, 2000)
+    assert classify(Failure(400, body=error("Body too large", **sizes))).reason is Reason.PAYLOAD_TOO_LARGE
+
+
 @pytest.mark.parametrize("unit", ['{"error":', '{"a":[', '{\\"', '{"error":1}', "<html><", "'", "\\", "9", "\ud800"])
 def test_repeated_and_nested_junk(unit):
     assert classify(Failure(500, body=unit * MAX_BODY)).reason is Reason.SERVER_ERROR

@@ -1,6 +1,8 @@
 import argparse
 import io
 import json
+import subprocess
+import sys
 
 import pytest
 
@@ -39,11 +41,29 @@ def test_one_verdict_a_line(run, tmp_path):
     assert (second["cause"], second["should_fallback"], second["should_compress"]) == ("memory_ceiling", True, False)
 
 
-@pytest.mark.parametrize("line", [b"{", b"[]", b'{"status": "400"}', b'{"headers": 1}', b"\xff", b"[" * 9999])
+@pytest.mark.parametrize(
+    "line", [b"{", b"[]", b'{"error": "x"}', b'{"status": "400"}', b'{"headers": 1}', b"\xff", b"[" * 9999]
+)
 def test_a_bad_line_is_named(run, line):
-    code, _, err = run("--jsonl", "-", stdin=b"{}\n" + line)
+    code, _, err = run("--jsonl", "-", stdin=b'{"status": 500}\n' + line)
     assert code == 2
     assert "line 2" in err
+
+
+def test_nothing_to_classify_is_an_error(run):
+    code, _, err = run(stdin=b"\n")
+    assert code == 2
+    assert "give --status" in err
+
+
+def test_a_reader_that_stops_early_is_no_error(tmp_path):
+    file = tmp_path / "errors.jsonl"
+    file.write_text('{"status": 500}\n' * 2000)
+    command = [sys.executable, "-c", "from app.cli import main; exit(main())", "classify", "--jsonl", file]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert b"server_error" in process.stdout.readline()
+        process.stdout.close()
+        assert (process.stderr.read(), process.wait()) == (b"", 0)
 
 
 def test_a_missing_file_is_named(run, tmp_path):

@@ -1,0 +1,66 @@
+"""How strongly an error points to an overflow. Only an overflow loses text, so weak signs yield to any other cause."""
+
+from classifier import words as w
+from classifier.evidence import Evidence, both, coded, either, mentions, never, says, status
+
+
+def prompt_fills_window(evidence: Evidence) -> bool:
+    prompt, window = evidence.tokens.prompt, evidence.tokens.window
+    return prompt is not None and window is not None and prompt >= window
+
+
+def only_output_overflows(evidence: Evidence) -> bool:
+    counts = evidence.tokens
+    if counts.window is None:
+        return False
+    if counts.prompt is None:
+        return (counts.requested or 0) > counts.window
+    return counts.prompt < counts.window < counts.prompt + (counts.requested or 0)
+
+
+def prompt_clearly_fits(evidence: Evidence) -> bool:
+    """With a margin, as some engines keep part of the window for themselves."""
+    prompt, window = evidence.tokens.prompt, evidence.tokens.window
+    return prompt is not None and window is not None and prompt < 0.75 * window
+
+
+_OTHER_LIMITS = f"{w.TIMED_OUT}|{w.OTHER_LIMITS}|{w.SETTING}"
+
+ABOUT_TOKENS = mentions(f"{w.TOKENS}|{w.CONTEXT}")
+CODED = coded(
+    r"context (?:\w{1,6} )?(?:exceeded|overflow|too (?:large|long))|exceed context|(?:prompt|input) too long"
+    r"|tokens limit|max prompt tokens|too many (?:input|prompt) tokens"
+)
+PROVEN = either(CODED, prompt_fills_window)
+# The window by name, outgrown by the request or by nothing that has a limit of its own.
+_WINDOW_EXCEEDED = either(
+    says(w.WINDOW, f"{w.EXCEEDS}|{w.LACKS}", unless=_OTHER_LIMITS),
+    says(rf"(?:prompt|input|messages|request)\b.{{0,160}}exceed.{{0,30}}(?:{w.WINDOW})", unless=w.SETTING),
+    says(r"max(?:imum)? (?:context|prompt|input|sequence) (?:length|window|size) (?:is|of)|range of input length"),
+)
+FIRM = either(PROVEN, _WINDOW_EXCEEDED)
+
+_SOMETHING_IS_TOO_LONG = either(
+    says(w.CONTEXT, f"{w.EXCEEDS}|{w.LACKS}", unless=_OTHER_LIMITS),
+    both(says(w.EXCEEDS, unless=_OTHER_LIMITS), says(r"(?:max|limit).{0,12}\d tokens", unless=_OTHER_LIMITS)),
+    says(w.TOKEN_COUNT, w.EXCEEDS, unless=_OTHER_LIMITS),
+    says(w.PROMPT, w.TOO_LONG, unless=f"{_OTHER_LIMITS}|string"),
+    says(
+        w.PROMPT,
+        r"length|input size|长度|長さ|길이|länge|longueur|longitud|độ dài",
+        w.EXCEEDS,
+        unless=f"{_OTHER_LIMITS}|string",
+    ),
+    mentions("reduce the length of the messages"),
+)
+# No window is named and no counts are given: it may as well be memory, a rate or a queue.
+WEAK = both(_SOMETHING_IS_TOO_LONG, never(FIRM))
+# From a failing server, "context" and "tokens" are as often its own parts. The request must be named too.
+_BLAMES_REQUEST = either(
+    lambda evidence: (evidence.status or 0) < 500,
+    says(rf"{w.PROMPT}|(?<!bad )request|too many tokens|token limit|context (?:overflow|exceeded|is full)"),
+)
+WORDED = either(_WINDOW_EXCEEDED, both(_SOMETHING_IS_TOO_LONG, _BLAMES_REQUEST))
+COUNTED = both(prompt_fills_window, either(CODED, _WINDOW_EXCEEDED, both(ABOUT_TOKENS, never(says(_OTHER_LIMITS)))))
+# A 429 or a 401 that speaks of tokens means another kind of token.
+POSSIBLE = never(status(401, 429), both(says(w.BODY, w.EXCEEDS), never(ABOUT_TOKENS)))
