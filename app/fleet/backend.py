@@ -10,8 +10,9 @@ import msgspec
 
 from app.config import BackendConfig
 from app.fleet.network import NETWORK_ERRORS, as_broken, read_up_to
-from app.fleet.sizes import Sizes
+from app.fleet.sizes import Sizes, ratio
 from classifier import Fault, Verdict, classify
+from engines.context.size import text_tokens
 from engines.inference import ENGINES, GENERIC, Broken, Json, ModelInfo, Page, Survey, recognise
 
 PROBE_TIMEOUT = 5
@@ -50,11 +51,9 @@ class Backend:
 
     def window(self, model: str) -> int | None:
         reported = self.describe(model).window
-        known = self.sizes.window(model, reported)
-        stated = self.sizes.stated_window(model, reported)
-        if not self.config.context_window:
-            return known
-        return min(self.config.context_window, stated or self.config.context_window)
+        if override := self.config.context_window:
+            return min(override, self.sizes.stated_window(model, reported) or override)
+        return self.sizes.window(model, reported)
 
     def may_continue(self, model: str) -> bool:
         """One that has never answered may turn out to."""
@@ -93,6 +92,8 @@ class Backend:
     async def probe(self) -> None:
         try:
             listing = await self.call("/v1/models")
+            if self.survey and self.survey.models:
+                listing.checked()  # it had a list, so even a 404 is an outage
             if self.config.engine == "auto" and listing.status < 500:
                 self.engine = await recognise(self.call, listing, self.engine if self.up else None)
             self.survey = await self.engine.survey(self.call, listing)
@@ -109,6 +110,11 @@ class Backend:
     async def load(self, model: str, timeout: float) -> None:
         await self.engine.load(functools.partial(self.call, timeout=timeout), model)
         await self.probe()
+
+    async def measure(self, model: str, sample: str, timeout: float) -> float:
+        """Real tokens for each estimated one in this text, or as learned where the backend will not say."""
+        counted = await self.engine.count_tokens(functools.partial(self.call, timeout=timeout), model, sample)
+        return ratio(text_tokens(sample), counted or 0) or self.sizes.scale(model)
 
     async def aclose(self) -> None:
         await self._transport.aclose()

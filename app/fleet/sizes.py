@@ -43,8 +43,13 @@ class Sizes:
         return self._scales.get(model, 1.0)
 
     def learn_scale(self, model: str, estimated: float, counted: int) -> None:
-        if estimated >= MIN_SAMPLE and MIN_SCALE <= (seen := counted / estimated) <= MAX_SCALE:
+        if seen := ratio(estimated, counted):
             _keep(self._scales, model, (self._scales.get(model, seen) + seen) / 2)
+
+
+def ratio(estimated: float, counted: int) -> float | None:
+    """None where the sample is too small, or the count beyond belief."""
+    return counted / estimated if estimated >= MIN_SAMPLE and MIN_SCALE <= counted / estimated <= MAX_SCALE else None
 
 
 def _keep(table: dict[str, T], model: str, value: T) -> None:

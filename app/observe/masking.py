@@ -5,14 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from app.config import Config
+from classifier import Fault, Reason, Verdict
 
 MAX_WORDS = 400  # characters
 MAX_SEARCHED = 2**20  # characters at each end of a prompt
 ECHO = 12  # characters in a row that both texts hold
 STRIDE = 4
+OUR_OWN_WORDS = frozenset(Fault)
+NEVER_QUOTE = (Reason.OVERLOADED, Reason.CONTEXT_OVERFLOW, Reason.RATE_LIMIT, Reason.PAYLOAD_TOO_LARGE)
 HIDDEN = "[…]"
 QUOTED = re.compile(r"""(?<!\w)(['"`])(.{3,}?)(?:\1(?!\w)|$)""", re.DOTALL)
 WORD_WITH_DIGIT = re.compile(r"(?<![\w-])(?=[\w-]{6})[\w-]*\d[\w-]*")
+LAST_CLAUSE = re.compile(r"(?:[:=]|\b(?:near|got|value|token))\s*([^:=,;]{3,15}?)[\s.]*(?:[,;]|$)")
 KEY_LIKE = re.compile(r"(?i:bearer)\s+\S+|\b(?:sk|gsk|hf|xai)[-_][\w*.-]{6,}")
 ESCAPE = re.compile(r"(?:\\+(?:u[0-9a-fA-F]{4}|x[0-9a-fA-F]{2}))+")
 SIMPLE_ESCAPE = re.compile(r"""\\+([nrt"'/])""")
@@ -35,11 +39,22 @@ class Mask:
             text = re.sub(re.escape(secret) if len(secret) > 7 else rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", text)
         return KEY_LIKE.sub("[key]", text)
 
-    def words(self, text: str, request: object = None) -> str:
-        """Fit for a log: capped, with no key and nothing that `request`, a JSON value, also says."""
+    def detail(self, verdict: Verdict, request: object) -> str:
+        """A verdict's message, with nothing that `request`, a JSON value, also says."""
+        if verdict.rule in OUR_OWN_WORDS:
+            return verdict.message
+        prompt = "\0".join(_strings(request))
+        if len(prompt) > 2 * MAX_SEARCHED:
+            if verdict.reason not in NEVER_QUOTE:
+                return "withheld: the prompt is too large to search for an echo"
+            prompt = prompt[:MAX_SEARCHED] + prompt[-MAX_SEARCHED:]
+        return self.words(verdict.message, prompt)
+
+    def words(self, text: str, prompt: str = "") -> str:
+        """Fit for a log: capped, and with no key."""
         text = ESCAPE.sub(HIDDEN, self.keys(text)[:MAX_WORDS])
         text = SIMPLE_ESCAPE.sub(lambda match: WHITESPACE.get(match[1], match[1]), text)
-        hidden = {i for start, end in _echoes(text, _searchable(request)) for i in range(start, end)}
+        hidden = {i for start, end in _echoes(text, prompt) for i in range(start, end)}
         marked = "".join("\0" if i in hidden else c for i, c in enumerate(text))
         return re.sub(r"\w*\0(?:\w|\s*\0)*", HIDDEN, marked, flags=re.ASCII)
 
@@ -50,17 +65,12 @@ def _echoes(text: str, prompt: str) -> Iterator[tuple[int, int]]:
     for start in (*range(0, len(text) - ECHO, STRIDE), max(0, len(text) - ECHO)):
         if text[start : start + ECHO] in prompt:
             yield max(0, start - STRIDE + 1), start + ECHO + STRIDE - 1
-    for pattern, group in ((QUOTED, 2), (WORD_WITH_DIGIT, 0), (WIDE_RUN, 1)):
+    for pattern, group in ((QUOTED, 2), (LAST_CLAUSE, 1), (WORD_WITH_DIGIT, 0), (WIDE_RUN, 1)):
         yield from (match.span(group) for match in pattern.finditer(text) if match[group] in prompt)
     # A prompt shorter than an echo.
     for line in prompt.split("\0", 200)[:200]:
         if 3 < len(line) < ECHO + STRIDE:
             yield from (match.span() for match in re.finditer(rf"(?<!\w){re.escape(line)}(?!\w)", text))
-
-
-def _searchable(request: object) -> str:
-    text = "\0".join(_strings(request))
-    return text if len(text) <= 2 * MAX_SEARCHED else text[:MAX_SEARCHED] + text[-MAX_SEARCHED:]
 
 
 def _strings(request: object) -> Iterator[str]:

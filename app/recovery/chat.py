@@ -8,7 +8,7 @@ from app.recovery.seam import Seam
 from app.recovery.story import Attempt
 from engines.context.contract import Message
 from engines.context.messages import text_of
-from engines.context.size import history_tokens, text_tokens, value_tokens
+from engines.context.size import history_tokens, sample_of, text_tokens, value_tokens
 from engines.inference import Json
 
 CHAT = "/v1/chat/completions"
@@ -18,8 +18,6 @@ CONSTRAINTS = ("grammar", "structured_outputs", "guided_json", "guided_regex", "
 
 
 class Chat(Generation):
-    keeps_to_window = True
-
     def __init__(self, body: Json, emit: Emit | None = None, resume: bool = False) -> None:
         self.messages: list[Message] = body["messages"]
         self.short: list[Message] | None = None  # the compressed history
@@ -34,6 +32,10 @@ class Chat(Generation):
 
     def size_with(self, messages: list[Message]) -> float:
         return self.tools_size + history_tokens(messages)
+
+    def sample(self, size: int) -> str:
+        said = [part for message in self.messages for part in (text_of(message), message.get("tool_calls"))]
+        return sample_of([self.body.get("tools"), *said], size)
 
     def continued_size(self) -> float:
         seam = self._seam

@@ -9,6 +9,7 @@ from app.fleet.network import body_of
 from app.recovery.story import Attempt
 from app.recovery.watchdog import Watchdog
 from classifier import Fault
+from engines.context.size import sample_of
 from engines.inference import Broken, Json
 
 
@@ -32,6 +33,10 @@ class Exchange(ABC):
     def accepts(self, route: str, backend: Backend, model: str) -> bool:
         """Whether this target could still answer, after what the client has been sent."""
         return True
+
+    def sample(self, size: int) -> str:
+        """About so many characters, drawn evenly from the prompt."""
+        return sample_of([self.body.get("prompt")], size)
 
     def continued_size(self) -> float:
         """Of the part of the answer that the next attempt's prompt will hold."""

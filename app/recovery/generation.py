@@ -23,6 +23,7 @@ Emit = Callable[[list[Piece]], Awaitable[None]]
 
 class Generation(Exchange):
     uses_fallbacks = True
+    keeps_to_window = True
 
     def __init__(self, path: str, body: Json, size: float, emit: Emit | None) -> None:
         """With `emit`, the client streams."""
@@ -66,7 +67,9 @@ class Generation(Exchange):
 
     async def _read_stream(self, response: httpx.Response, watchdog: Watchdog) -> None:
         engine = self._engine
-        reader = self._reader = StreamReader(errors_as_text=engine.writes_errors_as_text, assembles=not self._emit)
+        reader = self._reader = StreamReader(
+            _choices_asked(self.body), errors_as_text=engine.writes_errors_as_text, assembles=not self._emit
+        )
         watchdog.expects_bytes = not (engine.buffers_tool_calls and self.body.get("tools"))
         async for data in body_of(response):
             watchdog.heard()
@@ -102,6 +105,12 @@ class Generation(Exchange):
             watchdog.sending()
             await self._emit(pieces)
             watchdog.sent()
+
+
+def _choices_asked(body: Json) -> int:
+    prompt, each = body.get("prompt"), body.get("n")
+    is_batch = "messages" not in body and isinstance(prompt, list) and bool(prompt) and type(prompt[0]) is not int
+    return (len(body["prompt"]) if is_batch else 1) * (each if type(each) is int and each > 0 else 1)
 
 
 def limit_output(body: Json, tokens: int) -> None:

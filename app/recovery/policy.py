@@ -148,12 +148,19 @@ class Policy:
 
     def _may_retry(self, candidate: Candidate) -> bool:
         standing = self.story.standing(candidate)
-        if not standing.tries or not standing.verdict or standing.verdict.reason in WORTH_WAITING:
+        if not standing.tries or not standing.verdict:
             return True
+        # A request that one box refused as bad waits neither for another to wake, nor, if malformed, for a fallback.
+        if candidate.fallback and self._was_refused(Reason.FORMAT_ERROR):
+            return False
         if standing.verdict.rule == Fault.UNREACHABLE:
-            # A request that one box called malformed does not wait for another to wake.
-            return not any(s.verdict and s.verdict.reason in BAD_REQUEST for s in self.story.standings.values())
+            return not self._was_refused(*BAD_REQUEST)
+        if standing.verdict.reason in WORTH_WAITING:
+            return True
         return standing.tries < self.retry.rounds or standing.verdict.reason is Reason.CONTEXT_OVERFLOW
+
+    def _was_refused(self, *reasons: Reason) -> bool:
+        return any(s.verdict and s.verdict.reason in reasons and not s.fallback for s in self.story.standings.values())
 
     def _time_left(self) -> float:
         since = self.story.troubled_since
@@ -161,6 +168,8 @@ class Policy:
 
     def _final_verdict(self) -> Verdict:
         told = [(standing, standing.verdict) for standing in self.story.standings.values() if standing.verdict]
+        if self._was_refused(Reason.FORMAT_ERROR):
+            told = [(standing, verdict) for standing, verdict in told if not standing.fallback]
         cramped = [candidate for candidate in self.candidates if not self._fits(candidate, short=False)]
         if cramped:
             largest = max(cramped, key=lambda c: (not c.fallback, c.window or 0))

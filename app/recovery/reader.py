@@ -14,7 +14,7 @@ from engines.inference import Broken, Json
 from engines.inference.error_text import trusted_length
 
 MAX_ANSWER = 16 * 2**20  # bytes kept of one answer
-MAX_CHOICES = 128
+MAX_CHOICES = 4096
 
 
 class Draft:
@@ -33,11 +33,12 @@ class Draft:
 
 
 class StreamReader:
-    def __init__(self, *, errors_as_text: bool = False, assembles: bool = True) -> None:
+    def __init__(self, choices: int = 1, *, errors_as_text: bool = False, assembles: bool = True) -> None:
         self.failure: Failure | None = None
         self.done = False  # nothing more is worth reading
         self.progress = 0  # counts real output, tool calls that are held included
         self._errors_as_text, self._assembles = errors_as_text, assembles
+        self._choices_owed = choices
         self._events = EventSplitter()
         self._drafts: dict[int, Draft] = {}
         self._suspect: list[Piece] = []
@@ -48,7 +49,9 @@ class StreamReader:
 
     @property
     def finished(self) -> bool:
-        return bool(self._drafts) and all(draft.choice.finish_reason for draft in self._drafts.values())
+        if len(self._drafts) < self._choices_owed or (self.failure and not self.failure.fault):
+            return False
+        return all(draft.choice.finish_reason for draft in self._drafts.values())
 
     def feed(self, data: bytes | None) -> list[Piece]:
         """`None` is the end of the stream. The pieces that came before a failure are still returned."""
@@ -65,7 +68,7 @@ class StreamReader:
         return pieces
 
     def answer(self) -> Answer:
-        """Raises unless the stream was whole. Trouble after the last finish reason costs only the usage."""
+        """Raises unless the stream was whole. A drop after the last finish reason costs only the usage."""
         if not self.finished:
             raise Broken(self.failure or Failure(body="the stream ended with no finish reason", fault=Fault.DROPPED))
         return Answer([self._drafts[index].finished() for index in sorted(self._drafts)], self._usage, self._extra)
@@ -74,10 +77,10 @@ class StreamReader:
         if event.is_error:
             raise Broken(Failure(body=event.data))
         if event.data.strip() == b"[DONE]":
-            self.done = True
+            self.done, self._choices_owed = True, 1  # some servers ignore `n`
             return
         chunk = decode_reply(event.data)
-        if "choices" not in chunk and "usage" not in chunk and chunk.get("type") != "ping":
+        if "choices" not in chunk and "usage" not in chunk and chunk.get("type") != "ping" and not self.finished:
             raise Broken(Failure(body=event.data))  # it may have held output, or be an error in a bare envelope
         choices = expect(chunk.get("choices"), list, "choices") or ()
         for choice in choices:

@@ -4,17 +4,18 @@ import asyncio
 import random
 from dataclasses import replace
 
-from app.fleet.backend import Backend, Target
+from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.routes import Route
 from app.observe.masking import Mask
 from app.observe.records import Action, AttemptRecord, Observer, Trace
 from app.recovery.attempt import try_once
 from app.recovery.chat import Chat
+from app.recovery.choices import Choices
 from app.recovery.exchange import Exchange
 from app.recovery.policy import Compress, GiveUp, Policy, Step, Wait
 from app.recovery.shorten import shorten
-from app.recovery.story import DOUBTED, Attempt, Candidate, Story
+from app.recovery.story import DOUBTED, Attempt, Story
 from app.recovery.watchdog import Watchdog
 from classifier import Failure, Fault, Reason, Verdict, classify
 from engines.inference import Broken
@@ -36,12 +37,12 @@ class Run:
         self, fleet: Fleet, observer: Observer, route: Route, exchange: Exchange, trace: Trace, may_compress: bool
     ) -> None:
         self._fleet, self._observer, self._route, self._exchange, self._trace = fleet, observer, route, exchange, trace
-        self._config, self._backends, self._clock = fleet.config, fleet.backends, fleet.clock
+        self._config, self._clock = fleet.config, fleet.clock
         self._story = Story(exchange.size, exchange.asked_output, may_compress)
         self._previous: Attempt | None = None
         self._failure: Failure | None = None
         self._unreported: AttemptRecord | None = None  # its line waits for what is done about it
-        self._loaded: set[Target] = set()
+        self._choices = Choices(fleet, route, exchange, self._story)
 
     async def until_answered(self) -> None:
         """Raises Failed."""
@@ -62,41 +63,20 @@ class Run:
 
     def _next_step(self) -> Step:
         retry, to_fallback = self._config.retry, self._route.overflow_to_fallback
-        return Policy(self._story, self._candidates(), retry, to_fallback, self._clock(), random.random()).next_step()
-
-    def _candidates(self) -> list[Candidate]:
-        routes = (self._route, *(self._route.fallbacks if self._exchange.uses_fallbacks else ()))
-        found: dict[Target, Candidate] = {}
-        for route in routes:
-            able = [self._candidate(route, target) for target in route.targets if self._accepts(route, target)]
-            able.sort(key=lambda c: (not c.up, c.window is not None and self._story.tokens(c) >= c.window))
-            for candidate in able:
-                found.setdefault(candidate.target, candidate)
-        return list(found.values())
-
-    def _accepts(self, route: Route, target: Target) -> bool:
-        return self._exchange.accepts(route.name, self._backends[target.backend], target.model)
-
-    def _candidate(self, route: Route, target: Target) -> Candidate:
-        backend = self._backends[target.backend]
-        told = backend.window(target.model)
-        if backend.hides_window(target.model) and target not in self._loaded:
-            told = None  # it may come back with another
-        window = min(filter(None, (told, route.context_window)), default=None)
-        by_config = window is not None and window in (route.context_window, backend.config.context_window)
-        enforced = self._exchange.keeps_to_window and (by_config or backend.engine.truncates_silently)
-        scale = backend.sizes.scale(target.model)
-        continuable = any(self._backends[name].may_continue(model) for name, model in route.targets)
-        return Candidate(target, route.name, route is not self._route, backend.up, window, enforced, scale, continuable)
+        return Policy(
+            self._story, self._choices.in_order(), retry, to_fallback, self._clock(), random.random()
+        ).next_step()
 
     async def _attempt(self, attempt: Attempt) -> bool:
         target, trace, began = attempt.candidate.target, self._trace, self._clock()
-        backend = self._backends[target.backend]
+        backend = self._choices.backend(target)
         failure, watchdog = None, Watchdog(self._config.timeouts)
-        if self._exchange.keeps_to_window and backend.hides_window(target.model) and target not in self._loaded:
-            failure = await self._load(backend, target)
-            if failure is None:
-                return False  # decide again, now that the window is known
+        if not self._choices.is_ready(attempt.candidate):
+            try:
+                await self._choices.prepare(attempt.candidate)
+                return False  # decide again, now that more is known
+            except Broken as broken:
+                failure = broken.failure
         self._count(attempt)
         record = AttemptRecord(trace.attempt_count, target.backend, target.model, 0, "cancelled")
         try:
@@ -119,14 +99,6 @@ class Run:
             self._story.must_continue(size)
         return False
 
-    async def _load(self, backend: Backend, target: Target) -> Failure | None:
-        try:
-            await backend.load(target.model, self._config.timeouts.output)
-        except Broken as broken:
-            return broken.failure
-        self._loaded.add(target)
-        return None
-
     def _failed(self, attempt: Attempt, backend: Backend, failure: Failure, record: AttemptRecord) -> None:
         model = attempt.candidate.target.model
         verdict = self._story.failed(attempt, classify(failure), self._clock())
@@ -136,7 +108,7 @@ class Run:
             backend.sizes.learn_window(model, window, backend.describe(model).window)
         if verdict.reason is Reason.CONTEXT_OVERFLOW and verdict.prompt_tokens and self._exchange.keeps_to_window:
             backend.sizes.learn_scale(model, self._story.size_of(attempt.short), verdict.prompt_tokens)
-        masked = replace(verdict, message=Mask.of(self._config).words(verdict.message, self._exchange.body))
+        masked = replace(verdict, message=Mask.of(self._config).detail(verdict, self._exchange.body))
         note = DOUBT if verdict.rule == DOUBTED else ""
         self._failure = failure
         self._unreported = replace(record, status=failure.status, verdict=masked, note=note)

@@ -27,6 +27,7 @@ class Candidate:
     window: int | None = None
     enforced: bool = False  # the window is kept to before sending, not left to the backend
     scale: float = 1.0  # real tokens for each estimated one
+    in_doubt: bool = False  # it would be enforced, but the estimate must be checked first
     continuable: bool = False  # some target of its route could continue its answer
 
 
@@ -48,6 +49,7 @@ class Standing:
     not_before: float = -math.inf
     barred: bool = False
     doubted: bool = False
+    least_scale: float = 0  # guessed from an overflow that gave no counts
     refused_size: float = math.inf  # the smallest estimate that it called an overflow
     output_room: dict[bool, int] = field(default_factory=dict)  # for the whole (False) and the short history
 
@@ -76,7 +78,7 @@ class Story:
         return self.continued_size + (self.short_size if short and self.short_size is not None else self.size)
 
     def scale(self, candidate: Candidate) -> float:
-        return self.scales.get(candidate.route, candidate.scale)
+        return self.scales.get(candidate.route) or max(candidate.scale, self.standing(candidate).least_scale)
 
     def tokens(self, candidate: Candidate, short: bool = False) -> int:
         return round(self.size_of(short) * self.scale(candidate))
@@ -147,7 +149,7 @@ class Story:
             stopped = window is not None and verdict.prompt_tokens == window + 1
             self.scales[candidate.route] = max(verdict.prompt_tokens / size, self.scale(candidate) if stopped else 0)
         elif window:
-            self.scales[candidate.route] = max(self.scale(candidate), 1.1 * window / size)
+            standing.least_scale = 1.1 * window / size
 
     def _lower_output(self, attempt: Attempt, verdict: Verdict, window: int | None) -> None:
         standing, sent = self.standing(attempt.candidate), attempt.max_tokens or self.asked_output

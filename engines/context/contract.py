@@ -16,6 +16,7 @@ class Job:
     budget: int  # tokens that the messages may take, as `count` counts them
     scale: float  # the model's real tokens for each estimated one
     run_task: Callable[[str, list[Message]], Awaitable[str]]
+    task_room: int = 0  # the summariser's window, as `count` counts
 
     def count(self, messages: Iterable[Message]) -> int:
         """Additive: the count of a history is the sum of its messages' counts."""

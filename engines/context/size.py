@@ -42,3 +42,12 @@ def _part_tokens(part: object) -> float:
     if not isinstance(part, dict):
         return value_tokens(part)
     return value_tokens(part["text"]) if "text" in part else MEDIA_TOKENS
+
+
+def sample_of(values: Iterable[object], size: int, slices: int = 16) -> str:
+    """About `size` characters, drawn evenly from these texts and JSON values."""
+    text = "\n".join(v if isinstance(v, str) else msgspec.json.encode(v).decode() for v in values if v)
+    if len(text) <= size:
+        return text
+    starts = (i * len(text) // slices for i in range(slices))
+    return "".join(text[start : start + size // slices] for start in starts)

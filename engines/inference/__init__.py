@@ -9,6 +9,7 @@ __all__ = ["ENGINES", "GENERIC", "Broken", "Call", "Engine", "Json", "ModelInfo"
 
 GENERIC = Engine()
 ENGINES = {engine.name: engine for engine in (Omlx(), LlamaCpp(), Ollama(), GENERIC)}
+OWNERS = {"omlx": "omlx", "llamacpp": "llamacpp", "library": "ollama"}
 
 
 async def recognise(call: Call, listing: Page, known: Engine | None) -> Engine:
@@ -16,8 +17,8 @@ async def recognise(call: Call, listing: Page, known: Engine | None) -> Engine:
     owners = [row.get("owned_by") for row in rows(listing.json(), "data")]
     if listing.headers.get("server") == "llama.cpp":
         return ENGINES["llamacpp"]
-    for name in ("omlx", "llamacpp"):
-        if name in owners:
+    for owner, name in OWNERS.items():
+        if owner in owners:
             return ENGINES[name]
     if known:
         return known

@@ -76,6 +76,9 @@ class Engine:
     always_streams = False  # its non-streamed replies hide why they failed
     reports_usage = False  # it is known to accept stream_options.include_usage
     truncates_silently = False  # so its window must be known, and kept to, before a prompt is sent
+    assumed_window: int | None = None  # where such an engine will not tell
+    refuses_overflow = False  # it is known to, so it can be left to judge what fits
+    sample_size = 32_000  # characters of a prompt that it can count at little cost
     buffers_tool_calls = True  # it may send nothing at all while it writes one
     may_omit_finish_reason = True  # in a reply that is not streamed
     writes_errors_as_text = False
@@ -95,6 +98,10 @@ class Engine:
     def ask_to_continue(self, body: Json) -> None:
         """Only for a model that `continues`: marks the request's last message as an answer to go on with."""
         raise NotImplementedError
+
+    async def count_tokens(self, call: Call, model: str, text: str) -> int | None:
+        """May load the model."""
+        return None
 
     async def load(self, call: Call, model: str) -> None:
         """Only for an engine that truncates silently: make it tell this model's window."""

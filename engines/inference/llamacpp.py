@@ -17,6 +17,7 @@ from engines.inference.base import (
 class LlamaCpp(Engine):
     name = "llamacpp"
     reports_usage = True
+    refuses_overflow = True
     buffers_tool_calls = False
     may_omit_finish_reason = False
     one_token_a_delta = True
@@ -37,6 +38,10 @@ class LlamaCpp(Engine):
             name: ModelInfo(listed_window(row) or slot, loaded=True, continues=True) for name, row in listed.items()
         }
         return Survey(models, any_name=next(iter(models.values())) if len(models) == 1 else None)
+
+    async def count_tokens(self, call: Call, model: str, text: str) -> int | None:
+        tokens = (await call("/tokenize", {"model": model, "content": text})).json().get("tokens")
+        return len(tokens) if isinstance(tokens, list) else None
 
     def ask_to_continue(self, body: Json) -> None:
         # It continues by default, but only this pair works under --no-prefill-assistant too.

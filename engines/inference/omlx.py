@@ -22,6 +22,7 @@ class Omlx(Engine):
     name = "omlx"
     always_streams = True
     reports_usage = True
+    refuses_overflow = True
     may_omit_finish_reason = False
     writes_errors_as_text = True
     drops_leading_space = True
@@ -35,6 +36,10 @@ class Omlx(Engine):
         return Survey(
             models, memory_used=count(pool.get("current_model_memory")), memory_limit=count(pool.get("final_ceiling"))
         )
+
+    async def count_tokens(self, call: Call, model: str, text: str) -> int | None:
+        request = {"model": model, "messages": [{"role": "user", "content": text}]}
+        return count((await call("/v1/messages/count_tokens", request)).json().get("input_tokens"))
 
     def ask_to_continue(self, body: Json) -> None:
         body["messages"][-1]["partial"] = True

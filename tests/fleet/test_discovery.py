@@ -60,6 +60,9 @@ async def test_the_list_outlives_an_outage():
     router.get("/v1/models").respond(503, json={"error": {"message": "Loading model"}})
     await backend.probe()
     assert (backend.up, backend.problem.cause) == (False, Cause.MODEL_LOADING)
+    router.get("/v1/models").respond(404)
+    await backend.probe()
+    assert not backend.up
     assert fleet.routes().for_client("m").targets == (Target("a", "m"),)
 
 

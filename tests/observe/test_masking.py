@@ -5,13 +5,15 @@ import pytest
 
 from app.observe.logs import JsonLines, TextLines
 from app.observe.masking import Mask
+from classifier import Reason, Verdict
 from tests.support.wire import ABORT
 
 MASK = Mask(("box-secret-key", "none"))
 
 
-def request(text):
-    return {"model": "coder", "messages": [{"role": "user", "content": text}]}
+def logged(message, prompt, reason=Reason.FORMAT_ERROR):
+    request = {"model": "coder", "messages": [{"role": "user", "content": prompt}]}
+    return MASK.detail(Verdict(reason, message=message), request)
 
 
 @pytest.mark.parametrize(
@@ -26,13 +28,13 @@ def request(text):
 )
 @pytest.mark.parametrize("quote", [str, repr, json.dumps])
 def test_an_echo_of_the_prompt_is_masked(prompt, secrets, quote):
-    masked = MASK.words(f"Failed to parse messages: {quote(prompt)}", request(prompt))
+    masked = logged(f"Failed to parse messages: {quote(prompt)}", prompt)
     assert masked.startswith("Failed to parse")
     assert not [secret for secret in secrets if secret in masked]
 
 
 def test_the_backends_own_words_stay():
-    assert MASK.words(ABORT, request("Write a poem about the sea")) == ABORT
+    assert logged(ABORT, "Write a poem about the sea") == ABORT
 
 
 def test_keys_are_masked_and_words_capped():
@@ -45,3 +47,13 @@ def test_keys_are_masked_and_words_capped():
 def test_foreign_text_stays_on_one_line(formatter):
     record = logging.makeLogRecord({"msg": "attempt", "levelname": "INFO", "fields": {"x": "a\nb\x1b[2J\u2028\x9b"}})
     assert formatter.format(record).isprintable()
+
+
+def test_one_echoed_word_is_masked():
+    assert "swordfish" not in logged("Invalid value: swordfish", "The password is swordfish, keep it safe")
+
+
+def test_words_that_may_quote_a_huge_prompt_are_withheld():
+    prompt = "x" * 2**21 + "my diagnosis is private" + "x" * 2**21
+    assert "diagnosis" not in logged("Bad value near my diagnosis is private", prompt)
+    assert logged(ABORT, prompt, Reason.OVERLOADED) == ABORT

@@ -52,3 +52,13 @@ async def test_a_full_kv_pool_shortens_nothing(llama, serve):
 async def prompt_tokens(server, messages):
     prompt = (await server.http.post("/apply-template", json={"messages": messages})).json()["prompt"]
     return len((await server.http.post("/tokenize", json={"content": prompt})).json()["tokens"])
+
+
+async def test_a_models_window_is_kept_to_by_count_and_not_by_estimate(llama, serve):
+    server = await llama()
+    messages = conversation(600)[:-1] + CAPITAL
+    size = await prompt_tokens(server, messages)
+    models = {"smol": {"context_window": size + 40}, "tight": {"targets": ["a/smol"], "context_window": size - 40}}
+    proxy = await serve(server, models=models, compression={"engine": "trim"})
+    assert "x-failwise-compressed" not in (await ask(proxy, messages)).headers
+    assert "x-failwise-compressed" in (await proxy.chat(messages, "tight", max_tokens=1)).headers

@@ -234,6 +234,15 @@ def test_words_are_believed_near_the_window():
     assert Play([own("a", window=4096)], size=3500).against(a=[WORDS_ONLY]).steps == ["a", "compress", "a-short"]
 
 
+def test_words_from_one_target_do_not_rule_out_a_larger_one():
+    assert Play([own("a", window=2600), own("b", window=2800)], size=2400).against(a=WORDS_ONLY).steps == ["a", "b"]
+
+
+def test_a_busy_fallback_does_not_hide_the_clients_mistake():
+    play = Play([own("a"), spare("f")]).against(a=MALFORMED, f=MEMORY)
+    assert (play.steps, play.verdict) == (["a", "f"], MALFORMED)
+
+
 def test_with_no_known_window_words_are_tried_once_more_first():
     assert Play([own("a")]).against(a=[WORDS_ONLY] * 2).steps == ["a", "wait", "a", "compress", "a-short"]
 

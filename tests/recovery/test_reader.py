@@ -110,3 +110,14 @@ def test_a_model_that_writes_such_words_keeps_them():
     assert joined(read(said(*texts), STOP, errors_as_text=True)[0]) == "".join(texts)
     pieces, _ = read(said(*texts, ABORT_TEXT), ABORT_EVENT, errors_as_text=True)
     assert joined(pieces) == "".join(texts)
+
+
+def test_choices_that_come_one_after_another_are_all_awaited():
+    first = said("a") + delta("stop")
+    assert read(first, choices=2)[1].reason is Reason.CONNECTION
+    assert len(read(first + DONE, choices=2)[1].choices) == 1
+
+
+def test_an_error_after_the_finish_reason_is_still_an_error():
+    assert read(said("a") + delta("stop") + ABORT_EVENT)[1].cause is Cause.MEMORY_CEILING
+    assert read(said("a") + delta("stop") + event({"cost": 1}))[1].choices[0].text == "a"

@@ -42,6 +42,9 @@ class Ollama(Generic):
         if request.path == "/api/show":
             return Reply(200, {"model_info": {"general.architecture": "llama", "llama.context_length": TRAINED_WINDOW}})
         model.loaded = request.body.get("keep_alive") != 0
+        if prompt := request.body.get("prompt"):
+            counted = round(len(prompt) / self.box.chars_per_token)
+            return Reply(200, {"model": request.model, "response": "", "done": True, "prompt_eval_count": counted})
         return Reply(200, {"model": request.model, "done": True, "done_reason": "load" if model.loaded else "unload"})
 
     def describe(self, model: Model) -> Json:
