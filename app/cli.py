@@ -8,6 +8,7 @@ from collections.abc import Sequence
 COMMANDS = {
     "serve": "run the proxy",
     "classify": "explain the verdict on a backend's error",
+    "tasks": "list the auxiliary tasks and their settings",
 }
 
 

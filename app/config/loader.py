@@ -32,17 +32,22 @@ def load_config(
     backends: Sequence[str] = (),
     listen: str | None = None,
     environ: Mapping[str, str] = os.environ,
+    to_serve: bool = True,
 ) -> Config:
-    """A flag beats its variable. Either replaces the file's `listen`, and adds to its backends and keys."""
+    """A flag beats its variable. Either replaces the file's `listen`, and adds to its backends and keys.
+
+    A config that is not `to_serve` needs neither backends nor keys.
+    """
     file = find_config(path, environ)
     document = read_document(str(file), _read(file), environ) if file else Document("")
     outside = _outside_the_file(backends, listen, environ)
     config = _validate(document, _combine(document, outside))
-    if not config.backends:
+    if to_serve and not config.backends:
         advice = "pass --backend URL, set FAILWISE_BACKENDS, or list them under 'backends' in"
         raise NoBackends(f"no backends: {advice} {file or DEFAULT_FILE}")
     _refuse(document, unbuilt_settings(config))
-    _refuse_open_door(config, Document("") if "listen" in outside else document)
+    if to_serve:
+        _refuse_open_door(config, Document("") if "listen" in outside else document)
     return with_plugin_paths(config, file.absolute().parent) if file else config
 
 

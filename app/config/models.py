@@ -100,7 +100,9 @@ class HealthConfig(Section):
 class CompressionConfig(Section):
     shorthand = "engine"
 
-    engine: v.CompressionEngine = Field(default="trim", description="What shortens a conversation that does not fit.")
+    engine: v.CompressionEngine = Field(
+        default="summarize", description="What shortens a conversation that does not fit."
+    )
 
 
 class TaskConfig(Section):

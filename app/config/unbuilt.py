@@ -6,27 +6,23 @@ from pydantic import BaseModel
 
 from app.config.errors import KeyPath
 
-# A setting, with the values that it may have besides empty and off. * stands for any name.
-UNBUILT: dict[str, tuple[str, ...]] = {
-    "tasks": (),
-    "plugins": (),
-    "compression.engine": ("trim", "off"),
-    "backends.*.evict_idle": (),
-    "backends.*.max_concurrency": (),
-    "models.*.aliases": (),
-    "allowed_hosts": (),
-    "cors_origins": (),
-    "state": (),
-}
+# * stands for any name.
+UNBUILT = (
+    "backends.*.evict_idle",
+    "backends.*.max_concurrency",
+    "models.*.aliases",
+    "allowed_hosts",
+    "cors_origins",
+    "state",
+)
 
 
 def unbuilt_settings(config: BaseModel) -> Iterator[tuple[KeyPath, str]]:
     written = config.model_dump(exclude_unset=True)
-    for setting, allowed in UNBUILT.items():
+    for setting in UNBUILT:
         for path, value in _find(written, setting.split("."), ()):
-            if not _is_empty(value) and value not in allowed:
-                advice = f"use {' or '.join(allowed)}" if allowed else "remove it, or leave it empty or off"
-                yield path, f"this version of failwise does not support that yet; {advice}"
+            if not _is_empty(value):
+                yield path, "this version of failwise does not support that yet; remove it, or leave it empty or off"
 
 
 def _is_empty(value: object) -> bool:

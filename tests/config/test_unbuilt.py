@@ -5,9 +5,6 @@ from app.config.unbuilt import UNBUILT
 BOX = "backends: {a: box}\n"
 # A setting -> a use of it on line 2, and the same turned off.
 USES = {
-    "tasks": (BOX + "tasks: {title: {model: m}}", BOX + "tasks: {title: }"),
-    "plugins": (BOX + "plugins: mine", BOX + "plugins: []"),
-    "compression.engine": (BOX + "compression: {engine: mine}", BOX + "compression: {engine: off}"),
     "backends.*.evict_idle": ("backends:\n a: {url: b, evict_idle: yes}", "backends: {a: {url: b, evict_idle: no}}"),
     "backends.*.max_concurrency": (
         "backends:\n a: {url: b, max_concurrency: 2}",

@@ -1,0 +1,7 @@
+"""Plugins, and the auxiliary tasks that they and failwise run."""
+
+from app.plugins.limits import Limits
+from app.plugins.plugins import Plugins
+from app.plugins.tasks import TaskSettings
+
+__all__ = ["Limits", "Plugins", "TaskSettings"]
