@@ -1,6 +1,7 @@
 """The user message that stands for turns taken out: prose about them, and their identifiers."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 
 from engines.context.contract import Message
 from engines.context.cuts import fair_share, head, size_of, without_note
@@ -13,14 +14,20 @@ LISTING = "\nIdentifiers: "
 FOOTER = "\n[End of digest]"
 BRIDGE = "(Continuing.)"  # the assistant turn that keeps a digest apart from what the user really wrote
 SHORTEST_LINE = 100
+LONGEST_LINE = 1_000_000
+SPEAKERS = ("user", "assistant", "call", "tool")
 _ELLIPSIS = "..."
 _USER = "user: "
 # What the user named, or a call used, is likelier to be needed again than what a tool listed.
 _WEIGHTS = {"user": 4, "call": 4, "assistant": 3, "digest": 3, "tool": 1}
+_EXCERPT_STARTS = tuple(f"{speaker}: " for speaker in SPEAKERS)
+_FRAME = re.compile(r"\[(?:Digest of earlier turns|End of digest\]|Instructions\])|\nIdentifiers:", re.IGNORECASE)
+_DEFUSED = str.maketrans("[]:", "(),")  # takes nothing out, so the text around it cannot close up into a new marker
 
 
 def digest_message(prose: str, listing: str) -> Message:
-    return {"role": "user", "content": HEADER + prose.replace(FOOTER.strip(), "") + LISTING + listing + FOOTER}
+    prose = _FRAME.sub(lambda marker: marker[0].translate(_DEFUSED), "\n" + prose)[1:]
+    return {"role": "user", "content": HEADER + prose + LISTING + listing + FOOTER}
 
 
 def is_digest(message: Message) -> bool:
@@ -48,22 +55,36 @@ def record(ledger: Ledger, message: Message) -> None:
 
 
 def excerpts(messages: list[Message], size: int) -> str:
-    """Prose made without a model: the start of each message, one a line, in at most `size` bytes.
+    """Prose made without a model: the start of each message, one a line, in at most `size` bytes."""
+    return "\n".join(fitted(lines_of(messages, size), size))
 
-    Where not every message can have a line, the user's go first, and the newest.
+
+def lines_of(messages: Iterable[Message], longest: int = LONGEST_LINE) -> list[str]:
+    """A line for each text and call, after its speaker. A digest gives the lines of its prose."""
+    return [line for message in messages for line in _lines(message, longest)]
+
+
+def is_excerpt(line: str) -> bool:
+    return line.startswith(_EXCERPT_STARTS)
+
+
+def fitted(lines: list[str], size: int) -> list[str]:
+    """The starts of these lines in `size` bytes, counting a line break for each.
+
+    Where not every line has room, a summary's go first, then the user's, and the newest.
     """
-    lines = [line for message in messages for line in _lines(message, size)]
     chosen, room = set(), size
-    for from_user in (True, False):
+    ranks = [1 if line.startswith(_USER) else 2 if is_excerpt(line) else 0 for line in lines]
+    for rank in range(3):
         for i in reversed(range(len(lines))):
             needed = min(size_of(lines[i]) + 1, SHORTEST_LINE, size)
-            if lines[i].startswith(_USER) == from_user and needed <= room:
+            if ranks[i] == rank and needed <= room:
                 chosen.add(i)
                 room -= needed
     lines = [line for i, line in enumerate(lines) if i in chosen]
     cap = fair_share([size_of(line) + 1 for line in lines], size)
     starts = (line if size_of(line) < cap else head(line, cap - 1 - len(_ELLIPSIS)) + _ELLIPSIS for line in lines)
-    return "\n".join(line for line in starts if line != _ELLIPSIS)
+    return [line for line in starts if line != _ELLIPSIS]
 
 
 def _lines(message: Message, size: int) -> Iterator[str]:

@@ -10,13 +10,14 @@ from engines.context.contract import Job, Message
 from engines.context.cuts import fair_share, head, size_of
 from engines.context.digest import BRIDGE, digest_message, is_digest, record
 from engines.context.identifiers import Ledger, identifiers
+from engines.context.labels import label_of, labelled, unlabelled
 from engines.context.losses import Cut, Loss, cut_arguments, cut_text, drop_media, drop_reasoning, stub_result
 from engines.context.messages import calls_of, text_of
-from engines.context.roles import OPENING, in_order
+from engines.context.roles import OPENING
 from engines.context.size import BYTES_PER_TOKEN
-from engines.context.units import Standing, Unit, joined, protected, split
+from engines.context.units import Standing, Unit, in_marked_order, joined, protected, split
 
-__all__ = ["Plan", "plan", "protected"]
+__all__ = ["Plan", "in_marked_order", "plan", "protected"]
 
 OLD_LOSSES: tuple[Loss, ...] = (drop_reasoning, drop_media, stub_result, cut_arguments)
 LAST_LOSSES: tuple[Loss, ...] = (drop_reasoning, drop_media, cut_arguments, cut_text)
@@ -48,10 +49,10 @@ class Plan:
 
 def plan(messages: list[Message], job: Job) -> Plan:
     """Linear work without I/O, in steps that each hold the GIL briefly: run it in a thread."""
-    ordered = in_order(messages)
+    ordered = in_marked_order(messages)
     if job.count(ordered) <= job.budget:
         return Plan(ordered)
-    smallest = in_order(protected(messages))
+    smallest = protected(messages)
     if job.count(smallest) >= job.budget:
         return Plan(smallest)
     result = _Draft(split(messages), job).shortened()
@@ -86,7 +87,9 @@ class _Draft:
         """Returns the tokens that it saved."""
         message = unit.messages[i]
         tool = calls_of(unit.messages[0])[i - 1]["function"]["name"] if i else ""
-        shorter = loss(message, Cut(ceil(excess / self.job.scale * BYTES_PER_TOKEN) + 1, tool, listing_limit))
+        cut = Cut(ceil(excess / self.job.scale * BYTES_PER_TOKEN) + 1, tool, listing_limit)
+        label = label_of(message)  # no cut may take it, or the text would pass for the user's
+        shorter = labelled(loss(unlabelled(message), cut), label) if label else loss(message, cut)
         saved = 0 if shorter is message else max(self.job.count([message]) - self.job.count([shorter]), 0)
         if saved:
             unit.messages[i] = shorter

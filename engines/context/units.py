@@ -1,25 +1,13 @@
 """A history as units that stay or go whole, each with its standing; and the way back to messages."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from itertools import groupby
 
 from engines.context.contract import Message
 from engines.context.digest import BRIDGE, is_bridge, is_digest
-from engines.context.messages import calls_of, is_media, part_text, parts_of, text_of, text_part
-from engines.context.roles import (
-    INSTRUCTION_ROLES,
-    OPENING,
-    ORPHAN_LABEL,
-    RESULT_ROLES,
-    in_order,
-    opening_instructions,
-    units_of,
-)
-
-# A later system message has to become user text. As a labelled part of its own, the next run still knows it.
-INSTRUCTION_LABEL = "[Instructions]\n"
+from engines.context.labels import INSTRUCTION, REFERENCE, label_of, labelled, unmerged
+from engines.context.messages import calls_of
+from engines.context.roles import INSTRUCTION_ROLES, OPENING, in_order, opening_instructions, units_of
 
 
 class Standing(Enum):
@@ -39,15 +27,20 @@ class Unit:
 
 
 def protected(messages: list[Message]) -> list[Message]:
-    """What is never touched: system and developer messages, the latest question, and a trailing prefill."""
-    messages = [piece for message in messages for piece in _unmerged(message)]
-    questions = [i for i, message in enumerate(messages) if _is_from_user(message)]
-    places = {*questions[-1:], *([len(messages) - 1] if _ends_in_prefill(messages) else [])}
-    return [message for i, message in enumerate(messages) if i in places or _is_instruction(message)]
+    """The shortest history there can be: system and developer text, the latest question, and a trailing prefill.
+
+    It is in strict order, so its count includes the labels and the opening turn that this may take.
+    """
+    return joined([unit for unit in split(messages) if unit.standing is Standing.PROTECTED], None)
+
+
+def in_marked_order(messages: list[Message]) -> list[Message]:
+    """As `in_order`, but a later run can still tell late instructions and orphan results from the user's words."""
+    return joined(split(messages), None)
 
 
 def split(messages: list[Message]) -> list[Unit]:
-    messages = [piece for message in messages for piece in _unmerged(message)]
+    messages = [piece for message in messages for piece in unmerged(message)]
     start, end = opening_instructions(messages), len(messages) - _ends_in_prefill(messages)
     body = [Unit(group, [_labelled(group[0]), *group[1:]]) for group in units_of(messages[start:end])]
     asked = [unit for unit in body if _is_from_user(unit.original[0])]
@@ -73,7 +66,8 @@ def joined(units: list[Unit], digest: Message | None) -> list[Message]:
             _append(messages, unit.messages, apart=after_digest or (after_gap and unit.is_question))
         elif i == place and digest:
             _append(messages, [digest], apart=True)
-        after_gap, after_digest = unit.standing is Standing.FOLDED, i == place and digest is not None
+        after_gap = unit.standing is Standing.FOLDED
+        after_digest = bool(messages) and is_digest(messages[-1])
     return in_order(messages)
 
 
@@ -94,45 +88,17 @@ def _ends_in_prefill(messages: list[Message]) -> bool:
 
 
 def _is_instruction(message: Message) -> bool:
-    return message["role"] in INSTRUCTION_ROLES or _label(message) == INSTRUCTION_LABEL
+    return message["role"] in INSTRUCTION_ROLES or label_of(message) == INSTRUCTION
 
 
 def _is_from_user(message: Message) -> bool:
     """As opposed to the user turns that an earlier run wrote."""
     return message["role"] == "user" and not (
-        _label(message) or is_digest(message) or message.get("content") == OPENING
+        label_of(message) or is_digest(message) or message.get("content") == OPENING
     )
-
-
-def _label(message: Message) -> str:
-    content = message.get("content")
-    return _part_label(content[0]) if message["role"] == "user" and content and isinstance(content, list) else ""
-
-
-def _part_label(part: object) -> str:
-    return next((label for label in (INSTRUCTION_LABEL, ORPHAN_LABEL) if part_text(part).startswith(label)), "")
 
 
 def _labelled(message: Message) -> Message:
     if message["role"] in ("user", "assistant"):
         return message
-    if message["role"] not in (*INSTRUCTION_ROLES, *RESULT_ROLES):
-        return {**message, "role": "user"}
-    label = INSTRUCTION_LABEL if message["role"] in INSTRUCTION_ROLES else ORPHAN_LABEL + "\n"
-    return {"role": "user", "content": [*filter(is_media, parts_of(message)), text_part(label + text_of(message))]}
-
-
-def _unmerged(message: Message) -> Iterator[Message]:
-    """Takes labelled parts out of the user message that an earlier run had to merge them into."""
-    content = message.get("content")
-    if (
-        message["role"] != "user"
-        or not isinstance(content, list)
-        or len(content) < 2
-        or not any(map(_part_label, content))
-    ):
-        yield message
-        return
-    for label, parts in groupby(content, _part_label):
-        for group in ([part] for part in parts) if label else [list(parts)]:
-            yield {**message, "content": group}
+    return labelled(message, INSTRUCTION if message["role"] in INSTRUCTION_ROLES else REFERENCE)
