@@ -102,8 +102,7 @@ class _Draft:
         due = max((i for i, unit in enumerate(old) if is_digest(unit.original[0])), default=0)
         folded = 0
         for i, unit in enumerate(old):
-            prose = min(folded * PROSE_RATIO, self.room * PROSE_SHARE)
-            if i > due and self.excess + self._listing_tokens(LISTING_SHARE) + prose <= 0:
+            if i > due and self.excess + self._digest_tokens(folded, LISTING_SHARE + PROSE_SHARE) <= 0:
                 return
             folded += unit.tokens
             self._fold(unit)
@@ -122,8 +121,9 @@ class _Draft:
         has_giant_result = any(i and tokens > self.room * SQUEEZED_SHARE for _, i, tokens in places)
         if excess <= 0 and not has_giant_result:
             return
-        if self.ledger.size and self.room > 2 * self.frame:
-            excess += self._listing_tokens(SQUEEZED_SHARE)
+        folded = sum(unit.tokens for unit in self._with(Standing.FOLDED))
+        if folded and self.room > 2 * self.frame:
+            excess += self._digest_tokens(folded, SQUEEZED_SHARE)
         sizes = [tokens for _, _, tokens in places]
         cap = fair_share(sizes, sum(sizes) - excess)
         for unit, i, tokens in places:
@@ -157,8 +157,11 @@ class _Draft:
         """Exact, where `excess` is a running figure that knows nothing of merged neighbours."""
         return self.job.count(joined(self.units, None)) - self.job.budget
 
-    def _listing_tokens(self, share: float) -> int:
-        return self.frame + ceil(min(self.ledger.size / BYTES_PER_TOKEN * self.job.scale, self.room * share))
+    def _digest_tokens(self, folded: int, share: float) -> int:
+        """What the digest of `folded` tokens should get, within this share of the room."""
+        listing = min(self.ledger.size / BYTES_PER_TOKEN * self.job.scale, self.room * LISTING_SHARE)
+        prose = min(folded * PROSE_RATIO, self.room * PROSE_SHARE)
+        return self.frame + ceil(min(listing + prose, self.room * share))
 
     def _bytes(self, tokens: float) -> int:
         return max(int(tokens / self.job.scale * BYTES_PER_TOKEN) - 1, 0)

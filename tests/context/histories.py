@@ -1,6 +1,7 @@
 """Generated histories, and a strict template's rules written apart from the product's own check."""
 
 import json
+import re
 from itertools import count
 
 from hypothesis import HealthCheck, settings
@@ -43,16 +44,32 @@ def spelled(messages):
     return json.dumps(messages, ensure_ascii=False)
 
 
+SYSTEM, FIRST, QUESTION = say("system", "Be brief."), say("user", "Fix the bug."), say("user", "And now?")
+PROSE = "lorem ipsum " * 200
+
+
+def facts(messages):
+    return set(re.findall(r"FACT-\d+", spelled(messages)))
+
+
+def turns(numbers, filler=PROSE[:400]):
+    return [m for i in numbers for m in (say("user", f"{filler} FACT-{i}."), say("assistant", filler))]
+
+
+def rounds(numbers):
+    return [m for i in numbers for m in (calling(call("a")), result("a", f"{PROSE}FACT-{i} {PROSE}"))]
+
+
 @st.composite
 def histories(draw, tidy=False, images=True):
-    """Every text has a FACT of its own. Unless `tidy`, messages are also dropped, and developer messages come late."""
+    """Every text has a FACT of its own. Unless `tidy`, messages are also dropped, and instructions come late."""
     facts = count(100)
 
     def text():
         return f"FACT-{next(facts)} " + draw(st.sampled_from(FILLERS)) * draw(st.sampled_from([0, 2, 15, 60, 400]))
 
-    def content(media=True):
-        shape = draw(st.sampled_from(["text", "text", "parts", "image" if images and media else "text"]))
+    def content():
+        shape = draw(st.sampled_from(["text", "text", "parts", "image" if images else "text"]))
         if shape == "text":
             return text()
         return [{"type": "text", "text": text()}, IMAGE if shape == "image" else {"type": "text", "text": text()}]
@@ -68,7 +85,7 @@ def histories(draw, tidy=False, images=True):
     for _ in range(draw(st.integers(1, 6))):
         messages.append(say("user", content()))
         if not tidy and draw(st.integers(0, 4)) == 1:
-            messages.append(say("developer", content(media=False)))
+            messages.append(say(draw(st.sampled_from(["developer", "system"])), content()))
         for _ in range(draw(st.integers(0, 3))):
             messages += tool_round()
         messages.append(say("assistant", text()))

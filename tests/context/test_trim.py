@@ -1,64 +1,44 @@
 import asyncio
-import copy
 import json
 import re
 
 import pytest
-from hypothesis import assume, given
-from hypothesis import strategies as st
 
 from engines.context.digest import HEADER
 from engines.context.messages import text_of
 from engines.context.pipeline import plan, protected
-from engines.context.roles import in_order
 from engines.context.trim import TrimEngine
 from tests.context.histories import (
     FILLERS,
+    FIRST,
     IMAGE,
+    PROSE,
+    QUESTION,
+    SYSTEM,
     assert_strict,
-    barely_valid,
     call,
     calling,
-    histories,
+    facts,
     job,
     result,
+    rounds,
     say,
-    seeded,
     spelled,
+    turns,
 )
 
-SYSTEM, FIRST, QUESTION = say("system", "Be brief."), say("user", "Fix the bug."), say("user", "And now?")
-PROSE = "lorem ipsum " * 200
 count = job().count
-shares, scales = st.floats(0, 0.99), st.sampled_from([0.6, 1.0, 2.3])
 
 
 def trim(messages, budget, scale=1.0):
     return asyncio.run(TrimEngine().compress(messages, job(budget, scale)))
 
 
-def facts(messages):
-    return set(re.findall(r"FACT-\d+", spelled(messages)))
-
-
-def turns(numbers, filler=PROSE[:400]):
-    return [m for i in numbers for m in (say("user", f"{filler} FACT-{i}."), say("assistant", filler))]
-
-
-def rounds(numbers):
-    return [m for i in numbers for m in (calling(call("a")), result("a", f"{PROSE}FACT-{i} {PROSE}"))]
-
-
-def budget_for(messages, share, scale=1.0):
-    floor, whole = (job(scale=scale).count(in_order(each)) for each in (protected(messages), messages))
-    assume(whole > floor)
-    return floor + int((whole - floor) * share)
-
-
 def test_protected_parts():
     developer, prefill = say("developer", "Use tabs."), say("assistant", "Well,")
     messages = [SYSTEM, FIRST, developer, say("assistant", "Done."), QUESTION, *rounds([1]), prefill]
-    assert protected(messages) == [SYSTEM, developer, QUESTION, prefill]
+    system, turn, last = protected(messages)
+    assert (system, text_of(turn), last) == (SYSTEM, "[Instructions]\nUse tabs.\nAnd now?", prefill)
 
 
 def test_a_history_that_fits_is_left_alone():
@@ -152,44 +132,3 @@ def test_other_prose_takes_the_same_place_and_cannot_overflow():
     assert draft.folded[0] is messages[2]
     assert HEADER + "A summary." in short[draft.place]["content"]
     assert count(short) <= 1500 and facts(short) == facts(messages)
-
-
-@seeded
-@given(histories(), shares, scales)
-def test_the_result_fits_is_strict_and_keeps_what_is_protected(messages, share, scale):
-    untouched, budget = copy.deepcopy(messages), budget_for(messages, share, scale)
-    short = trim(messages, budget, scale)
-    assert job(scale=scale).count(short) <= budget < job(scale=scale).count(in_order(messages))
-    assert_strict(short)
-    question = [message for message in messages if message["role"] == "user"][-1:]
-    for message in [*question, *(message for message in messages if message["role"] in ("system", "developer"))]:
-        assert any(text_of(message) in text_of(kept) for kept in short)
-    assert messages == untouched
-    assert trim(untouched, budget, scale) == short
-
-
-@seeded
-@given(histories(images=False), shares)
-def test_the_budget_is_used(messages, share):
-    budget, floor = budget_for(messages, share), count(in_order(protected(messages)))
-    assume(budget - floor >= 100)
-    assert count(trim(messages, budget)) - floor >= 0.6 * (budget - floor)
-
-
-@seeded
-@given(histories(), histories(tidy=True), shares)
-def test_a_second_run_fits_with_at_most_one_digest(earlier, later, share):
-    messages = [*trim(earlier, budget_for(earlier, share)), *later]
-    budget = budget_for(messages, share)
-    short = trim(messages, budget)
-    assert_strict(short)
-    assert count(short) <= budget
-    assert spelled(short).count(HEADER.strip()) <= 1
-
-
-@seeded
-@given(barely_valid, st.integers(0, 600))
-def test_odd_input_still_gives_a_strict_history(messages, budget):
-    short = trim(messages, budget)
-    assert_strict(short)
-    assert count(short) <= max(budget, count(in_order(protected(messages))))
