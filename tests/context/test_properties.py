@@ -114,7 +114,10 @@ def test_the_budget_is_used(engine, messages, share):
 @given(histories(), st.just([]) | histories(tidy=True), shares | st.just(1), shares)
 def test_a_second_run_protects_the_same_parts_with_at_most_one_digest(engine, earlier, later, first_share, share):
     messages = [*shortened(engine, earlier, budget_for(earlier, first_share)), *later]
-    assert facts(protected(messages)) == facts(protected([*earlier, *later]))
+    # A user message that was merged into the question is protected with it.
+    neighbours = facts([message for message in earlier if message["role"] == "user"])
+    before = facts(protected([*earlier, *later]))
+    assert before <= facts(protected(messages)) <= before | neighbours
     short = shortened(engine, messages, budget_for(messages, share))
     assert_protected_parts_are_in(short, [*earlier, *later])
     assert spelled(short).count(HEADER.strip()) <= 1
