@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from engines.inference import Json
+from engines.inference.base import count, section
 
 CONTENT = "content"
 
@@ -53,14 +54,20 @@ class Answer:
     unsent: list[Piece] = field(default_factory=list)  # the end of the text, which a stream still owes the client
 
     def tokens(self, kind: str) -> int | None:
-        value = (self.usage or {}).get(kind)
-        return value if type(value) is int and 0 <= value < 2**40 else None
+        return count((self.usage or {}).get(kind))
 
     def add_tokens(self, prompt: int = 0, completion: int = 0) -> None:
         if self.usage is not None:
             prompt = max(0, prompt + (self.tokens("prompt_tokens") or 0))
             completion += self.tokens("completion_tokens") or 0
             self.usage.update(prompt_tokens=prompt, completion_tokens=completion, total_tokens=prompt + completion)
+            if self.cached_tokens:
+                self.usage["prompt_tokens_details"]["cached_tokens"] = self.cached_tokens
+
+    @property
+    def cached_tokens(self) -> int:
+        cached = count(section(self.usage or {}, "prompt_tokens_details").get("cached_tokens"))
+        return min(cached or 0, self.tokens("prompt_tokens") or 0)
 
 
 def new_id(prefix: str) -> str:

@@ -1,7 +1,7 @@
 """The start of a continuation, held until it is known to be one. No I/O."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+import re
+from dataclasses import dataclass, replace
 
 import msgspec
 
@@ -12,23 +12,32 @@ from engines.inference import Broken
 OPENING_LENGTH = 24  # a shorter repeat may be the model's own
 STRAY_THINKING = "<think>\n\n</think>\n\n"  # some llama-server builds start a continuation with it
 CLOSING_MARKS = ",.;:!?)"
+CODE_LINE = re.compile(r"^[ \t]|[={}<>;_\\]|\w[(\[]")
+FENCE = "```"
 
 
 class CannotContinue(Broken):
-    """This target did something other than continue the answer."""
+    """This attempt did something other than continue the answer. If that was `by_chance`, another sample may do."""
 
-    def __init__(self, what: str) -> None:
+    def __init__(self, what: str, by_chance: bool = False) -> None:
         super().__init__(Failure(body=f"asked to continue an answer, it {what}", fault=Fault.GARBLED))
+        self.by_chance = by_chance
+
+
+@dataclass(frozen=True, slots=True)
+class Cut:
+    prefill: str  # what the client itself began the answer with
+    sent: str
+    held: str  # how the broken attempt went on from there
+    is_json: bool
 
 
 class Join:
-    def __init__(
-        self, openings: Sequence[str], tail: str, followed_by: str, drops_space: bool, json_so_far: str | None
-    ) -> None:
-        """`tail` ends the sent text, and `followed_by` is how the broken attempt went on from there."""
-        self._openings = [opening for opening in openings if len(opening) >= OPENING_LENGTH]
-        self._tail, self._followed_by, self._drops_space, self._json = tail, followed_by, drops_space, json_so_far
-        self._held: list[Piece] = []
+    def __init__(self, cut: Cut, drops_space: bool) -> None:
+        starts = (text.lstrip()[:OPENING_LENGTH] for text in (cut.sent, cut.prefill + cut.sent))
+        self._openings = [opening for opening in starts if len(opening) == OPENING_LENGTH]
+        self._cut, self._drops_space = cut, drops_space
+        self._pieces: list[Piece] = []
         self._start = ""  # of the continuation, less its leading whitespace
         self._is_open = False
 
@@ -37,7 +46,7 @@ class Join:
             return pieces
         for piece in pieces:
             if not piece.is_reasoning:
-                self._held.append(piece)
+                self._pieces.append(piece)
                 self._start = (self._start + piece.text).lstrip()[: len(STRAY_THINKING) + 4 * OPENING_LENGTH]
             elif piece.text.strip() and not self._start:
                 raise CannotContinue("began to think afresh")
@@ -45,49 +54,59 @@ class Join:
         if any(start.startswith(opening) for opening in self._openings):
             raise CannotContinue("started afresh")
         undecided = STRAY_THINKING.startswith(start) or any(opening.startswith(start) for opening in self._openings)
-        return [] if undecided or self._json is not None else self._open()
+        return [] if undecided or self._cut.is_json else self._open()
 
     def finish(self, choice: Choice) -> list[Piece]:
         if self._is_open:
             return []
-        rest = self._open()
-        if choice.tool_calls or choice.finish_reason == "length":
-            return rest
+        rest, cut, ran_out = self._open(), self._cut, choice.finish_reason == "length"
         if not joined(rest).strip():
-            raise CannotContinue("added nothing, though more was to come")
-        if self._json is not None and not _is_json(self._json + joined(rest)):
+            if not (choice.tool_calls or ran_out):
+                raise CannotContinue("added nothing, though more was to come", by_chance=True)
+            return [Piece(cut.held)]
+        if cut.is_json and not choice.tool_calls and not _is_json(cut.prefill + cut.sent + joined(rest), ran_out):
             raise CannotContinue("wrote what is not valid JSON")
         return rest
 
     def _open(self) -> list[Piece]:
-        self._is_open, text = True, joined(self._held)
+        self._is_open, text = True, joined(self._pieces)
         mended = self._spaced(text.removeprefix(STRAY_THINKING))
         if mended == text:
-            return self._held
-        first, *others = self._held
+            return self._pieces
+        first, *others = self._pieces
         rest = joined(others)
         if rest and mended.endswith(rest) and mended != rest:
             return [replace(first, text=mended.removesuffix(rest)), *others]
         return [replace(first, text=mended)] if mended else []
 
     def _spaced(self, text: str) -> str:
-        gap, lead, expected = _leading_space(self._followed_by), _leading_space(text), self._followed_by.lstrip()
-        sent = self._tail[len(self._tail.rstrip()) :]
-        if sent and lead == sent + gap:  # the template trimmed the text that we gave it
-            return text.removeprefix(sent)
+        cut = self._cut
+        gap, lead = _leading_space(cut.held), _leading_space(text)
+        trailing = cut.sent[len(cut.sent.rstrip()) :]
+        if trailing and lead == trailing + gap:  # the template trimmed the text that we gave it
+            return text.removeprefix(trailing)
         if lead or not text or not self._drops_space:
             return text
-        ends_the_word = gap == " " and text[0] in CLOSING_MARKS and text[0] != expected[:1]
-        return text if ends_the_word else gap + text
+        if all(new == old for new, old in zip(text, cut.held.split()[0], strict=False)):
+            return gap + text
+        # It goes on in other words. Only in prose does that leave no doubt about the whitespace before them.
+        if gap not in ("", " ") or _ends_in_code(cut.prefill + cut.sent):
+            raise CannotContinue("went on in other words, where the whitespace matters", by_chance=True)
+        return text if text[0] in CLOSING_MARKS else gap + text
 
 
 def _leading_space(text: str) -> str:
     return text[: len(text) - len(text.lstrip())]
 
 
-def _is_json(text: str) -> bool:
+def _ends_in_code(text: str) -> bool:
+    return text.count(FENCE) % 2 == 1 or bool(CODE_LINE.search(text.rpartition("\n")[2]))
+
+
+def _is_json(text: str, may_be_unfinished: bool) -> bool:
+    bare = text.strip().removeprefix(f"{FENCE}json").rstrip("`")  # llama-server lets a model fence its JSON
     try:
-        msgspec.json.decode(text, type=msgspec.Raw)
-    except (ValueError, RecursionError):
-        return False
+        msgspec.json.decode(bare, type=msgspec.Raw)
+    except (ValueError, RecursionError) as error:
+        return may_be_unfinished and "truncated" in str(error)
     return True

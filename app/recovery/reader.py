@@ -15,6 +15,9 @@ from engines.inference.error_text import trusted_length
 
 MAX_ANSWER = 16 * 2**20  # bytes kept of one answer
 MAX_CHOICES = 4096
+MAX_SUSPECT = 2000  # pieces
+MAX_EXTRA_FIELDS = 32
+TEXTLESS_PIECE = 64  # bytes that it is charged, so that an endless run of them ends too
 
 
 class Draft:
@@ -88,7 +91,9 @@ class StreamReader:
         if usage := chunk.get("usage"):
             self._usage = expect(usage, dict, "usage")
         if usage or (choices and choices[0] and choices[0].get("finish_reason")):
-            self._extra = dict(list(self._extra.items())[:32]) | {k: v for k, v in chunk.items() if k not in ENVELOPE}
+            self._extra = dict(list(self._extra.items())[:MAX_EXTRA_FIELDS]) | {
+                k: v for k, v in chunk.items() if k not in ENVELOPE
+            }
 
     def _read_choice(self, choice: Json) -> None:
         index = expect(choice.get("index"), int, "index") or 0
@@ -131,7 +136,7 @@ class StreamReader:
             trusted -= len(held.text)
             cleared += trusted >= 0
         self._clear(cleared)
-        if len(self._suspect) > 2000:
+        if len(self._suspect) > MAX_SUSPECT:
             self._clear(1)
 
     def _clear(self, count: int) -> None:
@@ -146,7 +151,7 @@ class StreamReader:
             draft.choice.reasoning_field = piece.field
         else:
             draft.text.write(piece.text)
-        self._keep(len(piece.text) or 64)
+        self._keep(len(piece.text) or TEXTLESS_PIECE)
         if self._assembles and (piece.extra or piece.logprobs):
             self._assemble(draft.choice, piece.extra, piece.logprobs)
         self.progress += 1

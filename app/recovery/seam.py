@@ -5,15 +5,19 @@ a token. The word after it is held back, which tells us the whitespace at the cu
 """
 
 import io
+import re
 from collections.abc import Sequence
 
 from app.recovery.answer import Answer, Piece, joined
-from app.recovery.join import OPENING_LENGTH, Join
+from app.recovery.join import Cut, Join
 from engines.inference import Engine
 
 LONGEST_WORD = 32  # characters held back while no space comes
 LONGEST_HOLD = 256  # the same, while the text ends in the start of a stop string
-NO_SPACES_FROM = "\u0e00"  # Thai, and the scripts after it, may have none between words
+# Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese have no spaces between words.
+UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
+SENTENCE_ENDS = ".!?"
+OPAQUE_OUTPUT = frozenset({"refusal", "audio", "function_call"})  # cannot be handed back as text
 BYTES_PER_TOKEN = 4
 
 
@@ -24,7 +28,7 @@ class Seam:
         self._stops, self._prefill, self._is_json = stops, prefill, is_json
         self._text, self._reasoning = io.StringIO(newline=""), io.StringIO(newline="")
         self._tail = ""  # of the sent text
-        self._next = ""  # how the text went on after it
+        self._went_on = ""  # what was held after it, when an attempt broke
         self._held: list[Piece] = []
         self._join: Join | None = None
         self._tokens_before = 0  # this attempt
@@ -42,14 +46,16 @@ class Seam:
     def has_text(self) -> bool:
         return bool(self._tail)
 
+    @property
+    def was_continued(self) -> bool:
+        return self._join is not None
+
     def begin(self, engine: Engine, holds: bool = True) -> None:
         """An attempt starts: it continues the text if there is any, and else starts the answer again."""
+        self._went_on = joined(self._held) or self._went_on
         self._held, self._holds, self._counts_deltas = [], holds, engine.one_token_a_delta
         if self.has_text:
-            text = self.text
-            openings = [start.lstrip()[:OPENING_LENGTH] for start in (text, self._prefill + text)]
-            whole_json = self._prefill + text if self._is_json else None
-            self._join = Join(openings, self._tail, self._next, engine.drops_leading_space, whole_json)
+            self._join = Join(Cut(self._prefill, self.text, self._went_on, self._is_json), engine.drops_leading_space)
         else:
             self.tokens, self._reasoning = 0, io.StringIO(newline="")
         self._tokens_before = self.tokens
@@ -63,7 +69,7 @@ class Seam:
             elif piece.text and self._holds:
                 ready += self._hold(piece)
             else:
-                self.is_exact = False
+                self.is_exact &= not piece.text and OPAQUE_OUTPUT.isdisjoint(piece.extra or ())
                 ready.append(self._sent(piece))
         return ready
 
@@ -85,12 +91,12 @@ class Seam:
         if not cut:
             return []
         before, after = joined(held[:cut]), joined(held[cut:])
-        if len(before) < LONGEST_WORD and not _is_between_words(before[-1], after[0]):
+        if len(before) < LONGEST_WORD and not _is_good_cut(before[-1], after[0]):
             return []
         splits_a_stop = bool(self._stops) and self._ends_in_start_of_stop(self._tail + before)
         if splits_a_stop and len(before) < LONGEST_HOLD:
             return []
-        self._held, self._next, self.is_exact = held[cut:], after, not splits_a_stop
+        self._held, self.is_exact = held[cut:], not splits_a_stop
         return [self._sent(ready) for ready in held[:cut]]
 
     def _ends_in_start_of_stop(self, text: str) -> bool:
@@ -108,5 +114,8 @@ class Seam:
         return piece
 
 
-def _is_between_words(last: str, first: str) -> bool:
-    return last.isspace() or first.isspace() or first >= NO_SPACES_FROM
+def _is_good_cut(last: str, first: str) -> bool:
+    """Between two words of a sentence. After a sentence or a line, another sample may stop, or indent otherwise."""
+    if first == " ":
+        return last not in SENTENCE_ENDS and not last.isspace()
+    return bool(UNSPACED.match(last) and UNSPACED.match(first))

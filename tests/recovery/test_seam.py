@@ -1,5 +1,6 @@
 """The seam, against a model that says one fixed text in an engine's own way."""
 
+import contextlib
 import itertools
 import json
 
@@ -140,7 +141,7 @@ def test_no_space_is_restored_before_a_comma_that_the_model_now_prefers():
 
 
 def test_whitespace_that_a_template_trimmed_is_not_doubled():
-    assert finished(broken_after("def f", "():\n", "    x"), "\n    ", "x")[0] == "    x"
+    assert finished(broken_after("def a_long_name_for_a_small_function():\n", "    x"), "\n    ", "x")[0] == "    x"
 
 
 def test_no_stop_string_can_lie_across_the_cut():
@@ -159,3 +160,38 @@ def test_json_is_held_until_it_proves_valid():
     assert json.loads('{"a": "one' + finished(seam, '"}')[0]) == {"a": "one two three"}
     with pytest.raises(CannotContinue):
         finished(broken_after('{"a":', ' "one', " two", is_json=True), '{"a": "one two"}')
+
+
+@pytest.mark.parametrize(("rest", "is_valid"), [(' two", "b', True), ('"{"a": "one', False)])
+def test_json_that_runs_out_of_tokens_must_be_the_start_of_a_value(rest, is_valid):
+    seam = broken_after("```json\n", '{"a":', ' "one', " two", is_json=True)
+    with contextlib.nullcontext() if is_valid else pytest.raises(CannotContinue):
+        assert finished(seam, rest, reason="length")[0] == rest
+
+
+def test_other_words_get_the_space_in_prose_but_are_refused_in_code():
+    assert finished(broken_after(*OPENING, then=OMLX), "ladder")[0] == " ladder"
+    with pytest.raises(CannotContinue) as refusal:
+        finished(broken_after("x", " =", " 1", " +", then=OMLX), "print(x)")
+    assert refusal.value.by_chance
+
+
+@pytest.mark.parametrize(
+    "texts", [["It", " is", " Paris.", " It"], ["It", " is", " so", "—", "or"], ["It", " is", " 날", "씨"]]
+)
+def test_no_cut_falls_after_a_sentence_or_inside_a_word(texts):
+    assert broken_after(*texts).text == "It is"
+
+
+def test_the_last_word_before_a_tool_call_is_not_lost():
+    seam, answer = broken_after("I", " will", " delete", " nothing."), Answer([Choice(tool_calls=[{}])])
+    seam.finish(answer)
+    assert answer.choices[0].text == "I will delete nothing."
+
+
+def test_no_more_tokens_are_cached_than_the_prompt_has():
+    usage = {"prompt_tokens": 105, "prompt_tokens_details": {"cached_tokens": 104}}
+    assert (
+        finished(broken_after(*OPENING), " stairs", usage=usage)[1].usage["prompt_tokens_details"]["cached_tokens"]
+        == 100
+    )
