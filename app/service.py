@@ -1,10 +1,15 @@
 """The parts that live as long as the process, wired together."""
 
+import functools
+
 from app.config import Config
 from app.fleet.fleet import Fleet
 from app.observe.logs import RequestLog
 from app.observe.metrics import Metrics
 from app.observe.records import Observer
+from app.plugins import Plugins
+from app.recovery.auxiliary import ask
+from app.recovery.compactions import Compactions
 
 
 class Service:
@@ -12,6 +17,8 @@ class Service:
         self.fleet = Fleet(config)
         self.metrics = Metrics(self.fleet)
         self.observer = Observer(RequestLog(), self.metrics)
+        self.compactions = Compactions(self.fleet.store)
+        self.plugins = Plugins(config, functools.partial(ask, self.fleet, self.observer), self.metrics.plugin_failed)
 
     @property
     def config(self) -> Config:
@@ -19,6 +26,8 @@ class Service:
 
     async def start(self) -> None:
         self.fleet.start()
+        await self.plugins.load()
 
     async def aclose(self) -> None:
+        await self.plugins.aclose()  # first, as hooks may still run tasks
         await self.fleet.aclose()

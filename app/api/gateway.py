@@ -5,8 +5,9 @@ from starlette.types import Message, Receive, Scope, Send
 from app.api.access import identify
 from app.api.client import Client
 from app.api.errors import ApiError
-from app.api.inference import ENDPOINTS, Request
+from app.api.inference import ENDPOINTS
 from app.api.pages import KEYLESS, build_pages
+from app.api.request import Request
 from app.recovery.answer import new_id
 from app.service import Service
 
@@ -20,7 +21,7 @@ class Gateway:
         client = Client(scope, receive, send)
         endpoint = ENDPOINTS.get(client.path)
         if endpoint and client.method == "POST":
-            await Request(self._service, client, endpoint).serve()
+            await Request(self._service, client, endpoint.dialect).serve(endpoint.handle)
             return
         client.always["x-request-id"] = new_id("req_")
         try:

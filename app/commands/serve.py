@@ -36,9 +36,9 @@ def run(args: argparse.Namespace) -> int:
 
 async def _serve(config: Config, listener: socket.socket) -> None:
     service = Service(config)
-    await service.start()
-    logs.log("listening", base_url=f"{base_url(listener)}/v1")
     try:
+        await service.start()
+        logs.log("listening", base_url=f"{base_url(listener)}/v1")
         await Server(service).serve([listener])
     finally:
         await service.aclose()

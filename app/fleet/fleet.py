@@ -8,6 +8,7 @@ from app.config import Config
 from app.fleet.backend import Backend, Clock
 from app.fleet.network import Connect, Transport
 from app.fleet.routes import Route, Routes
+from app.fleet.store import MemoryStore, Store
 from app.observe.logs import log
 from app.observe.masking import Mask
 
@@ -19,6 +20,7 @@ class Fleet:
             name: Backend(name, settings, connect(settings.url), clock, config.timeouts.connect)
             for name, settings in config.backends.items()
         }
+        self.store: Store = MemoryStore(clock)
         self._watchers: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
@@ -30,6 +32,7 @@ class Fleet:
         await asyncio.gather(*self._watchers, return_exceptions=True)
         for backend in self.backends.values():
             await backend.aclose()
+        await self.store.aclose()
 
     @property
     def surveyed(self) -> bool:

@@ -64,6 +64,7 @@ class RequestLog:
         judged = {"reason": verdict.reason, "cause": verdict.cause, "rule": verdict.rule} if verdict else {}
         fields = {
             "request_id": trace.id,
+            "task": trace.task,
             "attempt": attempt.number,
             "backend": attempt.backend,
             "model": attempt.model,

@@ -34,10 +34,13 @@ class Mask:
         return cls(tuple(sorted(keys, key=len, reverse=True)))
 
     def keys(self, text: str) -> str:
+        return KEY_LIKE.sub("[key]", self.own_keys(text))
+
+    def own_keys(self, text: str) -> str:
         for secret in self.secrets:
             # A key of a few letters, such as "none", would be found inside ordinary words.
             text = re.sub(re.escape(secret) if len(secret) > 7 else rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", text)
-        return KEY_LIKE.sub("[key]", text)
+        return text
 
     def detail(self, verdict: Verdict, request: object) -> str:
         """A verdict's message, with nothing that `request`, a JSON value, also says."""

@@ -21,6 +21,7 @@ class Metrics:
         self._requests = self.counter("requests", "Requests from clients, by how they ended", "model", "outcome")
         self._failures = self.counter("failures", "Failed attempts, by verdict", "backend", "reason", "cause")
         self._recoveries = self.counter("recoveries", "What was done about failures", "action")
+        self._plugin_errors = self.counter("plugin_errors", "Faults of plugins", "plugin", "kind")
         self._duration = self._histogram("request_duration_seconds", "From a request's arrival to its end")
         self._first_token = self._histogram("time_to_first_token_seconds", "From a stream's arrival to its output")
         for action in Action:
@@ -31,6 +32,9 @@ class Metrics:
 
     def _histogram(self, name: str, meaning: str) -> Histogram:
         return Histogram(f"failwise_{name}", meaning, ["model"], buckets=SECONDS, registry=self.registry)
+
+    def plugin_failed(self, plugin: str, kind: str) -> None:
+        self._plugin_errors.labels(plugin, kind).inc()
 
     def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
         if verdict := attempt.verdict:

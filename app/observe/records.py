@@ -49,6 +49,7 @@ class Trace:
     id: str = field(default_factory=lambda: f"req_{secrets.token_hex(10)}")
     began: float = field(default_factory=time.monotonic)
     route: str = ""  # the config's or a backend's name for the model, never the client's
+    task: str = ""  # the key of the auxiliary task that it is
     backend: str = ""
     model: str = ""
     attempt_count: int = 0

@@ -18,6 +18,8 @@ CONSTRAINTS = ("grammar", "structured_outputs", "guided_json", "guided_regex", "
 
 
 class Chat(Generation):
+    thinks = True
+
     def __init__(self, body: Json, emit: Emit | None = None, resume: bool = False) -> None:
         self.messages: list[Message] = body["messages"]
         self.short: list[Message] | None = None  # the compressed history
@@ -62,6 +64,8 @@ class Chat(Generation):
         body["messages"] = self.short if attempt.short else self.messages
         if backend.engine.always_streams:
             body["stream"] = True
+        if not self.thinks:
+            backend.engine.ask_not_to_think(body)
         self._attempt = attempt
         if seam := self._seam:
             seam.begin(backend.engine, holds=attempt.candidate.continuable)
@@ -74,27 +78,28 @@ class Chat(Generation):
         return body
 
     def _ready(self, pieces: list[Piece]) -> list[Piece]:
-        if self._seam is None:
-            return pieces
         try:
-            return self._seam.take(pieces)
-        except CannotContinue:
-            self._pass_over()
+            return self._seam.take(pieces) if self._seam else pieces
+        except CannotContinue as refusal:
+            self._note(refusal)
             raise
 
     def _whole(self, answer: Answer) -> Answer:
         try:
             if self._seam:
                 self._seam.finish(answer)
-        except CannotContinue:
-            self._pass_over()
+        except CannotContinue as refusal:
+            self._note(refusal)
             raise
+        if self._seam and self._seam.was_continued and self.asked_output:  # the first half is only an estimate
+            answer.add_tokens(completion=min(0, self.asked_output - (answer.tokens("completion_tokens") or 0)))
         return answer
 
-    def _pass_over(self) -> None:
+    def _note(self, refusal: CannotContinue) -> None:
         assert self._attempt
-        self._reader = None  # whatever it finished with is no part of this answer
-        self._would_not_continue.add(self._attempt.candidate.target)
+        self._discard_attempt()
+        if not refusal.by_chance:
+            self._would_not_continue.add(self._attempt.candidate.target)
 
 
 def _with_answer_begun(messages: list[Message], seam: Seam) -> list[Message]:

@@ -18,6 +18,7 @@ class Exchange(ABC):
     uses_fallbacks = False
     keeps_to_window = False  # its size is that of one prompt, which must fit a window
     asked_output: int | None = None
+    conversation = ""  # a digest, where the request is a turn of one
     has_sent = False  # some output has reached the client
 
     def __init__(self, path: str, body: Json, size: float) -> None:

@@ -16,7 +16,7 @@ from app.recovery.story import Attempt
 from app.recovery.watchdog import Watchdog
 from engines.inference import GENERIC, Broken, Json
 
-OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens")
+OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "n_predict")
 
 Emit = Callable[[list[Piece]], Awaitable[None]]
 
@@ -90,6 +90,10 @@ class Generation(Exchange):
             with contextlib.suppress(Broken):
                 self.answer = self._whole(self._reader.answer())
         return self.answer is not None
+
+    def _discard_attempt(self) -> None:
+        """Whatever its stream finished with is no part of the answer."""
+        self._reader = None
 
     def _ready(self, pieces: list[Piece]) -> list[Piece]:
         """Those that may go to the client now."""

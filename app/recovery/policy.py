@@ -115,7 +115,7 @@ class Policy:
             return False
         if candidate.window and (candidate.enforced or candidate.route in story.scales):
             return story.tokens(candidate, short) < candidate.window
-        return True
+        return short or candidate.route != story.outgrown
 
     def _room(self, candidate: Candidate) -> int:
         """Its window, or a guess from what it refused."""

@@ -10,11 +10,10 @@ from app.fleet.routes import Route
 from app.observe.masking import Mask
 from app.observe.records import Action, AttemptRecord, Observer, Trace
 from app.recovery.attempt import try_once
-from app.recovery.chat import Chat
 from app.recovery.choices import Choices
 from app.recovery.exchange import Exchange
 from app.recovery.policy import Compress, GiveUp, Policy, Step, Wait
-from app.recovery.shorten import shorten
+from app.recovery.shorten import Shortener
 from app.recovery.story import DOUBTED, Attempt, Story
 from app.recovery.watchdog import Watchdog
 from classifier import Failure, Fault, Reason, Verdict, classify
@@ -34,11 +33,18 @@ class Failed(Exception):
 
 class Run:
     def __init__(
-        self, fleet: Fleet, observer: Observer, route: Route, exchange: Exchange, trace: Trace, may_compress: bool
+        self,
+        fleet: Fleet,
+        observer: Observer,
+        route: Route,
+        exchange: Exchange,
+        trace: Trace,
+        shortener: Shortener | None,
     ) -> None:
         self._fleet, self._observer, self._route, self._exchange, self._trace = fleet, observer, route, exchange, trace
         self._config, self._clock = fleet.config, fleet.clock
-        self._story = Story(exchange.size, exchange.asked_output, may_compress)
+        self._story = Story(exchange.size, exchange.asked_output, may_compress=shortener is not None)
+        self._shortener = shortener
         self._previous: Attempt | None = None
         self._failure: Failure | None = None
         self._unreported: AttemptRecord | None = None  # its line waits for what is done about it
@@ -46,6 +52,8 @@ class Run:
 
     async def until_answered(self) -> None:
         """Raises Failed."""
+        if self._shortener and (found := await self._shortener.recall()):
+            self._story.recalled(self._shortener.size, found.route, found.scale)
         while True:
             step = self._next_step()
             self._report(step)
@@ -87,10 +95,7 @@ class Run:
         record = replace(record, seconds=self._clock() - began, result="failed" if failure else "ok")
         if failure is None:
             self._observer.attempt_ended(trace, record)
-            if counted := self._exchange.prompt_tokens():
-                backend.sizes.learn_scale(
-                    target.model, self._story.size_of(attempt.short) - self._story.continued_size, counted
-                )
+            self._answered(attempt, backend)
             return True
         if watchdog.has_output:
             self._story.made_output()
@@ -98,6 +103,16 @@ class Run:
         if size := self._exchange.continued_size():
             self._story.must_continue(size)
         return False
+
+    def _answered(self, attempt: Attempt, backend: Backend) -> None:
+        story, candidate = self._story, attempt.candidate
+        if counted := self._exchange.prompt_tokens():
+            backend.sizes.learn_scale(
+                candidate.target.model, story.size_of(attempt.short) - story.continued_size, counted
+            )
+        if attempt.short and self._shortener and (answer := self._shortener.chat.answer):
+            # Clients that compact by the usage they are told would otherwise never do so.
+            answer.add_tokens(prompt=story.tokens(candidate) - story.tokens(candidate, short=True))
 
     def _failed(self, attempt: Attempt, backend: Backend, failure: Failure, record: AttemptRecord) -> None:
         model = attempt.candidate.target.model
@@ -114,15 +129,13 @@ class Run:
         self._unreported = replace(record, status=failure.status, verdict=masked, note=note)
 
     async def _compress(self, step: Compress) -> None:
-        chat, began = self._exchange, self._clock()
-        assert isinstance(chat, Chat)
-        self._trace.compressed = self._config.compression.engine
-        if shorter := await shorten(chat, step):
-            chat.short = shorter
+        shortener, began = self._shortener, self._clock()
+        assert shortener
+        self._trace.compressed = shortener.engine  # a heartbeat may send the headers meanwhile
+        if is_shorter := await shortener.shorten(step):
             self._trace.actions.append(Action.COMPRESS)
-        elif chat.short is None:
-            self._trace.compressed = ""
-        self._story.compressed(chat.size_with(shorter) if shorter else None)
+        self._trace.compressed = ""
+        self._story.compressed(shortener.size if is_shorter else None)
         self._story.excuse(self._clock() - began)
 
     def _count(self, attempt: Attempt) -> None:
@@ -131,7 +144,7 @@ class Run:
             trace.actions.append(action)
         trace.backend, trace.model = attempt.candidate.target
         trace.attempt_count += 1
-        trace.compressed = self._config.compression.engine if attempt.short else ""
+        trace.compressed = self._shortener.engine if attempt.short and self._shortener else ""
         self._previous = attempt
 
     def _action(self, attempt: Attempt) -> Action | None:

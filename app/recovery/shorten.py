@@ -1,35 +1,81 @@
-"""Sets a context engine its budget, and checks what it gives back."""
+"""Shortening one request's history: the budget, the engine's turn, and what is remembered of it."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, replace
 
 from app.recovery.chat import Chat
+from app.recovery.compactions import Compaction, History
 from app.recovery.policy import Compress
 from app.recovery.story import MIN_OUTPUT
 from engines.context.contract import Job, Message
 from engines.context.pipeline import protected
-from engines.context.trim import TrimEngine
+from engines.context.roles import in_order
 
 FILL = 0.65  # of the free room; the rest is for later turns
 MIN_ROOM = 32  # tokens to answer in, below which compressing is pointless
 
 
-def budget_for(chat: Chat, step: Compress, job: Job) -> int | None:
-    """Tokens for the messages, or None where the parts that must stay leave no room."""
-    fixed = job.count(protected(chat.messages))
-    room = step.window - int(chat.tools_size * step.scale) - fixed
-    if room < MIN_ROOM:
-        return None
-    output = min(chat.asked_output or MIN_OUTPUT, room // 4)
-    return fixed + int(FILL * (room - output))
+@dataclass(slots=True)
+class Shortener:
+    chat: Chat
+    engine: str  # its name
+    compress: Callable[[list[Message], Job], Awaitable[tuple[str, list[Message]]]]
+    run_task: Callable[[str, list[Message]], Awaitable[str]]
+    summariser_window: Callable[[], int | None] = lambda: None  # None for the model's own
+    history: History | None = None
+    compaction: Compaction | None = None  # the one that `chat.short` comes from
 
+    @property
+    def size(self) -> float:
+        """Of the shortest prompt so far."""
+        return self.chat.size_with(self.chat.short) if self.chat.short else self.chat.size
 
-async def shorten(chat: Chat, step: Compress) -> list[Message] | None:
-    budget = budget_for(chat, step, Job(0, step.scale, _no_tasks))
-    if budget is None:
-        return None
-    job = Job(budget, step.scale, _no_tasks)
-    before = chat.short or chat.messages
-    after = await TrimEngine().compress(before, job)
-    return after if job.count(after) < job.count(before) else None
+    async def recall(self) -> Compaction | None:
+        if self.history and (found := await self.history.recall()):
+            self._use(found)
+        return self.compaction
 
+    async def shorten(self, step: Compress) -> bool:
+        """Whether `chat.short` is now shorter than it was."""
+        if self.history is None:
+            return await self._compact(step)
+        async with self.history.alone():
+            if (found := await self.history.recall()) and found != self.compaction and self._is_shorter(found):
+                self._use(found)  # another request has just made it
+                return True
+            if not await self._compact(step):
+                return False
+            assert self.compaction
+            await self.history.remember(self.compaction)
+            return True
 
-async def _no_tasks(key: str, messages: list[Message]) -> str:
-    raise ValueError(f"no auxiliary task is called {key!r}")
+    async def _compact(self, step: Compress) -> bool:
+        whole = self.chat.messages
+        job = Job(0, step.scale, self.run_task, self.summariser_window() or step.window)
+        budget = await asyncio.to_thread(self._budget, step, job)
+        if budget is None:
+            return False
+        before = self.compaction.applied_to(whole) if self.compaction else whole
+        engine, after = await self.compress(before, replace(job, budget=budget))
+        made = Compaction.of(whole, after, engine, step.candidate.route, step.scale)
+        if not self._is_shorter(made):
+            return False
+        self._use(made)
+        return True
+
+    def _budget(self, step: Compress, job: Job) -> int | None:
+        """Tokens for the messages, or None where the parts that must stay leave no room."""
+        fixed = job.count(protected(self.chat.messages))
+        room = step.window - int(self.chat.tools_size * step.scale) - fixed
+        if room < MIN_ROOM:
+            return None
+        output = min(self.chat.asked_output or MIN_OUTPUT, room // 4)
+        return fixed + int(FILL * (room - output))
+
+    def _is_shorter(self, compaction: Compaction) -> bool:
+        return self.chat.size_with(compaction.applied_to(self.chat.messages)) < self.size
+
+    def _use(self, compaction: Compaction) -> None:
+        self.compaction, self.engine = compaction, compaction.engine
+        self.chat.short = in_order(compaction.applied_to(self.chat.messages))

@@ -82,6 +82,7 @@ class Engine:
     buffers_tool_calls = True  # it may send nothing at all while it writes one
     may_omit_finish_reason = True  # in a reply that is not streamed
     writes_errors_as_text = False
+    takes_template_options = False
     one_token_a_delta = False
     drops_leading_space = False  # of a continuation
     continues_json = False  # it takes up a response_format in the middle of the value
@@ -94,6 +95,10 @@ class Engine:
 
     def describe(self, survey: Survey, model: str) -> ModelInfo | None:
         return survey.models.get(model, survey.any_name)
+
+    def ask_not_to_think(self, body: Json) -> None:
+        if self.takes_template_options:
+            body.setdefault("chat_template_kwargs", {"enable_thinking": False})
 
     def ask_to_continue(self, body: Json) -> None:
         """Only for a model that `continues`: marks the request's last message as an answer to go on with."""

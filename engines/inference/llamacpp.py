@@ -17,6 +17,7 @@ from engines.inference.base import (
 class LlamaCpp(Engine):
     name = "llamacpp"
     reports_usage = True
+    takes_template_options = True
     refuses_overflow = True
     buffers_tool_calls = False
     may_omit_finish_reason = False

@@ -22,6 +22,7 @@ class Omlx(Engine):
     name = "omlx"
     always_streams = True
     reports_usage = True
+    takes_template_options = True
     refuses_overflow = True
     may_omit_finish_reason = False
     writes_errors_as_text = True

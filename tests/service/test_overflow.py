@@ -71,17 +71,17 @@ async def test_on_overflow(box, serve, on_overflow, answered_by):
     assert (a.requests[-1].messages == LONG) == (on_overflow == "fallback")
 
 
-@pytest.mark.parametrize("where", ["model", "backend"])
-async def test_a_configured_window_holds_before_sending(box, serve, where):
-    a = await box("omlx", {"m": 32_768})
+@pytest.mark.parametrize(("where", "engine"), [("model", "omlx"), ("backend", "generic")])
+async def test_a_configured_window_holds_before_sending(box, serve, where, engine):
+    a = await box(engine, {"m": 32_768})
     proxy = await serve(
-        backends={"a": backend(a, context_window=3000 if where == "backend" else None)},
-        models={"r": {"targets": ["a/m"], "context_window": 3000 if where == "model" else None}},
+        backends={"a": backend(a, context_window=2000 if where == "backend" else None)},
+        models={"r": {"targets": ["a/m"], "context_window": 2000 if where == "model" else None}},
         compression=TRIM,
     )
     await answer(proxy, False, LONG, "r")
     (request,) = a.requests
-    assert_shortened(request, 3000)
+    assert_shortened(request, 2000)
 
 
 @pytest.mark.parametrize(

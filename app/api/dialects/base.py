@@ -12,8 +12,6 @@ from engines.inference import Json
 class Dialect(ABC):
     """One request's translation. It knows nothing of retries: it is given one unbroken answer, or an error."""
 
-    upstream_path = "/v1/chat/completions"
-
     def __init__(self, body: Json) -> None:
         """Checks the client's body, and leaves what goes upstream in `request`. Raises ApiError."""
         self.request = body

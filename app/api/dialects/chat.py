@@ -89,7 +89,6 @@ class ChatDialect(Dialect):
 
 
 class CompletionsDialect(ChatDialect):
-    upstream_path = "/v1/completions"
     id_prefix, chunk_object, whole_object = "cmpl-", "text_completion", "text_completion"
 
     def _check(self, body: Json) -> None:

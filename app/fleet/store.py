@@ -1,0 +1,82 @@
+"""Where compactions and lessons are kept. Everything in it expires, and any of it may be gone at any time."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
+
+import msgspec
+
+MAX_ENTRIES = 5000  # of each kind, so that a flood of one cannot push out another
+MAX_BYTES = 64 * 2**20
+
+T = TypeVar("T")
+
+
+class Store(Protocol):
+    """A key is `kind:name`. Writes never wait, and no call raises."""
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    def put(self, key: str, value: bytes, seconds: float) -> None: ...
+
+    def forget(self, key: str) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+
+def decoded(value: bytes | None, kind: type[T]) -> T | None:
+    """A value that is not what it should be is as good as none."""
+    try:
+        return None if value is None else msgspec.json.decode(value, type=kind)
+    except (ValueError, RecursionError):
+        return None
+
+
+class Shelf:
+    """The entries of one kind, least recently used first."""
+
+    def __init__(self) -> None:
+        self.entries: OrderedDict[str, tuple[bytes, float]] = OrderedDict()
+        self.size = 0
+
+    def remove(self, key: str) -> None:
+        self.size -= len(self.entries.pop(key, (b"",))[0])
+
+
+class MemoryStore:
+    def __init__(self, clock: Callable[[], float], max_bytes: int = MAX_BYTES) -> None:
+        self._clock, self._max_bytes = clock, max_bytes
+        self._shelves: dict[str, Shelf] = {}
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        return [self._get(key) for key in keys]
+
+    def put(self, key: str, value: bytes, seconds: float) -> None:
+        shelf, now = self._shelf(key), self._clock()
+        shelf.remove(key)
+        if len(value) > self._max_bytes:
+            return
+        shelf.entries[key] = (value, now + seconds)
+        shelf.size += len(value)
+        while shelf.entries:
+            oldest, (_, expires) = next(iter(shelf.entries.items()))
+            if expires > now and shelf.size <= self._max_bytes and len(shelf.entries) <= MAX_ENTRIES:
+                break
+            shelf.remove(oldest)
+
+    def forget(self, key: str) -> None:
+        self._shelf(key).remove(key)
+
+    async def aclose(self) -> None:
+        self._shelves.clear()
+
+    def _get(self, key: str) -> bytes | None:
+        entries = self._shelf(key).entries
+        if key not in entries or entries[key][1] <= self._clock():
+            return None
+        entries.move_to_end(key)
+        return entries[key][0]
+
+    def _shelf(self, key: str) -> Shelf:
+        kind = key.partition(":")[0]
+        return self._shelves.get(kind) or self._shelves.setdefault(kind, Shelf())

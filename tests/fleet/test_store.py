@@ -1,0 +1,19 @@
+from app.fleet.store import MAX_ENTRIES, MemoryStore
+
+
+async def test_it_is_bounded_in_bytes_and_drops_what_was_used_least_lately():
+    store = MemoryStore(lambda: 0, max_bytes=10)
+    store.put("k:a", b"1234", 9)
+    store.put("k:b", b"1234", 9)
+    await store.get(["k:a"])
+    store.put("k:c", b"1234", 9)
+    store.put("k:huge", b"x" * 11, 9)
+    assert await store.get(["k:a", "k:b", "k:c", "k:huge"]) == [b"1234", None, b"1234", None]
+
+
+async def test_a_flood_of_one_kind_pushes_out_no_other():
+    store = MemoryStore(lambda: 0)
+    store.put("compaction:a", b"1", 9)
+    for n in range(MAX_ENTRIES + 1):
+        store.put(f"home:{n}", b"1", 9)
+    assert await store.get(["compaction:a", "home:0", "home:1"]) == [b"1", None, b"1"]

@@ -1,0 +1,90 @@
+import asyncio
+import copy
+
+import msgspec
+from hypothesis import given
+
+from app.fleet.backend import Target
+from app.fleet.store import MemoryStore
+from app.recovery.chat import Chat
+from app.recovery.compactions import KEPT_FOR, Compactions
+from app.recovery.policy import Compress
+from app.recovery.shorten import Shortener
+from app.recovery.story import Candidate
+from engines.context.roles import disorder
+from engines.context.trim import TrimEngine
+from tests.context.histories import histories
+from tests.support.chat import conversation
+
+NEXT_TURN = [{"role": "assistant", "content": "She climbed."}, {"role": "user", "content": "And then?"}]
+LONG = conversation(6000)
+
+
+class Memory:
+    def __init__(self):
+        self.now, self.compressions = 0, 0
+        self.compactions = Compactions(MemoryStore(lambda: self.now))
+
+    async def compress(self, messages, job):
+        self.compressions += 1
+        return "trim", await TrimEngine().compress(messages, job)
+
+    def shortener(self, messages, scope="key"):
+        chat = Chat({"messages": messages})
+        return Shortener(chat, "trim", self.compress, None, history=self.compactions.of(scope, messages, chat.size))
+
+    async def shortened(self, messages, window=2000):
+        shortener = self.shortener(messages)
+        await shortener.shorten(Compress(Candidate(Target("a", "m"), "m"), window, 1.0))
+        return shortener.chat.short
+
+    async def recalled(self, messages, scope="key"):
+        shortener = self.shortener(messages, scope)
+        await shortener.recall()
+        return shortener.chat.short
+
+
+@given(histories())
+async def test_the_next_turn_gets_the_same_bytes(messages):
+    memory, messages = Memory(), [*messages, NEXT_TURN[1]]
+    short = await memory.shortened(messages, window=int(Chat({"messages": messages}).size * 0.7))
+    later = await memory.recalled(copy.deepcopy(messages) + NEXT_TURN)
+    assert msgspec.json.encode(later) == msgspec.json.encode(short and short + NEXT_TURN)
+    assert short is None or disorder(later) is None
+
+
+async def test_the_spelling_of_a_history_does_not_matter():
+    memory = Memory()
+    short = await memory.shortened(LONG)
+    marked = [{**m, "content": [{"type": "text", "text": m["content"], "cache_control": {}}]} for m in LONG]
+    assert (await memory.recalled(marked))[:-1] == short[:-1]
+
+
+async def test_a_reworded_question_reuses_it_but_an_edited_history_misses():
+    memory = Memory()
+    short = await memory.shortened(LONG)
+    assert await memory.recalled(LONG[:-1] + NEXT_TURN[1:]) == short[:-1] + NEXT_TURN[1:]
+    assert await memory.recalled([*LONG[:5], {"role": "user", "content": "edited"}, *LONG[6:]]) is None
+    assert await memory.recalled(LONG[:-1]) is None
+
+
+async def test_another_key_gets_nothing():
+    memory = Memory()
+    await memory.shortened(LONG)
+    assert await memory.recalled(LONG, "another key") is None
+
+
+async def test_it_is_made_once_when_requests_race():
+    memory = Memory()
+    first, second = await asyncio.gather(memory.shortened(LONG), memory.shortened(LONG))
+    assert (first, memory.compressions) == (second, 1)
+
+
+async def test_it_lasts_while_it_is_used():
+    memory = Memory()
+    await memory.shortened(LONG)
+    for _ in range(2):
+        memory.now += KEPT_FOR - 1
+        assert await memory.recalled(LONG)
+    memory.now += KEPT_FOR
+    assert await memory.recalled(LONG) is None
