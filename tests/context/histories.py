@@ -61,9 +61,9 @@ def rounds(numbers):
 
 
 @st.composite
-def histories(draw, tidy=False, images=True):
+def histories(draw, tidy=False, images=True, first_fact=100):
     """Every text has a FACT of its own. Unless `tidy`, messages are also dropped, and instructions come late."""
-    facts = count(100)
+    facts = count(first_fact)
 
     def text():
         return f"FACT-{next(facts)} " + draw(st.sampled_from(FILLERS)) * draw(st.sampled_from([0, 2, 15, 60, 400]))

@@ -111,7 +111,7 @@ def test_the_budget_is_used(engine, messages, share):
 
 @each_engine
 @quick
-@given(histories(), st.just([]) | histories(tidy=True), shares | st.just(1), shares)
+@given(histories(), st.just([]) | histories(tidy=True, first_fact=500), shares | st.just(1), shares)
 def test_a_second_run_protects_the_same_parts_with_at_most_one_digest(engine, earlier, later, first_share, share):
     messages = [*shortened(engine, earlier, budget_for(earlier, first_share)), *later]
     # A user message that was merged into the question is protected with it.
