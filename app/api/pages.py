@@ -4,7 +4,7 @@ import time
 
 from fastapi import FastAPI
 from fastapi.responses import JSONResponse, Response
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
@@ -29,7 +29,7 @@ def build_pages(service: Service) -> FastAPI:
 
     @app.get("/metrics")
     async def metrics() -> Response:
-        return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(await service.metrics.page(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
     @app.get("/v1/models")
     async def models() -> Response:

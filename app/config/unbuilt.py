@@ -8,8 +8,6 @@ from app.config.errors import KeyPath
 
 # * stands for any name.
 UNBUILT = (
-    "backends.*.evict_idle",
-    "backends.*.max_concurrency",
     "models.*.aliases",
     "allowed_hosts",
     "cors_origins",

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import logging
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,13 +10,17 @@ import httpx
 import msgspec
 
 from app.config import BackendConfig
+from app.fleet.gate import Gate, Ticket
 from app.fleet.network import NETWORK_ERRORS, as_broken, read_up_to
-from app.fleet.sizes import Sizes, ratio
+from app.fleet.sizes import Sizes, ratio, remember
+from app.observe.logs import log
 from classifier import Fault, Verdict, classify
 from engines.context.size import text_tokens
 from engines.inference import ENGINES, GENERIC, Broken, Json, ModelInfo, Page, Survey, recognise
 
 PROBE_TIMEOUT = 5
+UNLOAD_TIMEOUT = 60
+ASLEEP_AFTER = 3  # probes in a row with no answer, and no byte of any reply meanwhile
 MAX_PAGE = 8 * 2**20
 JSON = "application/json"
 
@@ -30,6 +35,12 @@ class Target(NamedTuple):
         return f"{self.backend}/{self.model}"
 
 
+class Pulse:
+    """Set by any byte of any answer: a box that is too busy for a probe is still alive."""
+
+    beat = False
+
+
 class Backend:
     def __init__(
         self, name: str, config: BackendConfig, transport: httpx.AsyncBaseTransport, clock: Clock, connect: float
@@ -41,6 +52,11 @@ class Backend:
         self.problem: Verdict | None = None  # why it is not up
         self.probed = asyncio.Event()
         self.sizes = Sizes(clock)
+        self.gate = Gate(config.max_concurrency, clock)
+        self.pulse = Pulse()
+        self._missed_probes = 0
+        self._failing: dict[str, int] = {}  # by model: requests in a row that it failed
+        self._evicting = asyncio.Lock()
         self._transport = transport
         self._headers = {"accept-encoding": "identity", "user-agent": "failwise"}
         if config.api_key:
@@ -78,7 +94,7 @@ class Backend:
 
     async def call(self, path: str, body: Json | None = None, *, timeout: float | None = None) -> Page:
         try:
-            async with asyncio.timeout(timeout or PROBE_TIMEOUT + self.connect_timeout):
+            async with asyncio.timeout(timeout or max(PROBE_TIMEOUT, self.connect_timeout + 1)):
                 response = await self.send(path, None if body is None else msgspec.json.encode(body))
                 try:
                     return Page(response.status_code, response.headers, await read_up_to(response, MAX_PAGE))
@@ -98,11 +114,59 @@ class Backend:
                 self.engine = await recognise(self.call, listing, self.engine if self.up else None)
             self.survey = await self.engine.survey(self.call, listing)
         except Broken as broken:
-            self.mark_down(classify(broken.failure))
+            verdict = classify(broken.failure)
+            if verdict.rule != Fault.SILENCE or not self._may_be_only_busy():
+                self.mark_down(verdict)
         else:
             self.up, self.problem = True, None
         finally:
             self.probed.set()
+
+    def _may_be_only_busy(self) -> bool:
+        return self.pulse.beat or (bool(self.gate.running) and not self.engine.answers_while_busy)
+
+    async def check_health(self) -> None:
+        """A probe, and an end to the requests in flight once the box has proved asleep."""
+        await self.probe()
+        is_silent = self.problem is not None and self.problem.rule in (Fault.SILENCE, Fault.UNREACHABLE)
+        self._missed_probes = self._missed_probes + 1 if is_silent and not self.pulse.beat else 0
+        self.pulse.beat = False
+        if self._missed_probes >= ASLEEP_AFTER:
+            self.gate.abort_all("it has stopped answering its probes")
+
+    def failing(self, model: str) -> int:
+        return self._failing.get(model, 0)
+
+    def note_failure(self, model: str) -> int:
+        remember(self._failing, model, self.failing(model) + 1)
+        return self._failing[model]
+
+    def note_success(self, model: str) -> None:
+        self._failing.pop(model, None)
+
+    def shared_pool(self, model: str) -> int | None:
+        """Tokens that the requests running on this model may have to share."""
+        return self.window(model) if self.engine.shares_its_cache else None
+
+    async def enter(self, ticket: Ticket) -> None:
+        await self.gate.enter(ticket)
+        if self._evicting.locked():  # its model may be the one that is going
+            async with self._evicting:
+                pass
+
+    async def evict_idle(self, keep: str) -> bool:
+        """Whether a model was unloaded."""
+        async with self._evicting:
+            try:
+                model = await self.engine.find_idle(self.call, lambda: self.gate.models_in_use() | {keep})
+                if model is None:
+                    return False
+                await self.engine.unload(functools.partial(self.call, timeout=UNLOAD_TIMEOUT), model)
+            except Broken as broken:
+                log("eviction failed", logging.WARNING, backend=self.name, reason=classify(broken.failure).reason)
+                return False
+        log("model evicted", backend=self.name, model=model, to_make_room_for=keep)
+        return True
 
     def mark_down(self, why: Verdict) -> None:
         self.up, self.problem = False, why

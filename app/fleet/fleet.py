@@ -6,11 +6,14 @@ import time
 
 from app.config import Config
 from app.fleet.backend import Backend, Clock
+from app.fleet.lessons import Lessons
 from app.fleet.network import Connect, Transport
 from app.fleet.routes import Route, Routes
 from app.fleet.store import MemoryStore, Store
 from app.observe.logs import log
 from app.observe.masking import Mask
+
+MAX_LOGGED = 12  # models
 
 
 class Fleet:
@@ -55,21 +58,33 @@ class Fleet:
         largest = max(filter(None, windows), default=None)
         return min(filter(None, (largest, route.context_window)), default=None)
 
+    async def lessons(self) -> Lessons:
+        """About every target that clients can reach."""
+        routes, lessons = self.routes(), Lessons(self.store, self.backends)
+        offered = filter(None, map(routes.for_client, routes.names()))
+        await lessons.refresh({t for route in offered for each in (route, *route.fallbacks) for t in each.targets})
+        return lessons
+
     async def _watch(self, backend: Backend) -> None:
-        told: bool | None = None
+        told: object = None
         while True:
             try:
-                await backend.probe()
+                await backend.check_health()
             except Exception:
                 log("probe crashed", logging.ERROR, trace=True, backend=backend.name)
-            if backend.up != told:
-                told = backend.up
-                self._log_state(backend)
+            windows = {name: backend.window(name) for name in (backend.survey.models if backend.survey else ())}
+            if (state := (backend.up, backend.engine, windows)) != told:
+                told = state
+                self._log_state(backend, windows)
             await asyncio.sleep(self.config.health.interval)
 
-    def _log_state(self, backend: Backend) -> None:
+    def _log_state(self, backend: Backend, windows: dict[str, int | None]) -> None:
         if backend.problem:
             why = Mask.of(self.config).words(backend.problem.message)
             log("backend down", logging.WARNING, backend=backend.name, reason=backend.problem.reason, detail=why)
-        elif backend.survey:
-            log("backend up", backend=backend.name, engine=backend.engine.name, models=len(backend.survey.models))
+        else:
+            named = [f"{name} ({window})" if window else name for name, window in windows.items()]
+            models = ", ".join(named[:MAX_LOGGED]) + (
+                f" and {len(named) - MAX_LOGGED} more" * (len(named) > MAX_LOGGED)
+            )
+            log("backend up", backend=backend.name, url=backend.config.url, engine=backend.engine.name, models=models)

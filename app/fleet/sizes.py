@@ -27,7 +27,7 @@ class Sizes:
     def window(self, model: str, reported: int | None) -> int | None:
         """An unloaded model reports no window, so the last one stands."""
         if reported:
-            _keep(self._last_reported, model, reported)
+            remember(self._last_reported, model, reported)
         return self.stated_window(model, reported) or self._last_reported.get(model)
 
     def stated_window(self, model: str, reported: int | None) -> int | None:
@@ -36,7 +36,7 @@ class Sizes:
         return stated.window if stated and stated.instead_of == reported and self._clock() < stated.until else None
 
     def learn_window(self, model: str, window: int, reported: int | None) -> None:
-        _keep(self._stated, model, Stated(window, reported, self._clock() + STATED_WINDOW_TTL))
+        remember(self._stated, model, Stated(window, reported, self._clock() + STATED_WINDOW_TTL))
 
     def scale(self, model: str) -> float:
         """Real tokens for each estimated one."""
@@ -44,7 +44,7 @@ class Sizes:
 
     def learn_scale(self, model: str, estimated: float, counted: int) -> None:
         if seen := ratio(estimated, counted):
-            _keep(self._scales, model, (self._scales.get(model, seen) + seen) / 2)
+            remember(self._scales, model, (self._scales.get(model, seen) + seen) / 2)
 
 
 def ratio(estimated: float, counted: int) -> float | None:
@@ -52,7 +52,8 @@ def ratio(estimated: float, counted: int) -> float | None:
     return counted / estimated if estimated >= MIN_SAMPLE and MIN_SCALE <= counted / estimated <= MAX_SCALE else None
 
 
-def _keep(table: dict[str, T], model: str, value: T) -> None:
+def remember(table: dict[str, T], model: str, value: T) -> None:
+    """In a table that stays bounded while models come and go."""
     table[model] = value
     if len(table) > MAX_MODELS:
         del table[next(iter(table))]

@@ -1,22 +1,40 @@
 """Prometheus metrics. No label takes text that a client chose."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector, disable_created_metrics
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
+from app.fleet.lessons import Lessons
 from app.observe.records import Action, AttemptRecord, Trace
 
 SECONDS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+TARGET = ["backend", "model"]
+BACKEND_GAUGES: dict[str, tuple[str, Callable[[Backend], float | None]]] = {
+    "backend_up": ("1 while the backend answers its probes", lambda backend: backend.up),
+    "backend_running": ("Requests that failwise has in flight there", lambda backend: len(backend.gate.running)),
+    "backend_waiting": ("Requests queued for it in failwise", lambda backend: len(backend.gate.waiting)),
+    "backend_turn_tokens": ("Tokens let in at once, while requests take turns", lambda backend: backend.gate.budget),
+}
 
 
 class Metrics:
     def __init__(self, fleet: Fleet) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
-        self.registry.register(FleetGauges(fleet))
+        self._fleet, self._gauges = fleet, FleetGauges(fleet)
+        self.registry.register(self._gauges)
         ProcessCollector(registry=self.registry)
         self._requests = self.counter("requests", "Requests from clients, by how they ended", "model", "outcome")
         self._failures = self.counter("failures", "Failed attempts, by verdict", "backend", "reason", "cause")
@@ -26,6 +44,10 @@ class Metrics:
         self._first_token = self._histogram("time_to_first_token_seconds", "From a stream's arrival to its output")
         for action in Action:
             self._recoveries.labels(action)
+
+    async def page(self) -> bytes:
+        self._gauges.lessons = await self._fleet.lessons()
+        return generate_latest(self.registry)
 
     def counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"failwise_{name}", meaning, labels, registry=self.registry)
@@ -55,9 +77,20 @@ class FleetGauges(Collector):
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
+        self.lessons = Lessons(fleet.store, fleet.backends)
 
     def collect(self) -> Iterator[Metric]:
-        up = GaugeMetricFamily("failwise_backend_up", "1 while the backend answers its probes", labels=["backend"])
-        for name, backend in self._fleet.backends.items():
-            up.add_metric([name], backend.up)
-        yield up
+        for name, (meaning, read) in BACKEND_GAUGES.items():
+            values = {(backend.name,): read(backend) for backend in self._fleet.backends.values()}
+            yield _gauge(name, meaning, ["backend"], values)
+        walls, aside = self.lessons.walls, dict.fromkeys(self.lessons.aside, 1)
+        yield _gauge("memory_wall_tokens", "The estimated prompt size that a target lately refused", TARGET, walls)
+        yield _gauge("target_set_aside", "1 while a target is set aside as broken", TARGET, aside)
+
+
+def _gauge(name: str, meaning: str, labels: list[str], values: Mapping[Any, float | None]) -> Metric:
+    family = GaugeMetricFamily(f"failwise_{name}", meaning, labels=labels)
+    for key, value in values.items():
+        if value is not None:
+            family.add_metric(list(key), value)
+    return family

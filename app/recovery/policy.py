@@ -8,6 +8,7 @@ from app.recovery.story import TOO_LARGE, Attempt, Candidate, Standing, Story
 from classifier import Fault, Reason, Verdict
 
 MAX_COMPRESSIONS = 3
+MAX_EVICTIONS = 8
 MIN_BACKOFF, MAX_BACKOFF = 0.02, 8.0
 BAD_REQUEST = (Reason.FORMAT_ERROR, Reason.UNSUPPORTED)
 WORTH_WAITING = (Reason.OVERLOADED, Reason.RATE_LIMIT)
@@ -42,11 +43,18 @@ class Compress:
 
 
 @dataclass(frozen=True, slots=True)
+class Evict:
+    """Unload an idle model from this target's backend, if there is one."""
+
+    candidate: Candidate
+
+
+@dataclass(frozen=True, slots=True)
 class GiveUp:
     verdict: Verdict
 
 
-Step = Attempt | Wait | Compress | GiveUp
+Step = Attempt | Wait | Compress | Evict | GiveUp
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +72,8 @@ class Policy:
         story = self.story
         if story.latest and not story.latest.should_fallback:
             return GiveUp(story.latest)
+        if story.short_of_memory and story.short_of_memory.may_evict and story.evictions < MAX_EVICTIONS:
+            return Evict(story.short_of_memory)
         own = [candidate for candidate in self.candidates if not candidate.fallback]
         offers, compress = self._plan(own)
         step = compress or self._attempt_or_wait(offers)
@@ -126,11 +136,11 @@ class Policy:
         """It is neither down nor broken, as far as this request has seen."""
         standing = self.story.standing(candidate)
         if not standing.tries or not standing.verdict:
-            # Before any loss even a box that seems down is tried, as the probes may be behind.
-            return candidate.up or self.story.short_size is None
+            # Before any loss even a box that seems down or broken is tried, as we may be behind.
+            return (candidate.up and not candidate.aside) or self.story.short_size is None
         if standing.verdict.reason in WORTH_WAITING:
             return True
-        return candidate.up and standing.tries < self.retry.rounds and self._time_left() > 0
+        return candidate.up and not candidate.aside and standing.tries < self.retry.rounds and self._time_left() > 0
 
     def _attempt_or_wait(self, offers: Sequence[Attempt]) -> Attempt | Wait | None:
         story = self.story

@@ -6,21 +6,23 @@ from dataclasses import replace
 
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
+from app.fleet.gate import QueueFull, Ticket
 from app.fleet.routes import Route
 from app.observe.masking import Mask
-from app.observe.records import Action, AttemptRecord, Observer, Trace
+from app.observe.records import Action, Observer, Trace
 from app.recovery.attempt import try_once
 from app.recovery.choices import Choices
 from app.recovery.exchange import Exchange
-from app.recovery.policy import Compress, GiveUp, Policy, Step, Wait
+from app.recovery.learning import Learner
+from app.recovery.policy import Compress, Evict, GiveUp, Policy, Step, Wait
+from app.recovery.reporter import Reporter
 from app.recovery.shorten import Shortener
-from app.recovery.story import DOUBTED, Attempt, Story
+from app.recovery.story import QUEUE_FULL, Attempt, Story
 from app.recovery.watchdog import Watchdog
-from classifier import Failure, Fault, Reason, Verdict, classify
+from classifier import Cause, Failure, Reason, Verdict, classify
 from engines.inference import Broken
-from engines.inference.base import as_window
 
-DOUBT = "it says overflow, but the request seems to fit; if the window is smaller than we think, set context_window"
+ANSWER_ROOM = 256  # tokens that a running request is reckoned to need beyond its prompt
 
 
 class Failed(Exception):
@@ -41,128 +43,136 @@ class Run:
         trace: Trace,
         shortener: Shortener | None,
     ) -> None:
-        self._fleet, self._observer, self._route, self._exchange, self._trace = fleet, observer, route, exchange, trace
         self._config, self._clock = fleet.config, fleet.clock
+        self._route, self._exchange, self._shortener = route, exchange, shortener
         self._story = Story(exchange.size, exchange.asked_output, may_compress=shortener is not None)
-        self._shortener = shortener
-        self._previous: Attempt | None = None
-        self._failure: Failure | None = None
-        self._unreported: AttemptRecord | None = None  # its line waits for what is done about it
         self._choices = Choices(fleet, route, exchange, self._story)
+        self._learner = Learner(self._choices.lessons, exchange.keeps_to_window)
+        self._reporter = Reporter(observer, trace)
+        self._failure: Failure | None = None
 
     async def until_answered(self) -> None:
         """Raises Failed."""
         if self._shortener and (found := await self._shortener.recall()):
             self._story.recalled(self._shortener.size, found.route, found.scale)
+        await self._choices.new_round()
         while True:
-            step = self._next_step()
-            self._report(step)
-            match step:
+            match step := self._next_step():
                 case Attempt():
                     if await self._attempt(step):
                         return
                 case Wait(seconds):
                     await asyncio.sleep(seconds + 0.002)  # timers are coarser than the clock
                     self._story.round += 1
+                    await self._choices.new_round()
                 case Compress():
                     await self._compress(step)
+                case Evict():
+                    await self._evict(step)
                 case GiveUp(verdict):
                     raise Failed(verdict, self._failure)
 
     def _next_step(self) -> Step:
-        retry, to_fallback = self._config.retry, self._route.overflow_to_fallback
-        return Policy(
-            self._story, self._choices.in_order(), retry, to_fallback, self._clock(), random.random()
-        ).next_step()
+        candidates, to_fallback = self._choices.in_order(), self._route.overflow_to_fallback
+        policy = Policy(self._story, candidates, self._config.retry, to_fallback, self._clock(), random.random())
+        step = policy.next_step()
+        self._reporter.decided(step, self._exchange.has_sent)
+        return step
 
     async def _attempt(self, attempt: Attempt) -> bool:
-        target, trace, began = attempt.candidate.target, self._trace, self._clock()
+        """Returns whether the request is answered."""
+        target, began = attempt.candidate.target, self._clock()
         backend = self._choices.backend(target)
-        failure, watchdog = None, Watchdog(self._config.timeouts)
-        if not self._choices.is_ready(attempt.candidate):
-            try:
-                await self._choices.prepare(attempt.candidate)
-                return False  # decide again, now that more is known
-            except Broken as broken:
-                failure = broken.failure
-        self._count(attempt)
-        record = AttemptRecord(trace.attempt_count, target.backend, target.model, 0, "cancelled")
+        watchdog = Watchdog(self._config.timeouts, backend.pulse)
+        tokens = self._story.tokens(attempt.candidate, attempt.short) + ANSWER_ROOM
+        ticket = Ticket(target.model, tokens, self._reporter.trace.began, watchdog.trip)
+        is_ready = self._choices.is_ready(attempt.candidate)
+        if is_ready:
+            self._starting(attempt, backend)
         try:
-            failure = failure or await try_once(self._exchange, attempt, backend, watchdog)
+            failure = await self._in_turn(attempt, backend, ticket, watchdog, is_ready)
+        except QueueFull:
+            failure = Failure(503)
+            verdict = Verdict(Reason.OVERLOADED, Cause.BUSY, QUEUE_FULL, "too many requests are waiting in failwise")
         except BaseException:
-            self._observer.attempt_ended(trace, replace(record, seconds=self._clock() - began))
+            if is_ready:
+                self._reporter.ended(self._clock() - began, "cancelled")
             raise
-        record = replace(record, seconds=self._clock() - began, result="failed" if failure else "ok")
-        if failure is None:
-            self._observer.attempt_ended(trace, record)
-            self._answered(attempt, backend)
-            return True
-        if watchdog.has_output:
-            self._story.made_output()
-        self._failed(attempt, backend, failure, record)
-        if size := self._exchange.continued_size():
-            self._story.must_continue(size)
+        else:
+            if failure is None:
+                if is_ready:
+                    self._answered(attempt, backend, self._clock() - began)
+                return is_ready  # if not, decide again, now that more is known
+            verdict = classify(failure)
+        if not is_ready:
+            self._starting(attempt, backend)
+        verdict = self._failed(attempt, backend, verdict, ticket, watchdog.has_output)
+        masked = replace(verdict, message=Mask.of(self._config).detail(verdict, self._exchange.body))
+        self._reporter.failed(self._clock() - began, failure.status, masked)
+        self._failure = failure
         return False
 
-    def _answered(self, attempt: Attempt, backend: Backend) -> None:
+    async def _in_turn(
+        self, attempt: Attempt, backend: Backend, ticket: Ticket, watchdog: Watchdog, is_ready: bool
+    ) -> Failure | None:
+        try:
+            queued = self._clock()
+            await backend.enter(ticket)
+            self._story.excuse(self._clock() - queued)
+            if is_ready:
+                return await try_once(self._exchange, attempt, backend, watchdog)
+            async with watchdog:
+                await self._choices.prepare(attempt.candidate)
+        except Broken as broken:
+            return broken.failure
+        finally:
+            backend.gate.leave(ticket)
+        return None
+
+    def _starting(self, attempt: Attempt, backend: Backend) -> None:
+        engine = self._shortener.engine if attempt.short and self._shortener else ""
+        self._reporter.starting(attempt, self._exchange.has_sent, engine)
+        self._learner.starting(backend, attempt.candidate.target)
+
+    def _answered(self, attempt: Attempt, backend: Backend, seconds: float) -> None:
         story, candidate = self._story, attempt.candidate
-        if counted := self._exchange.prompt_tokens():
-            backend.sizes.learn_scale(
-                candidate.target.model, story.size_of(attempt.short) - story.continued_size, counted
-            )
+        self._reporter.ended(seconds, "ok")
+        size = story.size_of(attempt.short) - story.continued_size
+        self._learner.answered(backend, candidate.target, size, self._exchange.prompt_tokens())
         if attempt.short and self._shortener and (answer := self._shortener.chat.answer):
             # Clients that compact by the usage they are told would otherwise never do so.
             answer.add_tokens(prompt=story.tokens(candidate) - story.tokens(candidate, short=True))
 
-    def _failed(self, attempt: Attempt, backend: Backend, failure: Failure, record: AttemptRecord) -> None:
-        model = attempt.candidate.target.model
-        verdict = self._story.failed(attempt, classify(failure), self._clock())
-        if verdict.rule == Fault.UNREACHABLE:
-            backend.mark_down(verdict)
-        if verdict.should_compress and (window := as_window(verdict.window)):
-            backend.sizes.learn_window(model, window, backend.describe(model).window)
-        if verdict.reason is Reason.CONTEXT_OVERFLOW and verdict.prompt_tokens and self._exchange.keeps_to_window:
-            backend.sizes.learn_scale(model, self._story.size_of(attempt.short), verdict.prompt_tokens)
-        masked = replace(verdict, message=Mask.of(self._config).detail(verdict, self._exchange.body))
-        note = DOUBT if verdict.rule == DOUBTED else ""
-        self._failure = failure
-        self._unreported = replace(record, status=failure.status, verdict=masked, note=note)
+    def _failed(
+        self, attempt: Attempt, backend: Backend, verdict: Verdict, ticket: Ticket, had_output: bool
+    ) -> Verdict:
+        story, target, size = self._story, attempt.candidate.target, self._story.size_of(attempt.short)
+        if had_output:
+            story.made_output()
+        verdict = story.failed(attempt, verdict, self._clock())
+        self._learner.failed(backend, target, size, verdict)
+        if verdict.cause is Cause.MEMORY_CEILING:
+            was_the_crowd = self._learner.ran_out_of_memory(backend, target, size, ticket, refused=not had_output)
+            story.short_of_memory = None if was_the_crowd else attempt.candidate
+        if continued := self._exchange.continued_size():
+            story.must_continue(continued)
+        return verdict
 
     async def _compress(self, step: Compress) -> None:
-        shortener, began = self._shortener, self._clock()
+        shortener, trace, began = self._shortener, self._reporter.trace, self._clock()
         assert shortener
-        self._trace.compressed = shortener.engine  # a heartbeat may send the headers meanwhile
+        trace.compressed = shortener.engine  # a heartbeat may send the headers meanwhile
         if is_shorter := await shortener.shorten(step):
-            self._trace.actions.append(Action.COMPRESS)
-        self._trace.compressed = ""
+            self._reporter.repaired(Action.COMPRESS)
+        trace.compressed = ""
         self._story.compressed(shortener.size if is_shorter else None)
         self._story.excuse(self._clock() - began)
+        await self._choices.new_round()
 
-    def _count(self, attempt: Attempt) -> None:
-        trace = self._trace
-        if action := self._action(attempt):
-            trace.actions.append(action)
-        trace.backend, trace.model = attempt.candidate.target
-        trace.attempt_count += 1
-        trace.compressed = self._shortener.engine if attempt.short and self._shortener else ""
-        self._previous = attempt
-
-    def _action(self, attempt: Attempt) -> Action | None:
-        """What kind of recovery this attempt is, if any."""
-        previous, candidate = self._previous, attempt.candidate
-        if self._exchange.has_sent:
-            return Action.RESUME
-        if candidate.fallback and (previous is None or previous.candidate.route != candidate.route):
-            return Action.FALLBACK
-        if previous is None or (self._story.latest and self._story.latest.should_compress and attempt.short):
-            return None
-        if previous.candidate.target != candidate.target:
-            return Action.NEXT_TARGET
-        return Action.LOWER_MAX_TOKENS if attempt.max_tokens != previous.max_tokens else Action.RETRY
-
-    def _report(self, step: Step) -> None:
-        if self._unreported:
-            names = {Wait: "wait", Compress: Action.COMPRESS, GiveUp: "give_up"}
-            then = (self._action(step) or Action.COMPRESS) if isinstance(step, Attempt) else names[type(step)]
-            self._observer.attempt_ended(self._trace, replace(self._unreported, then=then))
-            self._unreported = None
+    async def _evict(self, step: Evict) -> None:
+        target = step.candidate.target
+        made_room = await self._choices.backend(target).evict_idle(keep=target.model)
+        self._story.asked_for_room(step.candidate, made_room)
+        if made_room:
+            self._choices.lessons.drop_wall(target)
+            self._reporter.repaired(Action.EVICT)

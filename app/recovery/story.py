@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 
 from app.fleet.backend import Target
-from classifier import Cause, Reason, Verdict
+from classifier import Cause, Fault, Reason, Verdict
 
 MIN_OUTPUT = 1024
 MAX_RESTARTS = 5
@@ -13,7 +13,8 @@ SEEMS_TO_FIT_ITS_OWN_FIGURE = 0.33  # where the error names the window, only a g
 SURELY_EXCEEDS = 1.5
 DOUBTED = "overflow-doubted"
 TOO_LARGE = "exceeds-known-window"
-NO_RETRY_RULES = ("no-output", "queue-full")
+QUEUE_FULL = "queue-full"
+NO_RETRY_RULES = (Fault.NO_OUTPUT, QUEUE_FULL)
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +30,12 @@ class Candidate:
     scale: float = 1.0  # real tokens for each estimated one
     in_doubt: bool = False  # it would be enforced, but the estimate must be checked first
     continuable: bool = False  # some target of its route could continue its answer
+    aside: bool = False  # as broken
+    walled: bool = False  # it has lately had no memory for a prompt of this size
+    holds_cache: bool = False  # of this conversation
+    load: int = 0  # our requests on its backend, running or waiting
+    full: bool = False  # this one would have to wait
+    may_evict: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +73,8 @@ class Story:
     scales: dict[str, float] = field(default_factory=dict)  # by route, where a backend has counted this very prompt
     standings: dict[Target, Standing] = field(default_factory=dict)
     latest: Verdict | None = None
+    short_of_memory: Candidate | None = None  # where the latest failure was, until room has been asked for there
+    evictions: int = 0
     round: int = 0
     troubled_since: float | None = None
     restarts: int = 0
@@ -86,7 +95,7 @@ class Story:
 
     def failed(self, attempt: Attempt, verdict: Verdict, now: float) -> Verdict:
         """Notes a failure. Returns the verdict as it stands against what is known."""
-        standing = self.standing(attempt.candidate)
+        standing, self.short_of_memory = self.standing(attempt.candidate), None
         self.latest = standing.verdict = verdict = self._weighed(attempt, verdict)
         if verdict.reason is Reason.CONTEXT_OVERFLOW:
             self._overflowed(attempt, verdict)
@@ -106,6 +115,12 @@ class Story:
             self.restarts, self.round, self.troubled_since = self.restarts + 1, 0, None
             for standing in self.standings.values():
                 standing.verdict, standing.tries, standing.round = None, 0, -1
+
+    def asked_for_room(self, candidate: Candidate, got_it: bool) -> None:
+        self.short_of_memory = None
+        if got_it:
+            self.evictions += 1
+            self.standing(candidate).round = -1  # so it is tried again at once
 
     def must_continue(self, size: float) -> None:
         """The client has its headers, so it could not be told of a compression now."""

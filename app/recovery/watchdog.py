@@ -5,6 +5,7 @@ import math
 from types import TracebackType
 
 from app.config import TimeoutsConfig
+from app.fleet.backend import Pulse
 from classifier import Fault
 from engines.inference import Broken
 
@@ -17,25 +18,31 @@ class ClientGone(Exception):
 
 
 class Watchdog:
-    def __init__(self, timeouts: TimeoutsConfig) -> None:
+    def __init__(self, timeouts: TimeoutsConfig, pulse: Pulse) -> None:
         self.expects_bytes = True  # false where an engine may be quietly writing a tool call
         self.has_output = False
-        self._timeouts = timeouts
+        self._timeouts, self._pulse = timeouts, pulse
         self._loop = asyncio.get_running_loop()
         self._scope = asyncio.timeout(None)
-        self._last_byte = self._last_output = self._loop.time()
+        self._last_byte = self._last_output = 0.0
+        self._is_watching = False
         self._sending_since: float | None = None
         self._finished_at = math.inf
         self._alarm: Exception | None = None
 
     async def __aenter__(self) -> "Watchdog":
+        if self._alarm:
+            raise self._alarm
         await self._scope.__aenter__()
+        self._last_byte = self._last_output = self._loop.time()  # time in the queue does not count
+        self._is_watching = True
         self._check()
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
+        self._is_watching = False
         self._timer.cancel()
         try:
             await self._scope.__aexit__(kind, error, trace)
@@ -43,6 +50,7 @@ class Watchdog:
             raise self._alarm or timeout from None
 
     def heard(self) -> None:
+        self._pulse.beat = True
         self._last_byte = self._loop.time()
 
     def progressed(self) -> None:
@@ -66,7 +74,8 @@ class Watchdog:
     def trip(self, alarm: Exception) -> None:
         if self._alarm is None:
             self._alarm = alarm
-            self._scope.reschedule(self._loop.time())
+            if self._is_watching:
+                self._scope.reschedule(self._loop.time())
 
     def _check(self) -> None:
         now, limits = self._loop.time(), self._timeouts

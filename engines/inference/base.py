@@ -1,6 +1,6 @@
 """Any OpenAI-compatible server. The known engines override what they do differently."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -79,6 +79,8 @@ class Engine:
     assumed_window: int | None = None  # where such an engine will not tell
     refuses_overflow = False  # it is known to, so it can be left to judge what fits
     sample_size = 32_000  # characters of a prompt that it can count at little cost
+    answers_while_busy = False  # so that a probe with no answer means that it is asleep
+    shares_its_cache = False  # its running requests may have one window between them
     buffers_tool_calls = True  # it may send nothing at all while it writes one
     may_omit_finish_reason = True  # in a reply that is not streamed
     writes_errors_as_text = False
@@ -107,6 +109,13 @@ class Engine:
     async def count_tokens(self, call: Call, model: str, text: str) -> int | None:
         """May load the model."""
         return None
+
+    async def find_idle(self, call: Call, ours: Callable[[], set[str]]) -> str | None:
+        """A loaded model that is safe to unload. `ours` gives those that we are using, and is asked last of all."""
+        return None
+
+    async def unload(self, call: Call, model: str) -> None:
+        raise NotImplementedError
 
     async def load(self, call: Call, model: str) -> None:
         """Only for an engine that truncates silently: make it tell this model's window."""

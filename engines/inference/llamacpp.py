@@ -1,6 +1,13 @@
 """llama.cpp's llama-server, with one model or as a router."""
 
+import asyncio
+from collections.abc import Callable
+from urllib.parse import urlencode
+
+import msgspec
+
 from engines.inference.base import (
+    Broken,
     Call,
     Engine,
     Json,
@@ -13,12 +20,16 @@ from engines.inference.base import (
     section,
 )
 
+UNLOAD_POLLS = 100
+
 
 class LlamaCpp(Engine):
     name = "llamacpp"
     reports_usage = True
+    answers_while_busy = True
     takes_template_options = True
     refuses_overflow = True
+    shares_its_cache = True
     buffers_tool_calls = False
     may_omit_finish_reason = False
     one_token_a_delta = True
@@ -44,9 +55,37 @@ class LlamaCpp(Engine):
         tokens = (await call("/tokenize", {"model": model, "content": text})).json().get("tokens")
         return len(tokens) if isinstance(tokens, list) else None
 
+    async def find_idle(self, call: Call, ours: Callable[[], set[str]]) -> str | None:
+        for name in await _loaded_models(call):
+            if name not in ours() and await _is_idle(call, name) and name not in ours():
+                return name
+        return None
+
+    async def unload(self, call: Call, model: str) -> None:
+        (await call("/models/unload", {"model": model})).checked()
+        for _ in range(UNLOAD_POLLS):  # it answers before the memory is free
+            if model not in await _loaded_models(call):
+                return
+            await asyncio.sleep(0.1)
+
     def ask_to_continue(self, body: Json) -> None:
         # It continues by default, but only this pair works under --no-prefill-assistant too.
         body.update(continue_final_message=True, add_generation_prompt=False)
+
+
+async def _loaded_models(call: Call) -> list[str]:
+    """Only a router tells, so a server with one model has none to unload."""
+    return [name for name, row in listed_models(await call("/v1/models")) if _is_loaded(row)]
+
+
+async def _is_idle(call: Call, model: str) -> bool:
+    """With /slots turned off, or blocked by a prefill, we cannot know."""
+    try:
+        page = await call(f"/slots?{urlencode({'model': model, 'autoload': 'false'})}")
+        slots = msgspec.json.decode(page.checked().body, type=list[Json])
+    except (Broken, ValueError, RecursionError):
+        return False
+    return bool(slots) and all(slot.get("is_processing") is False for slot in slots)
 
 
 def _is_loaded(row: Json) -> bool:

@@ -8,6 +8,7 @@ SMALLEST_DEFAULT_WINDOW = 4096
 class Ollama(Engine):
     name = "ollama"
     reports_usage = True
+    answers_while_busy = True
     truncates_silently = True
     assumed_window = SMALLEST_DEFAULT_WINDOW
     sample_size = 1600  # it counts only by running the prompt

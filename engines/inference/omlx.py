@@ -1,6 +1,8 @@
 """oMLX, on Apple silicon."""
 
 import re
+from collections.abc import Callable
+from urllib.parse import quote
 
 from engines.inference.base import (
     Call,
@@ -22,6 +24,7 @@ class Omlx(Engine):
     name = "omlx"
     always_streams = True
     reports_usage = True
+    answers_while_busy = True
     takes_template_options = True
     refuses_overflow = True
     may_omit_finish_reason = False
@@ -42,8 +45,35 @@ class Omlx(Engine):
         request = {"model": model, "messages": [{"role": "user", "content": text}]}
         return count((await call("/v1/messages/count_tokens", request)).json().get("input_tokens"))
 
+    async def find_idle(self, call: Call, ours: Callable[[], set[str]]) -> str | None:
+        states = rows((await call("/v1/models/status")).json(), "models")
+        status = (await call("/api/status")).json()
+        # Unloading checks nothing, and these counts are for the whole server: any use might be of that model.
+        if status.get("active_requests") != 0 or status.get("waiting_requests") or status.get("models_loading"):
+            return None
+        in_use = ours()
+        idle = [
+            state
+            for state in states
+            if state.get("loaded") is True
+            and state.get("pinned") is False
+            and state.get("estimated_size") != 0  # a virtual entry
+            and in_use.isdisjoint((str(state.get("id")), _public_name(state)))
+        ]
+        return str(min(idle, key=_last_access).get("id")) if idle else None
+
+    async def unload(self, call: Call, model: str) -> None:
+        page = await call(f"/v1/models/{quote(model, safe='')}/unload", {})
+        if page.status != 202:  # accepted, and under way
+            page.checked()
+
     def ask_to_continue(self, body: Json) -> None:
         body["messages"][-1]["partial"] = True
+
+
+def _last_access(state: Json) -> float:
+    moment = state.get("last_access")
+    return moment if isinstance(moment, int | float) else 0
 
 
 def _version(status: Json) -> tuple[int, ...]:

@@ -5,11 +5,6 @@ from app.config.unbuilt import UNBUILT
 BOX = "backends: {a: box}\n"
 # A setting -> a use of it on line 2, and the same turned off.
 USES = {
-    "backends.*.evict_idle": ("backends:\n a: {url: b, evict_idle: yes}", "backends: {a: {url: b, evict_idle: no}}"),
-    "backends.*.max_concurrency": (
-        "backends:\n a: {url: b, max_concurrency: 2}",
-        "backends: {a: {url: b, max_concurrency: null}}",
-    ),
     "models.*.aliases": (BOX + "models: {a: {aliases: gpt-*}}", BOX + "models: {a: {aliases: []}}"),
     "allowed_hosts": (BOX + "allowed_hosts: box.lan", BOX + "allowed_hosts:"),
     "cors_origins": (BOX + "cors_origins: http://app.lan", BOX + "cors_origins: off"),

@@ -27,7 +27,7 @@ async def attempt(reply, engine="generic", max_tokens=None, **fields):
     fleet, router = mocked_fleet(backends={"a": {"url": "http://a.test", "engine": engine, "api_key": "box-key"}})
     route = router.post("/v1/chat/completions").mock(side_effect=[reply])
     chat, step = Chat({**REQUEST, **fields}), Attempt(Candidate(Target("a", "m"), "coder"), max_tokens=max_tokens)
-    failure = await try_once(chat, step, fleet.backends["a"], Watchdog(TimeoutsConfig()))
+    failure = await try_once(chat, step, fleet.backends["a"], Watchdog(TimeoutsConfig(), fleet.backends["a"].pulse))
     return chat.answer or classify(failure), route.calls.last.request
 
 

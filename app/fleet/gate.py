@@ -1,0 +1,112 @@
+"""How many requests may run on a backend at once. The rest wait here, in order of arrival."""
+
+import asyncio
+import bisect
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from classifier import Fault
+from engines.inference import Broken
+
+MAX_WAITING = 256
+TURNS_LAST = 120  # seconds after the last failure in a crowd
+OPENING_UP = 1.05  # for each success
+
+
+class QueueFull(Exception):
+    pass
+
+
+@dataclass(eq=False, slots=True)
+class Ticket:
+    model: str
+    tokens: int  # its prompt, and some room for its answer
+    arrived: float  # the request, so that a retry keeps its place
+    abort: Callable[[Exception], None]
+    crowd: int = 0  # the most tokens known to have run at once beside it, its own included
+    admitted: asyncio.Future[None] | None = None
+
+
+class Gate:
+    def __init__(self, limit: int | None, clock: Callable[[], float]) -> None:
+        self.limit = limit
+        self.running: set[Ticket] = set()
+        self.waiting: list[Ticket] = []
+        self._clock = clock
+        self._tokens = 0
+        self._budget, self._budget_until = 0.0, -1.0
+
+    @property
+    def load(self) -> int:
+        return len(self.running) + len(self.waiting)
+
+    @property
+    def budget(self) -> int | None:
+        """Tokens that may run at once, while requests take turns."""
+        return int(self._budget) if self._clock() < self._budget_until else None
+
+    def models_in_use(self) -> set[str]:
+        return {ticket.model for ticket in (*self.running, *self.waiting)}
+
+    def has_room(self, tokens: int) -> bool:
+        return not self.waiting and self._admits(tokens)
+
+    async def enter(self, ticket: Ticket) -> None:
+        """Raises QueueFull or Broken. The caller leaves in any case, cancellation included."""
+        if self.has_room(ticket.tokens):
+            self._admit(ticket)
+            return
+        if len(self.waiting) >= MAX_WAITING:
+            raise QueueFull
+        ticket.admitted = asyncio.get_running_loop().create_future()
+        bisect.insort(self.waiting, ticket, key=lambda each: each.arrived)
+        self.admit_waiting()
+        await ticket.admitted
+
+    def leave(self, ticket: Ticket) -> None:
+        if ticket in self.running:
+            ticket.crowd = max(ticket.crowd, self._tokens)
+            self.running.remove(ticket)
+            self._tokens -= ticket.tokens
+            if len(self.running) == 1:  # the last of a crowd to fail must not think that it ran alone
+                [last] = self.running
+                last.crowd = max(last.crowd, last.tokens + ticket.tokens)
+        elif ticket in self.waiting:
+            self.waiting.remove(ticket)
+        if self.waiting:  # once the caller has had its say on the budget
+            asyncio.get_running_loop().call_soon(self.admit_waiting)
+
+    def take_turns(self, ticket: Ticket, pool: int | None) -> None:
+        """It ran out of memory in a crowd. Every member of that crowd arrives at about the same budget."""
+        self._budget = min(filter(None, (self.budget, pool, ticket.crowd / 2)))
+        self._budget_until = self._clock() + TURNS_LAST
+
+    def open_up(self) -> None:
+        if self.budget is not None:
+            self._budget = min(self._budget * OPENING_UP, 2.0**40)
+
+    def abort_all(self, why: str) -> None:
+        waiting, self.waiting = self.waiting, []
+        for ticket in waiting:
+            if ticket.admitted and not ticket.admitted.done():
+                ticket.admitted.set_exception(Broken.by(Fault.UNREACHABLE, why))
+        for ticket in self.running:
+            ticket.abort(Broken.by(Fault.UNREACHABLE, why))
+
+    def admit_waiting(self) -> None:
+        while self.waiting and self._admits(self.waiting[0].tokens):
+            ticket = self.waiting.pop(0)
+            if ticket.admitted and not ticket.admitted.done():
+                self._admit(ticket)
+                ticket.admitted.set_result(None)
+
+    def _admits(self, tokens: int) -> bool:
+        if self.limit and len(self.running) >= self.limit:
+            return False
+        budget = self.budget
+        return budget is None or not self.running or self._tokens + tokens <= budget
+
+    def _admit(self, ticket: Ticket) -> None:
+        self.running.add(ticket)
+        self._tokens += ticket.tokens
+        ticket.crowd = self._tokens

@@ -1,0 +1,168 @@
+"""Requests through a fleet in this process, on a clock that the test moves."""
+
+import asyncio
+
+import pytest
+
+from app.config import Config
+from app.fleet import backend as backend_module
+from app.fleet.fleet import Fleet
+from app.fleet.lessons import ASIDE_FOR, WALL_LASTS
+from app.observe.records import Observer, Trace
+from app.recovery.chat import Chat
+from app.recovery.runner import Failed, Run
+from app.simulator import Frozen, MemoryRefusal, Model, Reply, SlowPrefill
+from tests.support.chat import QUESTION, conversation, error
+from tests.support.process import eventually
+
+LARGE = conversation(4000)
+
+
+class Bench:
+    def __init__(self, boxes, **settings):
+        self.now = 0
+        backends = {name: {"url": box.url, **settings} for name, box in zip("ab", boxes, strict=False)}
+        config = Config.model_validate({"backends": backends, "retry": {"deadline": 0}})
+        self.fleet = Fleet(config, clock=lambda: self.now)
+
+    async def probe(self):
+        await asyncio.gather(*(backend.check_health() for backend in self.fleet.backends.values()))
+
+    async def ask(self, messages=QUESTION, conversation="", model="m"):
+        """The backends that were asked, in order."""
+        chat, trace = Chat({"messages": messages}), Trace("")
+        chat.conversation = conversation
+        await Run(self.fleet, Observer(), self.fleet.routes().for_client(model), chat, trace, None).until_answered()
+        return "".join(attempt.backend for attempt in trace.attempts)
+
+
+@pytest.fixture
+async def bench():
+    made = []
+
+    async def make(*boxes, **settings):
+        made.append(Bench(boxes, **settings))
+        await made[-1].probe()
+        return made[-1]
+
+    yield make
+    for each in made:
+        await each.fleet.aclose()
+
+
+async def test_a_wall_steers_larger_prompts_only_and_expires(box, bench):
+    a, b = await box("omlx"), await box("omlx")
+    a.fail(MemoryRefusal(), times=None, when=lambda request: request.tokens > 3000)
+    fleet = await bench(a, b)
+    assert [await fleet.ask(LARGE), await fleet.ask(conversation(5000)), await fleet.ask()] == ["ab", "b", "a"]
+    fleet.now += WALL_LASTS
+    assert await fleet.ask(LARGE) == "ab"
+
+
+async def test_a_wall_never_removes_the_last_target_and_falls_to_a_success(box, bench):
+    a, b = await box("omlx"), await box("omlx")
+    a.fail(MemoryRefusal())
+    fleet = await bench(a, b)
+    await fleet.ask(LARGE)
+    b.fail(error(500, "Compute error."))
+    assert [await fleet.ask(LARGE), await fleet.ask(LARGE)] == ["ba", "a"]
+
+
+async def test_a_green_but_broken_box_is_set_aside_and_given_trials(box, bench):
+    a, b = await box("llamacpp"), await box("llamacpp")
+    a.fail(error(500, "Compute error."), times=None)
+    fleet = await bench(a, b)
+    assert [await fleet.ask() for _ in range(4)] == ["ab", "ab", "ab", "b"]
+    fleet.now += ASIDE_FOR
+    assert [await fleet.ask() for _ in range(2)] == ["ab", "b"]
+    a.heal()
+    fleet.now += ASIDE_FOR
+    assert [await fleet.ask() for _ in range(2)] == ["a", "a"]
+
+
+async def test_bad_requests_never_count_against_a_box(box, bench):
+    a, b = await box("llamacpp"), await box("llamacpp")
+    a.fail(error(500, "Failed to parse messages: Missing 'role' in message"), times=5)
+    fleet = await bench(a, b)
+    assert [await fleet.ask() for _ in range(6)] == ["ab"] * 5 + ["a"]
+
+
+async def test_a_conversation_stays_where_its_cache_is(box, bench):
+    a, b = await box("omlx"), await box("omlx")
+    a.fail(error(503, "Scheduler waiting queue full"))
+    fleet = await bench(a, b)
+    assert [await fleet.ask(conversation=name) for name in "xxy"] == ["ab", "b", "a"]
+
+
+@pytest.mark.parametrize(("engine", "asked"), [("llamacpp", "ab"), ("generic", None)])
+async def test_a_box_that_falls_asleep_is_noticed_unless_it_may_only_be_busy(box, bench, monkeypatch, engine, asked):
+    a, b = await box(engine), await box(engine)
+    fleet = await bench(a, b)
+    monkeypatch.setattr(backend_module, "PROBE_TIMEOUT", 0.1)
+    fleet.fleet.backends["a"].connect_timeout = 0.1
+    a.fail(Frozen())
+    asking = asyncio.create_task(fleet.ask())
+    await eventually(lambda: a.requests)
+    a.freeze()
+    for _ in range(3):
+        await fleet.fleet.backends["a"].check_health()
+    done, _ = await asyncio.wait([asking], timeout=5 if asked else 0.2)
+    assert (asking.result() if done else None) == asked
+    asking.cancel()
+
+
+async def test_a_box_deep_in_a_prefill_is_left_alone(box, bench):
+    a, b = await box("llamacpp"), await box("llamacpp")
+    fleet = await bench(a, b)
+    a.fail(SlowPrefill(0.5))
+    asking = asyncio.create_task(fleet.ask())
+    for _ in range(5):
+        await fleet.probe()
+    assert await asking == "a"
+
+
+@pytest.mark.parametrize("engine", ["omlx", "llamacpp-router"])
+@pytest.mark.parametrize("state", ["idle", "not allowed", "in use"])
+async def test_an_idle_model_is_unloaded_to_make_room(box, bench, engine, state):
+    a = await box(engine, {"m": Model(), "big": Model()})
+    a.fail(MemoryRefusal(), times=None, when=lambda request: request.model == "m" and a.models["big"].loaded)
+    fleet = await bench(a, evict_idle=state != "not allowed")
+    if state == "in use":  # by someone who goes past the proxy
+        a.active = a.models["big"].active = 1
+    if state == "idle":
+        assert await fleet.ask() == "aa"
+    else:
+        with pytest.raises(Failed):
+            await fleet.ask()
+    assert a.models["big"].loaded == (state != "idle")
+
+
+async def test_a_pinned_model_or_a_box_that_will_not_tell_its_use_keeps_its_models(box, bench):
+    a = await box("omlx", {"m": Model(), "big": Model(pinned=True)})
+    backend = (await bench(a, evict_idle=True)).fleet.backends["a"]
+    assert not await backend.evict_idle(keep="m")
+    a.models["big"].pinned = False
+    a.overrides["/api/status"] = Reply(500)
+    assert not await backend.evict_idle(keep="m")
+
+
+@pytest.mark.parametrize("engine", ["omlx", "llamacpp-router", "ollama"])
+async def test_probes_load_nothing_and_follow_changes(box, bench, engine):
+    a = await box(engine, {"m": Model(loaded=False), "old": Model(4096)})
+    fleet = await bench(a)
+    a.models = {"m": a.models["m"], "new": Model(2048)}
+    await fleet.probe()
+    assert fleet.fleet.routes().names() == ["m", "new"]
+    assert (fleet.fleet.backends["a"].window("new"), a.models["m"].loaded) == (2048, False)
+
+
+async def test_a_box_that_was_off_at_the_start_is_recognised_before_it_is_used(box, bench):
+    a = await box("ollama", {"m": 1024})
+    fleet = await bench(a)
+    await a.stop()
+    await fleet.probe()
+    a.models["m"] = Model(512)
+    await a.start()
+    with pytest.raises(Failed) as failed:
+        await fleet.ask(conversation(800))
+    assert (failed.value.verdict.window, a.requests) == (512, [])
