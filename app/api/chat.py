@@ -29,6 +29,7 @@ async def converse(request: Request) -> None:
     body, plugins = await request.json_body(), request.service.plugins
     dialect, emit = translate(request, body)
     chat = Chat(dialect.request, emit, request.config.stream.resume)
+    chat.thinks = dialect.thinks
     chat.conversation = conversation.conversation_key(request.caller, request.client.headers, body, chat.messages)
     plugins.touch(chat.conversation)
     route = await request.recover(body["model"], chat, functools.partial(_shortener, request, chat))

@@ -4,6 +4,7 @@ from starlette.types import Message, Receive, Scope, Send
 
 from app.api.access import identify
 from app.api.client import Client
+from app.api.dialects.base import Dialect
 from app.api.errors import ApiError
 from app.api.inference import ENDPOINTS
 from app.api.pages import KEYLESS, build_pages
@@ -27,11 +28,13 @@ class Gateway:
         try:
             if client.path not in KEYLESS:
                 identify(client, self._service.config)
+            if endpoint and "upgrade" in client.headers:  # on this status Codex turns to HTTP at once
+                raise ApiError(426, "failwise serves no WebSocket: send a POST.", "unknown_route")
             if endpoint:
                 client.always["allow"] = "POST"
                 raise ApiError(405, f"{client.path} takes a POST.", "unknown_route")
         except ApiError as error:
-            await client.refuse(error, error.openai_body(), {})
+            await client.refuse(error, (endpoint.dialect if endpoint else Dialect).error_body(error), {})
             return
 
         async def with_our_headers(message: Message) -> None:

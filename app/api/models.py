@@ -1,5 +1,7 @@
 """The models that clients may ask for."""
 
+from datetime import UTC, datetime
+
 from app.api.errors import DEFAULT_WAIT, ApiError
 from app.fleet.fleet import Fleet
 from app.fleet.routes import Route
@@ -26,4 +28,6 @@ async def find_route(fleet: Fleet, name: str) -> Route:
 
 def describe(fleet: Fleet, route: Route, created: int) -> Json:
     window = fleet.largest_window(route)
-    return {"id": route.name, "object": "model", "created": created, "owned_by": "failwise", "max_model_len": window}
+    openai = {"id": route.name, "object": "model", "created": created, "owned_by": "failwise", "max_model_len": window}
+    since = datetime.fromtimestamp(created, UTC).isoformat()
+    return {**openai, "type": "model", "display_name": route.name, "created_at": since}  # for Anthropic's clients

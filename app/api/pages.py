@@ -36,7 +36,7 @@ def build_pages(service: Service) -> FastAPI:
         await fleet.wait_until_surveyed()
         routes = fleet.routes()
         listed = [describe(fleet, route, started) for route in map(routes.for_client, routes.names()) if route]
-        return JSONResponse({"object": "list", "data": listed})
+        return JSONResponse({"object": "list", "data": listed, "has_more": False})
 
     @app.get("/v1/models/{name:path}")
     async def model(name: str) -> Response:

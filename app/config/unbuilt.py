@@ -8,7 +8,6 @@ from app.config.errors import KeyPath
 
 # * stands for any name.
 UNBUILT = (
-    "models.*.aliases",
     "allowed_hosts",
     "cors_origins",
     "state",

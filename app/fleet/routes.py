@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 
 from app.config import Config, ModelConfig
 from app.fleet.backend import Target
+from engines.inference.base import MAX_NAME
 
 Listings = Mapping[str, Collection[str]]  # each discovering backend's model ids, in the config's order
 
@@ -31,7 +33,17 @@ class Routes:
         if model := self._config.models.get(name):
             return self._configured(name, model)
         targets = self._listing(name)
-        return Route(name, targets) if targets else None
+        return Route(name, targets) if targets else self._aliased(name)
+
+    def _aliased(self, name: str) -> Route | None:
+        """The most exact alias wins, so that "claude-haiku-*" can stand beside "claude-*"."""
+        matches = [
+            (alias == name, len(alias), owner)
+            for owner, model in self._config.models.items()
+            for alias in model.aliases
+            if len(name) <= MAX_NAME and (alias == name or fnmatchcase(name, alias))
+        ]
+        return self.for_client(max(matches, key=lambda match: match[:2])[2]) if matches else None
 
     def for_config(self, name: str) -> Route | None:
         """A name written in the config: a model's, which wins, or backend/model."""

@@ -8,6 +8,7 @@ from app.recovery.seam import Seam
 from app.recovery.story import Attempt
 from engines.context.contract import Message
 from engines.context.messages import text_of
+from engines.context.roles import in_order
 from engines.context.size import history_tokens, sample_of, text_tokens, value_tokens
 from engines.inference import Json
 
@@ -22,6 +23,7 @@ class Chat(Generation):
 
     def __init__(self, body: Json, emit: Emit | None = None, resume: bool = False) -> None:
         self.messages: list[Message] = body["messages"]
+        self._whole_history: list[Message] = self.messages  # as it goes upstream
         self.short: list[Message] | None = None  # the compressed history
         self.tools_size = value_tokens(body.get("tools"))
         super().__init__(CHAT, body, self.size_with(self.messages), emit)
@@ -38,6 +40,10 @@ class Chat(Generation):
     def sample(self, size: int) -> str:
         said = [part for message in self.messages for part in (text_of(message), message.get("tool_calls"))]
         return sample_of([self.body.get("tools"), *said], size)
+
+    def reorder(self) -> bool:
+        self._whole_history = in_order(self.messages)
+        return self._whole_history != self.messages
 
     def continued_size(self) -> float:
         seam = self._seam
@@ -61,7 +67,7 @@ class Chat(Generation):
 
     def _request(self, attempt: Attempt, backend: Backend) -> Json:
         body = super()._request(attempt, backend)
-        body["messages"] = self.short if attempt.short else self.messages
+        body["messages"] = self.short if attempt.short else self._whole_history
         if backend.engine.always_streams:
             body["stream"] = True
         if not self.thinks:

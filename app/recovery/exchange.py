@@ -39,6 +39,10 @@ class Exchange(ABC):
         """About so many characters, drawn evenly from the prompt."""
         return sample_of([self.body.get("prompt")], size)
 
+    def reorder(self) -> bool:
+        """Puts the roles in the order that a strict template demands. Returns whether that changed anything."""
+        return False
+
     def continued_size(self) -> float:
         """Of the part of the answer that the next attempt's prompt will hold."""
         return 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from app.config import RetryConfig
 from app.recovery.story import TOO_LARGE, Attempt, Candidate, Standing, Story
-from classifier import Fault, Reason, Verdict
+from classifier import Cause, Fault, Reason, Verdict
 
 MAX_COMPRESSIONS = 3
 MAX_EVICTIONS = 8
@@ -50,11 +50,16 @@ class Evict:
 
 
 @dataclass(frozen=True, slots=True)
+class Reorder:
+    """Put the roles in order."""
+
+
+@dataclass(frozen=True, slots=True)
 class GiveUp:
     verdict: Verdict
 
 
-Step = Attempt | Wait | Compress | Evict | GiveUp
+Step = Attempt | Wait | Compress | Evict | Reorder | GiveUp
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +77,8 @@ class Policy:
         story = self.story
         if story.latest and not story.latest.should_fallback:
             return GiveUp(story.latest)
+        if story.latest and story.latest.cause is Cause.ROLE_ORDER and not story.reordered:
+            return Reorder()
         if story.short_of_memory and story.short_of_memory.may_evict and story.evictions < MAX_EVICTIONS:
             return Evict(story.short_of_memory)
         own = [candidate for candidate in self.candidates if not candidate.fallback]

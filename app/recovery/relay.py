@@ -5,38 +5,89 @@ import msgspec
 
 from app.fleet.backend import JSON, Backend
 from app.recovery.exchange import Exchange, read_whole
+from app.recovery.shapes import decode_reply
+from app.recovery.sse import EventSplitter
 from app.recovery.story import Attempt
 from app.recovery.watchdog import Watchdog
 from classifier import Failure, Fault
 from engines.inference import Broken, Json
 
 MAX_REPLY = 256 * 2**20
+WAV_SIZE_UNKNOWN = 2**31 - 2**16  # from here up, a streaming encoder's placeholder
 
-_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode  # vectors stay unparsed
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw]).decode  # vectors stay unparsed
 
 
-class JsonRelay(Exchange):
-    """`results` are the fields of which a whole reply has at least one."""
-
-    def __init__(self, path: str, body: Json, size: float, results: tuple[str, ...]) -> None:
-        super().__init__(path, body, size)
-        self.reply, self.reply_type = b"", JSON
-        self._results = results
-        self._model = ""
+class Relay(Exchange):
+    reply, reply_type = b"", JSON
+    _model = ""
 
     def payload(self, attempt: Attempt, backend: Backend) -> bytes:
         self._model = attempt.candidate.target.model
         return msgspec.json.encode({**self.body, "model": self._model})
+
+
+class ListRelay(Relay):
+    """Embeddings and rerank: a whole reply has a list of results."""
 
     async def read(self, response: httpx.Response, watchdog: Watchdog) -> None:
         data = await read_whole(response, watchdog, MAX_REPLY)
         try:
             fields = _decode_fields(data)
         except (ValueError, RecursionError):
-            raise Broken.by(Fault.GARBLED, "the reply is not a JSON object") from None
-        if not any(_is_filled_list(fields.get(name)) for name in self._results):
+            raise Broken.by(Fault.GARBLED, "the reply is not JSON") from None
+        if isinstance(fields, list) and fields and "texts" in self.body:  # rerank in the style of TEI
+            self.reply = data
+        elif isinstance(fields, dict) and any(_is_filled_list(fields.get(name)) for name in ("data", "results")):
+            self.reply = msgspec.json.encode({**fields, "model": self._model})
+        else:
             raise Broken(Failure(200, body=data))
-        self.reply = msgspec.json.encode({**fields, "model": self._model})
+
+
+class Speech(Relay):
+    async def read(self, response: httpx.Response, watchdog: Watchdog) -> None:
+        data, kind = await _read_checked(response, watchdog)
+        if "json" in kind or kind.startswith("text/plain"):
+            raise Broken(Failure(200, body=data))
+        stated = int.from_bytes(data[4:8], "little") + 8 if data.startswith(b"RIFF") else 0
+        if not data or len(data) + 8 < stated < WAV_SIZE_UNKNOWN:
+            raise Broken.by(Fault.DROPPED, "the audio is empty or cut short")
+        self.reply, self.reply_type = data, kind
+
+
+class Transcription(Relay):
+    def __init__(self, path: str, form: bytes, content_type: str, model: slice) -> None:
+        super().__init__(path, {}, 0)
+        self.content_type, self._form, self._model_span = content_type, memoryview(form), model
+
+    def payload(self, attempt: Attempt, backend: Backend) -> bytes:
+        form, span = self._form, self._model_span
+        return b"".join((form[: span.start], attempt.candidate.target.model.encode(), form[span.stop :]))
+
+    async def read(self, response: httpx.Response, watchdog: Watchdog) -> None:
+        self.reply, self.reply_type = await _read_checked(response, watchdog)
+
+
+async def _read_checked(response: httpx.Response, watchdog: Watchdog) -> tuple[bytes, str]:
+    """A body of any type, and that type. Raises for a page, or an error inside the 200."""
+    data, kind = await read_whole(response, watchdog, MAX_REPLY), response.headers.get("content-type", "")
+    if "html" in kind:
+        raise Broken.by(Fault.GARBLED, "the reply is a web page")
+    if "json" in kind or data[:256].lstrip().startswith(b'{"error"'):
+        decode_reply(data, 200)
+    elif "event-stream" in kind:
+        _check_events(data)
+    return data, kind or "application/octet-stream"
+
+
+def _check_events(data: bytes) -> None:
+    last: Json = {}
+    for event in EventSplitter().feed(data + b"\n\n"):
+        if event.is_error:
+            raise Broken(Failure(body=event.data))
+        last = {"type": ".done"} if event.data.strip() == b"[DONE]" else decode_reply(event.data)
+    if not str(last.get("type")).endswith(".done"):
+        raise Broken.by(Fault.DROPPED, "the stream ended before its last event")
 
 
 def _is_filled_list(value: msgspec.Raw | None) -> bool:

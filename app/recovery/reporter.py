@@ -3,12 +3,18 @@
 from dataclasses import replace
 
 from app.observe.records import Action, AttemptRecord, Observer, Trace
-from app.recovery.policy import Compress, Evict, GiveUp, Step, Wait
+from app.recovery.policy import Compress, Evict, GiveUp, Reorder, Step, Wait
 from app.recovery.story import DOUBTED, Attempt
 from classifier import Verdict
 
 DOUBT = "it says overflow, but the request seems to fit; if the window is smaller than we think, set context_window"
-STEP_NAMES: dict[type, str] = {Wait: "wait", Compress: Action.COMPRESS, Evict: Action.EVICT, GiveUp: "give_up"}
+STEP_NAMES: dict[type, str] = {
+    Wait: "wait",
+    Compress: Action.COMPRESS,
+    Evict: Action.EVICT,
+    Reorder: Action.REORDER,
+    GiveUp: "give_up",
+}
 
 
 class Reporter:

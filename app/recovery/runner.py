@@ -14,7 +14,7 @@ from app.recovery.attempt import try_once
 from app.recovery.choices import Choices
 from app.recovery.exchange import Exchange
 from app.recovery.learning import Learner
-from app.recovery.policy import Compress, Evict, GiveUp, Policy, Step, Wait
+from app.recovery.policy import Compress, Evict, GiveUp, Policy, Reorder, Step, Wait
 from app.recovery.reporter import Reporter
 from app.recovery.shorten import Shortener
 from app.recovery.story import QUEUE_FULL, Attempt, Story
@@ -69,6 +69,10 @@ class Run:
                     await self._compress(step)
                 case Evict():
                     await self._evict(step)
+                case Reorder():
+                    if changed := self._exchange.reorder():
+                        self._reporter.repaired(Action.REORDER)
+                    self._story.roles_reordered(changed)
                 case GiveUp(verdict):
                     raise Failed(verdict, self._failure)
 

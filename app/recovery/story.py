@@ -75,6 +75,7 @@ class Story:
     latest: Verdict | None = None
     short_of_memory: Candidate | None = None  # where the latest failure was, until room has been asked for there
     evictions: int = 0
+    reordered: bool = False
     round: int = 0
     troubled_since: float | None = None
     restarts: int = 0
@@ -121,6 +122,12 @@ class Story:
         if got_it:
             self.evictions += 1
             self.standing(candidate).round = -1  # so it is tried again at once
+
+    def roles_reordered(self, changed: bool) -> None:
+        self.reordered = True
+        for standing in self.standings.values() if changed else ():
+            if standing.verdict and standing.verdict.cause is Cause.ROLE_ORDER:
+                standing.verdict, standing.barred, standing.tries, standing.round = None, False, 0, -1
 
     def must_continue(self, size: float) -> None:
         """The client has its headers, so it could not be told of a compression now."""

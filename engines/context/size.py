@@ -38,6 +38,12 @@ def history_tokens(messages: Iterable[dict[str, Any]]) -> float:
     return sum(map(message_tokens, messages))
 
 
+def longest_input(inputs: object) -> float:
+    """Each input of a batch has the window to itself. An input is a text, or a list of tokens."""
+    batch = inputs if isinstance(inputs, list) and inputs and type(inputs[0]) is not int else [inputs]
+    return max(len(item) if isinstance(item, list) else value_tokens(item) for item in batch)
+
+
 def _part_tokens(part: object) -> float:
     if not isinstance(part, dict):
         return value_tokens(part)

@@ -108,3 +108,22 @@ def test_a_local_backend_never_goes_through_a_proxy(host, monkeypatch):
     assert is_local(host)
     assert proxy_for(httpx.URL(scheme="http", host=host)) is None
     assert proxy_for(httpx.URL("http://api.example.com")).url == "http://proxy.test:3128"
+
+
+@pytest.mark.parametrize(
+    ("asked", "route"),
+    [
+        ("claude-opus", "big"),
+        ("claude-haiku-5", "small"),
+        ("claude-local", "claude-local"),
+        ("x[1m]", "big"),
+        ("gpt", None),
+    ],
+)
+async def test_an_alias_yields_to_a_real_name_and_to_a_more_exact_alias(asked, route):
+    models = {
+        "big": {"targets": ["a/m"], "aliases": ["claude-*", "x[1m]"]},
+        "small": {"targets": ["a/n"], "aliases": ["claude-haiku-*"]},
+    }
+    fleet, _, _ = await probed({"/v1/models": listing({"id": "claude-local"})}, models=models)
+    assert getattr(fleet.routes().for_client(asked), "name", None) == route

@@ -12,6 +12,8 @@ from engines.inference import Json
 class Dialect(ABC):
     """One request's translation. It knows nothing of retries: it is given one unbroken answer, or an error."""
 
+    thinks = True  # false where the client has turned it off
+
     def __init__(self, body: Json) -> None:
         """Checks the client's body, and leaves what goes upstream in `request`. Raises ApiError."""
         self.request = body

@@ -1,0 +1,29 @@
+"""Finds one field in a multipart body, so that all the other bytes can be relayed as they came."""
+
+from email.message import Message
+from email.parser import BytesHeaderParser
+
+from app.api.errors import bad_request
+
+MAX_PARTS = 256
+MAX_PART_HEADERS = 8192
+
+
+def field_span(body: bytes, content_type: str, name: str) -> slice:
+    """Where the field's value is."""
+    outer = Message()
+    outer["content-type"] = content_type
+    boundary = outer.get_boundary() if outer.get_content_type() == "multipart/form-data" else None
+    if not boundary:
+        raise bad_request("The body must be multipart/form-data, with a boundary.")
+    delimiter = b"\r\n--" + boundary.encode(errors="replace")
+    start = body.find(delimiter[2:]) - 2
+    for _ in range(MAX_PARTS):
+        headers = start + len(delimiter) + 2
+        value, end = body.find(b"\r\n\r\n", headers, headers + MAX_PART_HEADERS) + 4, body.find(delimiter, headers)
+        if start < -2 or not headers < value <= end:
+            break
+        if BytesHeaderParser().parsebytes(body[headers:value]).get_param("name", header="content-disposition") == name:
+            return slice(value, end)
+        start = end
+    raise bad_request(f"{name} is required, as a field of a whole multipart body.", name)
