@@ -9,10 +9,10 @@ from app.api.request import Request
 from app.fleet.routes import Route
 from app.observe.masking import Mask
 from app.recovery import fingerprint
-from app.recovery.auxiliary import COMPRESSION, route_for
+from app.recovery.auxiliary import route_for
 from app.recovery.chat import Chat
 from app.recovery.generation import Emit
-from app.recovery.shorten import Shortener
+from app.recovery.shorten import COMPRESSION, Shortener
 from engines.context.size import BYTES_PER_TOKEN
 from engines.inference import Json
 

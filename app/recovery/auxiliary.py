@@ -1,21 +1,22 @@
 """Model calls that failwise or a plugin makes for itself. They take the same path as a client's."""
 
 import asyncio
+import logging
 from dataclasses import replace
 from typing import NoReturn
 
 from app.fleet.fleet import Fleet
 from app.fleet.routes import Route
+from app.observe.logs import log
 from app.observe.records import Observer, Trace
 from app.plugins import TaskSettings
 from app.recovery.answer import new_id
 from app.recovery.chat import Chat
 from app.recovery.runner import Run
-from app.recovery.shorten import Shortener
+from app.recovery.shorten import COMPRESSION, Shortener
 from engines.context.contract import Job, Message
 from engines.context.trim import TrimEngine
 
-COMPRESSION = "compression"
 LONGEST_SUMMARY = 2048  # tokens
 
 
@@ -39,6 +40,7 @@ async def ask(
             await fleet.wait_until_surveyed()
         route = route_for(fleet, task.model, serving)
         if route is None:
+            log("no backend serves a task's model", logging.WARNING, task=task.key, model=task.model)
             raise TaskFailed(f"no backend serves {task.model!r}, the model of the task {task.key}")
         is_summary = task.key == COMPRESSION
         chat = _summary(fleet, route, task, messages) if is_summary else Chat(_body(task, messages))

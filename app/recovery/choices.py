@@ -32,6 +32,12 @@ class Choices:
         self._probed.clear()
         await self.lessons.refresh(target for route in self._routes for target in route.targets)
 
+    def best_window(self) -> int:
+        """The largest among the model's targets that are in working order, or 0."""
+        working = (t for t in self._route.targets if self.backend(t).up and t not in self.lessons.aside)
+        largest = max((self.backend(target).window(target.model) or 0 for target in working), default=0)
+        return min(largest, self._route.context_window or largest)
+
     def in_order(self) -> list[Candidate]:
         found: dict[Target, Candidate] = {}
         for route in self._routes:

@@ -35,4 +35,4 @@ def _content(message: Message) -> tuple[object, ...]:
     """Reasoning is left out, as clients drop it from older turns."""
     media = [{k: v for k, v in part.items() if k != "cache_control"} for part in parts_of(message) if is_media(part)]
     calls = [(call.get("id"), call.get("function")) for call in calls_of(message)]
-    return message["role"], text_of(message), media, calls, message.get("tool_call_id")
+    return message["role"], message.get("name"), text_of(message), media, calls, message.get("tool_call_id")

@@ -53,9 +53,9 @@ class Run:
 
     async def until_answered(self) -> None:
         """Raises Failed."""
-        if self._shortener and (found := await self._shortener.recall()):
-            self._story.recalled(self._shortener.size, found.route, found.scale)
         await self._choices.new_round()
+        if self._shortener and (made := await self._shortener.recall(self._choices.best_window())):
+            self._story.recalled(self._shortener.size, made.route, made.scale, made.window_is_guessed)
         while True:
             match step := self._next_step():
                 case Attempt():

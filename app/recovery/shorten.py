@@ -1,17 +1,19 @@
 """Shortening one request's history: the budget, the engine's turn, and what is remembered of it."""
 
 import asyncio
+import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from app.recovery.chat import Chat
-from app.recovery.compactions import Compaction, History
+from app.recovery.compactions import Compaction, History, Made
 from app.recovery.policy import Compress
 from app.recovery.story import MIN_OUTPUT
 from engines.context.contract import Job, Message
 from engines.context.pipeline import protected
-from engines.context.roles import in_order
+from engines.context.units import in_marked_order
 
+COMPRESSION = "compression"  # the built-in task
 FILL = 0.65  # of the free room; the rest is for later turns
 MIN_ROOM = 32  # tokens to answer in, below which compressing is pointless
 
@@ -31,17 +33,19 @@ class Shortener:
         """Of the shortest prompt so far."""
         return self.chat.size_with(self.chat.short) if self.chat.short else self.chat.size
 
-    async def recall(self) -> Compaction | None:
-        if self.history and (found := await self.history.recall()):
+    async def recall(self, window: int) -> Made | None:
+        if self.history and (found := await self.history.recall(window)):
             self._use(found)
-        return self.compaction
+            return found.made
+        return None
 
     async def shorten(self, step: Compress) -> bool:
         """Whether `chat.short` is now shorter than it was."""
         if self.history is None:
             return await self._compact(step)
         async with self.history.alone():
-            if (found := await self.history.recall()) and found != self.compaction and self._is_shorter(found):
+            found = await self.history.recall(step.window)
+            if found and found != self.compaction and self._is_shorter(found):
                 self._use(found)  # another request has just made it
                 return True
             if not await self._compact(step):
@@ -52,17 +56,22 @@ class Shortener:
 
     async def _compact(self, step: Compress) -> bool:
         whole = self.chat.messages
-        job = Job(0, step.scale, self.run_task, self.summariser_window() or step.window)
+        job = Job(0, step.scale, self._run_task, self.summariser_window() or step.window)
         budget = await asyncio.to_thread(self._budget, step, job)
         if budget is None:
             return False
-        before = self.compaction.applied_to(whole) if self.compaction else whole
+        before = self.chat.short or await asyncio.to_thread(in_marked_order, whole)
         engine, after = await self.compress(before, replace(job, budget=budget))
-        made = Compaction.of(whole, after, engine, step.candidate.route, step.scale)
-        if not self._is_shorter(made):
+        made = Made(engine, step.candidate.route, step.window, step.candidate.window is None, step.scale)
+        compaction = Compaction.of(whole, after, made)
+        if not self._is_shorter(compaction):
             return False
-        self._use(made)
+        self._use(compaction)
         return True
+
+    async def _run_task(self, key: str, messages: list[Message]) -> str:
+        call = functools.partial(self.run_task, key, messages)
+        return await (self.history.once(messages, call) if self.history and key == COMPRESSION else call())
 
     def _budget(self, step: Compress, job: Job) -> int | None:
         """Tokens for the messages, or None where the parts that must stay leave no room."""
@@ -77,5 +86,5 @@ class Shortener:
         return self.chat.size_with(compaction.applied_to(self.chat.messages)) < self.size
 
     def _use(self, compaction: Compaction) -> None:
-        self.compaction, self.engine = compaction, compaction.engine
-        self.chat.short = in_order(compaction.applied_to(self.chat.messages))
+        self.compaction, self.engine = compaction, compaction.made.engine
+        self.chat.short = compaction.applied_to(self.chat.messages)

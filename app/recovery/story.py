@@ -68,7 +68,7 @@ class Story:
     may_compress: bool = False
     short_size: float | None = None  # the compressed one, if there is one
     continued_size: float = 0  # the answer so far, which a continuation's prompt holds too
-    outgrown: str = ""  # the route that an earlier turn of this history did not fit
+    outgrown: str = ""  # the route that an earlier turn of this history did not fit, and that gave no window
     compressions: int = 0
     scales: dict[str, float] = field(default_factory=dict)  # by route, where a backend has counted this very prompt
     standings: dict[Target, Standing] = field(default_factory=dict)
@@ -138,9 +138,10 @@ class Story:
         if self.troubled_since is not None:
             self.troubled_since += seconds
 
-    def recalled(self, size: float, route: str, scale: float) -> None:
+    def recalled(self, size: float, route: str, scale: float, window_is_unknown: bool) -> None:
         """An earlier turn was shortened, and so this one can be."""
-        self.short_size, self.outgrown, self.scales[route] = size, route, scale
+        self.short_size, self.scales[route] = size, scale
+        self.outgrown = route if window_is_unknown else ""
 
     def compressed(self, size: float | None) -> None:
         self.compressions += 1

@@ -2,6 +2,7 @@ import asyncio
 import copy
 
 import msgspec
+import pytest
 from hypothesis import given
 
 from app.fleet.backend import Target
@@ -38,9 +39,9 @@ class Memory:
         await shortener.shorten(Compress(Candidate(Target("a", "m"), "m"), window, 1.0))
         return shortener.chat.short
 
-    async def recalled(self, messages, scope="key"):
+    async def recalled(self, messages, scope="key", window=0):
         shortener = self.shortener(messages, scope)
-        await shortener.recall()
+        await shortener.recall(window)
         return shortener.chat.short
 
 
@@ -57,7 +58,7 @@ async def test_the_spelling_of_a_history_does_not_matter():
     memory = Memory()
     short = await memory.shortened(LONG)
     marked = [{**m, "content": [{"type": "text", "text": m["content"], "cache_control": {}}]} for m in LONG]
-    assert (await memory.recalled(marked))[:-1] == short[:-1]
+    assert (await memory.recalled(marked))[:-2] == short[:-2]
 
 
 async def test_a_reworded_question_reuses_it_but_an_edited_history_misses():
@@ -88,3 +89,26 @@ async def test_it_lasts_while_it_is_used():
         assert await memory.recalled(LONG)
     memory.now += KEPT_FOR
     assert await memory.recalled(LONG) is None
+
+
+@pytest.mark.parametrize("role", ["assistant", "system", "user"])
+async def test_a_message_that_is_sent_for_one_turn_only_does_not_cost_it(role):
+    memory, passing = Memory(), [{"role": role, "content": "Be brief:"}]
+    short = await memory.shortened(LONG + passing)
+    assert (await memory.recalled(LONG + NEXT_TURN + passing))[: len(short) - 2] == short[:-2]
+
+
+async def test_one_made_for_a_small_window_is_not_forced_on_a_large_one():
+    memory = Memory()
+    await memory.shortened(LONG, window=2000)
+    assert await memory.recalled(LONG, window=2500)
+    assert await memory.recalled(LONG, window=5000) is None
+
+
+async def test_a_summary_call_that_was_answered_is_not_made_again():
+    history, answers = Memory().shortener(LONG).history, ["second", "first"]
+
+    async def summarise():
+        return answers.pop()
+
+    assert [await history.once(NEXT_TURN, summarise) for _ in range(2)] == ["first", "first"]
