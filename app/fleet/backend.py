@@ -75,9 +75,9 @@ class Backend:
         """One that has never answered may turn out to."""
         return self.survey is None or self.describe(model).continues
 
-    def hides_window(self, model: str) -> bool:
-        """It would cut a long prompt in silence, and tells its window only once the model is loaded."""
-        return self.engine.truncates_silently and not self.config.context_window and not self.describe(model).loaded
+    def hides_window(self) -> bool:
+        """It would cut a long prompt in silence, and another client may have loaded the model with another window."""
+        return self.engine.truncates_silently and not self.config.context_window
 
     async def send(self, path: str, body: bytes | None, content_type: str = JSON) -> httpx.Response:
         """Returns once the headers have come. The caller closes the response."""
@@ -128,7 +128,8 @@ class Backend:
     async def check_health(self) -> None:
         """A probe, and an end to the requests in flight once the box has proved asleep."""
         await self.probe()
-        is_silent = self.problem is not None and self.problem.rule in (Fault.SILENCE, Fault.UNREACHABLE)
+        rule = self.problem and self.problem.rule
+        is_silent = rule == Fault.UNREACHABLE or (rule == Fault.SILENCE and self.engine.answers_while_busy)
         self._missed_probes = self._missed_probes + 1 if is_silent and not self.pulse.beat else 0
         self.pulse.beat = False
         if self._missed_probes >= ASLEEP_AFTER:
@@ -148,24 +149,27 @@ class Backend:
         """Tokens that the requests running on this model may have to share."""
         return self.window(model) if self.engine.shares_its_cache else None
 
-    async def enter(self, ticket: Ticket) -> None:
-        await self.gate.enter(ticket)
+    async def admits(self, ticket: Ticket, patience: float) -> bool:
+        if ticket.admitted and not (await asyncio.wait([ticket.admitted], timeout=patience))[0]:
+            self.gate.admit_waiting()  # the turns may have lapsed
+            return False
         if self._evicting.locked():  # its model may be the one that is going
             async with self._evicting:
                 pass
+        return True
 
-    async def evict_idle(self, keep: str) -> bool:
+    async def evict_idle(self, wanted: Callable[[], set[str]]) -> bool:
         """Whether a model was unloaded."""
         async with self._evicting:
             try:
-                model = await self.engine.find_idle(self.call, lambda: self.gate.models_in_use() | {keep})
+                model = await self.engine.find_idle(self.call, lambda: self.gate.models_in_use() | wanted())
                 if model is None:
                     return False
                 await self.engine.unload(functools.partial(self.call, timeout=UNLOAD_TIMEOUT), model)
             except Broken as broken:
                 log("eviction failed", logging.WARNING, backend=self.name, reason=classify(broken.failure).reason)
                 return False
-        log("model evicted", backend=self.name, model=model, to_make_room_for=keep)
+        log("model evicted", backend=self.name, model=model)
         return True
 
     def mark_down(self, why: Verdict) -> None:

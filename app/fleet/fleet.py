@@ -3,6 +3,8 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from app.config import Config
 from app.fleet.backend import Backend, Clock
@@ -12,6 +14,7 @@ from app.fleet.routes import Route, Routes
 from app.fleet.store import MemoryStore, Store
 from app.observe.logs import log
 from app.observe.masking import Mask
+from app.observe.records import Trace
 
 MAX_LOGGED = 12  # models
 
@@ -24,6 +27,7 @@ class Fleet:
             for name, settings in config.backends.items()
         }
         self.store: Store = MemoryStore(clock)
+        self._serving: dict[str, Trace] = {}
         self._watchers: list[asyncio.Task[None]] = []
 
     def start(self) -> None:
@@ -44,6 +48,18 @@ class Fleet:
     async def wait_until_surveyed(self) -> None:
         for backend in list(self.backends.values()):
             await backend.probed.wait()
+
+    @contextmanager
+    def serving(self, trace: Trace) -> Iterator[None]:
+        self._serving[trace.id] = trace
+        try:
+            yield
+        finally:
+            del self._serving[trace.id]
+
+    def models_wanted(self, backend: str) -> set[str]:
+        """By requests under way, those between two attempts included."""
+        return {trace.model for trace in self._serving.values() if trace.backend == backend}
 
     def never_answered(self) -> list[str]:
         """Backends that may hold models we have not heard of."""

@@ -2,19 +2,16 @@
 
 import asyncio
 import bisect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from classifier import Fault
+from classifier import Failure, Fault
 from engines.inference import Broken
 
 MAX_WAITING = 256
 TURNS_LAST = 120  # seconds after the last failure in a crowd
-OPENING_UP = 1.05  # for each success
-
-
-class QueueFull(Exception):
-    pass
+QUEUE_IS_FULL = Failure()
 
 
 @dataclass(eq=False, slots=True)
@@ -34,7 +31,7 @@ class Gate:
         self.waiting: list[Ticket] = []
         self._clock = clock
         self._tokens = 0
-        self._budget, self._budget_until = 0.0, -1.0
+        self._budget, self._budget_until = 0.0, -math.inf
 
     @property
     def load(self) -> int:
@@ -51,17 +48,16 @@ class Gate:
     def has_room(self, tokens: int) -> bool:
         return not self.waiting and self._admits(tokens)
 
-    async def enter(self, ticket: Ticket) -> None:
-        """Raises QueueFull or Broken. The caller leaves in any case, cancellation included."""
+    def join(self, ticket: Ticket) -> None:
+        """Lets it in, or queues it. Raises Broken. The caller leaves in any case, cancellation included."""
         if self.has_room(ticket.tokens):
             self._admit(ticket)
             return
         if len(self.waiting) >= MAX_WAITING:
-            raise QueueFull
+            raise Broken(QUEUE_IS_FULL)
         ticket.admitted = asyncio.get_running_loop().create_future()
         bisect.insort(self.waiting, ticket, key=lambda each: each.arrived)
         self.admit_waiting()
-        await ticket.admitted
 
     def leave(self, ticket: Ticket) -> None:
         if ticket in self.running:
@@ -76,29 +72,26 @@ class Gate:
         if self.waiting:  # once the caller has had its say on the budget
             asyncio.get_running_loop().call_soon(self.admit_waiting)
 
-    def take_turns(self, ticket: Ticket, pool: int | None) -> None:
-        """It ran out of memory in a crowd. Every member of that crowd arrives at about the same budget."""
-        self._budget = min(filter(None, (self.budget, pool, ticket.crowd / 2)))
+    def take_turns(self, tokens: float) -> None:
+        self._budget = min(tokens, self.budget or tokens)
         self._budget_until = self._clock() + TURNS_LAST
 
-    def open_up(self) -> None:
+    def stop_taking_turns(self) -> None:
+        self._budget_until = -math.inf
+
+    def open_up(self, factor: float) -> None:
         if self.budget is not None:
-            self._budget = min(self._budget * OPENING_UP, 2.0**40)
+            self._budget = min(self._budget * factor, 2.0**40)
 
     def abort_all(self, why: str) -> None:
-        waiting, self.waiting = self.waiting, []
-        for ticket in waiting:
-            if ticket.admitted and not ticket.admitted.done():
-                ticket.admitted.set_exception(Broken.by(Fault.UNREACHABLE, why))
+        while self.waiting:  # to meet the same end
+            self._admit(self.waiting.pop(0))
         for ticket in self.running:
             ticket.abort(Broken.by(Fault.UNREACHABLE, why))
 
     def admit_waiting(self) -> None:
         while self.waiting and self._admits(self.waiting[0].tokens):
-            ticket = self.waiting.pop(0)
-            if ticket.admitted and not ticket.admitted.done():
-                self._admit(ticket)
-                ticket.admitted.set_result(None)
+            self._admit(self.waiting.pop(0))
 
     def _admits(self, tokens: int) -> bool:
         if self.limit and len(self.running) >= self.limit:
@@ -110,3 +103,5 @@ class Gate:
         self.running.add(ticket)
         self._tokens += ticket.tokens
         ticket.crowd = self._tokens
+        if ticket.admitted:
+            ticket.admitted.set_result(None)

@@ -32,8 +32,10 @@ class Routes:
         """A client cannot write backend/model: that would reach models that the config does not offer."""
         if model := self._config.models.get(name):
             return self._configured(name, model)
-        targets = self._listing(name)
-        return Route(name, targets) if targets else self._aliased(name)
+        for listed in (name, f"{name}:latest"):  # a tag that goes without saying
+            if targets := self._listing(listed):
+                return Route(listed, targets)
+        return self._aliased(name)
 
     def _aliased(self, name: str) -> Route | None:
         """The most exact alias wins, so that "claude-haiku-*" can stand beside "claude-*"."""

@@ -5,6 +5,7 @@ from app.fleet.fleet import Fleet
 from app.fleet.lessons import Lessons
 from app.fleet.routes import Route
 from app.recovery.exchange import Exchange
+from app.recovery.fingerprint import digest
 from app.recovery.ranking import BUSIER_BY, ranked
 from app.recovery.story import Candidate, Story
 from classifier import Fault
@@ -20,7 +21,9 @@ class Choices:
         self._backends, self._output_timeout = fleet.backends, fleet.config.timeouts.output
         self._route, self._exchange, self._story = route, exchange, story
         self._routes = (route, *(route.fallbacks if exchange.uses_fallbacks else ()))
-        self.lessons = Lessons(fleet.store, fleet.backends, exchange.conversation)
+        self.lessons = Lessons(
+            fleet.store, fleet.backends, exchange.conversation and digest(exchange.conversation, route.name)
+        )
         self._probed: set[Target] = set()
         self._loaded: set[Target] = set()
         self._measured: dict[Target, float] = {}
@@ -32,9 +35,12 @@ class Choices:
         self._probed.clear()
         await self.lessons.refresh(target for route in self._routes for target in route.targets)
 
+    def is_working(self, target: Target) -> bool:
+        return self.backend(target).up and target not in self.lessons.aside
+
     def best_window(self) -> int:
         """The largest among the model's targets that are in working order, or 0."""
-        working = (t for t in self._route.targets if self.backend(t).up and t not in self.lessons.aside)
+        working = filter(self.is_working, self._route.targets)
         largest = max((self.backend(target).window(target.model) or 0 for target in working), default=0)
         return min(largest, self._route.context_window or largest)
 
@@ -72,17 +78,17 @@ class Choices:
         return not self.backend(target).up and target not in self._probed
 
     def _must_load(self, target: Target) -> bool:
-        is_hidden = self._exchange.keeps_to_window and self.backend(target).hides_window(target.model)
+        is_hidden = self._exchange.keeps_to_window and self.backend(target).hides_window()
         return is_hidden and target not in self._loaded
 
     def _candidate(self, route: Route, target: Target, continuable: bool) -> Candidate:
         backend, story, lessons = self.backend(target), self._story, self.lessons
-        told = None if self._must_load(target) else backend.window(target.model) or backend.engine.assumed_window
+        told = backend.window(target.model) or (None if self._must_load(target) else backend.engine.assumed_window)
         window = min(filter(None, (told, route.context_window)), default=None)
         counted = self._measured.get(target) or self._scale_of_last_turn(target, window)
         scale = counted or backend.sizes.scale(target.model)
         enforced = in_doubt = False
-        if window and self._exchange.keeps_to_window:
+        if window and self._exchange.keeps_to_window and not self._must_load(target):
             least, most = sorted((story.size / window, story.size * scale / window))
             surely_over = least > IN_DOUBT[1]
             # A server that we do not know may cut in silence too, which is one reason to give it a window.

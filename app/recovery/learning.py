@@ -7,6 +7,8 @@ from app.observe.logs import log
 from classifier import Fault, Reason, Verdict
 from engines.inference.base import as_window
 
+OPENING_UP, OPENING_A_POOL = 1.25, 1.05  # for each success; a pool's size is known, so there is little to find
+FEWEST_TOKENS = 1024  # at once, where there is no pool
 BROKEN_AFTER = 3  # requests in a row
 THE_BOXS_FAULT = frozenset(
     {
@@ -33,7 +35,7 @@ class Learner:
 
     def answered(self, backend: Backend, target: Target, size: float, counted: int | None) -> None:
         lessons = self._lessons
-        backend.gate.open_up()
+        backend.gate.open_up(OPENING_A_POOL if backend.shared_pool(target.model) else OPENING_UP)
         lessons.settle(target, size, counted)
         if counted and self._is_one_prompt:
             backend.sizes.learn_scale(target.model, size, counted)
@@ -57,14 +59,16 @@ class Learner:
 
     def ran_out_of_memory(self, backend: Backend, target: Target, size: float, ticket: Ticket, refused: bool) -> bool:
         """Returns whether the crowd alone explains it. An abort in mid-answer says nothing of the prompt's size."""
-        is_crowded, pool = ticket.crowd > ticket.tokens, backend.shared_pool(target.model)
-        if is_crowded:
-            before = backend.gate.budget
-            backend.gate.take_turns(ticket, pool)
-            if backend.gate.budget != before:
-                log("taking turns", backend=target.backend, tokens_at_once=backend.gate.budget)
-        if is_crowded and pool:
-            return True
+        gate, pool, others = backend.gate, backend.shared_pool(target.model), ticket.crowd - ticket.tokens
+        if others > (0 if pool else ticket.tokens / 2):
+            before = gate.budget
+            gate.take_turns(min(pool, ticket.crowd / 2) if pool else max(FEWEST_TOKENS, ticket.crowd / 2))
+            if gate.budget != before:
+                log("taking turns", backend=target.backend, tokens_at_once=gate.budget)
+            if pool:
+                return True
+        elif not pool and not others:
+            gate.stop_taking_turns()  # it fails alone too, so a crowd was not the cause
         if refused:
             if not self._lessons.meets_wall(target, size):
                 log("memory wall learned", backend=target.backend, model=target.model, estimated_tokens=int(size))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.fleet.gate import QueueFull, Ticket
+from app.fleet.gate import QUEUE_IS_FULL, Ticket
 from app.fleet.routes import Route
 from app.observe.masking import Mask
 from app.observe.records import Action, Observer, Trace
@@ -17,11 +17,13 @@ from app.recovery.learning import Learner
 from app.recovery.policy import Compress, Evict, GiveUp, Policy, Reorder, Step, Wait
 from app.recovery.reporter import Reporter
 from app.recovery.shorten import Shortener
-from app.recovery.story import QUEUE_FULL, Attempt, Story
+from app.recovery.story import QUEUE_FULL, Attempt, Candidate, Story
 from app.recovery.watchdog import Watchdog
 from classifier import Cause, Failure, Reason, Verdict, classify
 from engines.inference import Broken
 
+SUSPECT_COUNT = 0.5  # of the estimate
+RECONSIDER_EVERY = 0.5  # seconds, while queued
 ANSWER_ROOM = 256  # tokens that a running request is reckoned to need beyond its prompt
 
 
@@ -43,7 +45,7 @@ class Run:
         trace: Trace,
         shortener: Shortener | None,
     ) -> None:
-        self._config, self._clock = fleet.config, fleet.clock
+        self._fleet, self._config, self._clock = fleet, fleet.config, fleet.clock
         self._route, self._exchange, self._shortener = route, exchange, shortener
         self._story = Story(exchange.size, exchange.asked_output, may_compress=shortener is not None)
         self._choices = Choices(fleet, route, exchange, self._story)
@@ -53,11 +55,17 @@ class Run:
 
     async def until_answered(self) -> None:
         """Raises Failed."""
+        with self._fleet.serving(self._reporter.trace):
+            await self._follow_the_policy()
+
+    async def _follow_the_policy(self) -> None:
         await self._choices.new_round()
         if self._shortener and (made := await self._shortener.recall(self._choices.best_window())):
             self._story.recalled(self._shortener.size, made.route, made.scale, made.window_is_guessed)
         while True:
-            match step := self._next_step():
+            step = self._next_step()
+            self._reporter.decided(step, self._exchange.has_sent)
+            match step:
                 case Attempt():
                     if await self._attempt(step):
                         return
@@ -79,59 +87,66 @@ class Run:
     def _next_step(self) -> Step:
         candidates, to_fallback = self._choices.in_order(), self._route.overflow_to_fallback
         policy = Policy(self._story, candidates, self._config.retry, to_fallback, self._clock(), random.random())
-        step = policy.next_step()
-        self._reporter.decided(step, self._exchange.has_sent)
-        return step
+        return policy.next_step()
 
     async def _attempt(self, attempt: Attempt) -> bool:
-        """Returns whether the request is answered."""
+        """Returns whether the request is answered. If not, something has failed, or more is known than before."""
         target, began = attempt.candidate.target, self._clock()
         backend = self._choices.backend(target)
         watchdog = Watchdog(self._config.timeouts, backend.pulse)
         tokens = self._story.tokens(attempt.candidate, attempt.short) + ANSWER_ROOM
         ticket = Ticket(target.model, tokens, self._reporter.trace.began, watchdog.trip)
-        is_ready = self._choices.is_ready(attempt.candidate)
-        if is_ready:
-            self._starting(attempt, backend)
         try:
-            failure = await self._in_turn(attempt, backend, ticket, watchdog, is_ready)
-        except QueueFull:
-            failure = Failure(503)
-            verdict = Verdict(Reason.OVERLOADED, Cause.BUSY, QUEUE_FULL, "too many requests are waiting in failwise")
-        except BaseException:
-            if is_ready:
-                self._reporter.ended(self._clock() - began, "cancelled")
-            raise
-        else:
-            if failure is None:
-                if is_ready:
-                    self._answered(attempt, backend, self._clock() - began)
-                return is_ready  # if not, decide again, now that more is known
-            verdict = classify(failure)
-        if not is_ready:
+            if not await self._get_ready(attempt.candidate, backend, ticket, watchdog):
+                return False
+        except Broken as broken:
             self._starting(attempt, backend)
-        verdict = self._failed(attempt, backend, verdict, ticket, watchdog.has_output)
+            failure: Failure | None = broken.failure
+        else:
+            failure = await self._send(attempt, backend, watchdog)
+        finally:
+            backend.gate.leave(ticket)
+        if failure is None:
+            self._answered(attempt, backend, self._clock() - began)
+            return True
+        verdict = self._failed(attempt, backend, _verdict_on(failure), ticket, watchdog.has_output)
         masked = replace(verdict, message=Mask.of(self._config).detail(verdict, self._exchange.body))
         self._reporter.failed(self._clock() - began, failure.status, masked)
         self._failure = failure
         return False
 
-    async def _in_turn(
-        self, attempt: Attempt, backend: Backend, ticket: Ticket, watchdog: Watchdog, is_ready: bool
-    ) -> Failure | None:
+    async def _get_ready(self, candidate: Candidate, backend: Backend, ticket: Ticket, watchdog: Watchdog) -> bool:
+        """Waits for its turn. False means that the choice should be made again. Raises Broken."""
+        queued = self._clock()
         try:
-            queued = self._clock()
-            await backend.enter(ticket)
-            self._story.excuse(self._clock() - queued)
-            if is_ready:
-                return await try_once(self._exchange, attempt, backend, watchdog)
-            async with watchdog:
-                await self._choices.prepare(attempt.candidate)
-        except Broken as broken:
-            return broken.failure
+            backend.gate.join(ticket)
+            while not await backend.admits(ticket, RECONSIDER_EVERY):
+                if await self._can_do_better(candidate):
+                    return False
         finally:
-            backend.gate.leave(ticket)
-        return None
+            self._story.excuse(self._clock() - queued)
+        if self._choices.is_ready(candidate):
+            return True
+        async with watchdog:
+            await self._choices.prepare(candidate)
+        return False
+
+    async def _can_do_better(self, candidate: Candidate) -> bool:
+        """Another target has come free, or the one that we are queueing for has proved broken."""
+        await self._choices.new_round()
+        step, target = self._next_step(), candidate.target
+        if not isinstance(step, Attempt) or step.candidate.target == target:
+            return False
+        return not step.candidate.full or not self._choices.is_working(target)
+
+    async def _send(self, attempt: Attempt, backend: Backend, watchdog: Watchdog) -> Failure | None:
+        self._starting(attempt, backend)
+        began = self._clock()
+        try:
+            return await try_once(self._exchange, attempt, backend, watchdog)
+        except BaseException:
+            self._reporter.ended(self._clock() - began, "cancelled")
+            raise
 
     def _starting(self, attempt: Attempt, backend: Backend) -> None:
         engine = self._shortener.engine if attempt.short and self._shortener else ""
@@ -142,7 +157,12 @@ class Run:
         story, candidate = self._story, attempt.candidate
         self._reporter.ended(seconds, "ok")
         size = story.size_of(attempt.short) - story.continued_size
-        self._learner.answered(backend, candidate.target, size, self._exchange.prompt_tokens())
+        counted = self._exchange.prompt_tokens()
+        if backend.engine.truncates_silently and (counted or 0) < SUSPECT_COUNT * story.tokens(
+            candidate, attempt.short
+        ):
+            counted = None  # it may be the count of what was left, and would teach us that the whole fits
+        self._learner.answered(backend, candidate.target, size, counted)
         if attempt.short and self._shortener and (answer := self._shortener.chat.answer):
             # Clients that compact by the usage they are told would otherwise never do so.
             answer.add_tokens(prompt=story.tokens(candidate) - story.tokens(candidate, short=True))
@@ -175,8 +195,14 @@ class Run:
 
     async def _evict(self, step: Evict) -> None:
         target = step.candidate.target
-        made_room = await self._choices.backend(target).evict_idle(keep=target.model)
+        made_room = await self._choices.backend(target).evict_idle(lambda: self._fleet.models_wanted(target.backend))
         self._story.asked_for_room(step.candidate, made_room)
         if made_room:
             self._choices.lessons.drop_wall(target)
             self._reporter.repaired(Action.EVICT)
+
+
+def _verdict_on(failure: Failure) -> Verdict:
+    if failure is QUEUE_IS_FULL:
+        return Verdict(Reason.OVERLOADED, Cause.BUSY, QUEUE_FULL, "too many requests are waiting in failwise")
+    return classify(failure)

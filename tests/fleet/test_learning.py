@@ -140,10 +140,10 @@ async def test_an_idle_model_is_unloaded_to_make_room(box, bench, engine, state)
 async def test_a_pinned_model_or_a_box_that_will_not_tell_its_use_keeps_its_models(box, bench):
     a = await box("omlx", {"m": Model(), "big": Model(pinned=True)})
     backend = (await bench(a, evict_idle=True)).fleet.backends["a"]
-    assert not await backend.evict_idle(keep="m")
+    assert not await backend.evict_idle(lambda: {"m"})
     a.models["big"].pinned = False
     a.overrides["/api/status"] = Reply(500)
-    assert not await backend.evict_idle(keep="m")
+    assert not await backend.evict_idle(lambda: {"m"})
 
 
 @pytest.mark.parametrize("engine", ["omlx", "llamacpp-router", "ollama"])
@@ -166,3 +166,35 @@ async def test_a_box_that_was_off_at_the_start_is_recognised_before_it_is_used(b
     with pytest.raises(Failed) as failed:
         await fleet.ask(conversation(800))
     assert (failed.value.verdict.window, a.requests) == (512, [])
+
+
+async def test_a_request_leaves_the_queue_of_a_box_that_hangs_for_one_that_has_come_free(box, bench):
+    a, b = await box("omlx"), await box("omlx")
+    a.fail(Frozen())
+    b.fail(SlowPrefill(0.2))
+    fleet = await bench(a, b, max_concurrency=1)
+    stuck, *others = (asyncio.create_task(fleet.ask()) for _ in range(5))
+    assert await asyncio.wait_for(asyncio.gather(*others), 20) == ["b"] * 4
+    stuck.cancel()
+
+
+async def test_one_oversized_prompt_does_not_make_small_ones_take_turns(box, bench):
+    a = await box("omlx")
+    a.fail(Frozen())
+    fleet = await bench(a)
+    slow = asyncio.create_task(fleet.ask())
+    await eventually(lambda: a.requests)
+    a.fail(MemoryRefusal())
+    with pytest.raises(Failed):
+        await fleet.ask(LARGE)
+    assert fleet.fleet.backends["a"].gate.budget is None
+    slow.cancel()
+
+
+async def test_a_window_that_another_client_loaded_ollama_with_is_not_trusted(box, bench):
+    a = await box("ollama", {"m": Model(8192)})
+    fleet = await bench(a)
+    a.models["m"] = Model(512)  # as our own request would reload it
+    with pytest.raises(Failed):
+        await fleet.ask(conversation(1400))
+    assert not a.requests
