@@ -11,9 +11,10 @@ import uvicorn
 
 from app.api.gateway import Gateway
 from app.config import ConfigError, Listen
+from app.observe.logs import log
 from app.service import Service
 
-DRAIN = 60  # seconds for answers to finish after SIGTERM
+DRAIN = 45  # seconds for answers to finish after SIGTERM
 IDLE_CONNECTION = 75  # longer than clients and load balancers keep theirs, so that they close first
 OPEN_FILES = 10240  # macOS starts a process with 256, and each stream takes two
 
@@ -34,6 +35,12 @@ class Server(uvicorn.Server):
                 timeout_graceful_shutdown=DRAIN,
             )
         )
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        log("stopping", answers_get_seconds=DRAIN)
+        await super().shutdown(sockets)
+        if self.server_state.tasks:  # cancelled, and now telling their clients
+            await asyncio.wait(self.server_state.tasks, timeout=1)
 
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:

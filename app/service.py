@@ -19,6 +19,9 @@ class Service:
         self.observer = Observer(RequestLog(), self.metrics)
         self.compactions = Compactions(self.fleet.store)
         self.plugins = Plugins(config, functools.partial(ask, self.fleet, self.observer), self.metrics.plugin_failed)
+        self.config_error: str | None = None  # why the latest edit was refused
+        self.needs_restart: list[str] = []  # keys whose edits wait for one
+        self.metrics.watch_config(lambda: self.config_error is None)
 
     @property
     def config(self) -> Config:
@@ -27,6 +30,11 @@ class Service:
     async def start(self) -> None:
         self.fleet.start()
         await self.plugins.load()
+
+    def reconfigure(self, config: Config) -> None:
+        """Raises ConfigError, and then changes nothing."""
+        self.plugins.reconfigure(config)
+        self.fleet.reconfigure(config)
 
     async def aclose(self) -> None:
         await self.plugins.aclose()  # first, as hooks may still run tasks

@@ -5,11 +5,14 @@ import hmac
 
 from app.api.client import Client
 from app.api.errors import ApiError
+from app.api.origins import check_host, check_origin
 from app.config import Config
 
 
-def identify(client: Client, config: Config) -> str:
-    """A digest of the client's key, which scopes what is remembered for it. Raises for a wrong key."""
+def admit(client: Client, config: Config) -> str:
+    """A digest of the client's key, which scopes what is remembered for it. Raises ApiError."""
+    check_origin(client, config)
+    check_host(client, config)
     scheme, _, token = client.headers.get("authorization", "").partition(" ")
     bearer = token.strip() if scheme.lower() == "bearer" else ""
     offered = [_digest(key) for key in (bearer, client.headers.get("x-api-key", "")) if key]

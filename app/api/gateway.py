@@ -2,11 +2,12 @@
 
 from starlette.types import Message, Receive, Scope, Send
 
-from app.api.access import identify
+from app.api.access import admit
 from app.api.client import Client
 from app.api.dialects.base import Dialect
 from app.api.errors import ApiError
 from app.api.inference import ENDPOINTS
+from app.api.origins import check_origin, preflight_headers
 from app.api.pages import KEYLESS, build_pages
 from app.api.request import Request
 from app.recovery.answer import new_id
@@ -26,8 +27,13 @@ class Gateway:
             return
         client.always["x-request-id"] = new_id("req_")
         try:
+            check_origin(client, self._service.config)
+            if headers := preflight_headers(client):
+                await client.start(204, headers)
+                await client.write(b"", more=False)
+                return
             if client.path not in KEYLESS:
-                identify(client, self._service.config)
+                admit(client, self._service.config)
             if endpoint and "upgrade" in client.headers:  # on this status Codex turns to HTTP at once
                 raise ApiError(426, "failwise serves no WebSocket: send a POST.", "unknown_route")
             if endpoint:

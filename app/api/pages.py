@@ -21,7 +21,7 @@ def build_pages(service: Service) -> FastAPI:
 
     @app.api_route("/health", methods=["GET", "HEAD"])
     async def health() -> Response:
-        return _state(fleet.surveyed, "starting")
+        return _state(fleet.has_started, "starting")
 
     @app.api_route("/ready", methods=["GET", "HEAD"])
     async def ready() -> Response:

@@ -1,12 +1,13 @@
 """One inference request, from its headers to its record."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 
-from app.api.access import identify
+from app.api.access import admit
 from app.api.client import Client
 from app.api.dialects.base import Dialect
-from app.api.errors import SEE_LOG, ApiError, final_error
+from app.api.errors import SEE_LOG, ApiError, final_error, overloaded
 from app.api.models import find_route
 from app.api.parsing import parse_object, required
 from app.api.reply import Reply
@@ -31,11 +32,13 @@ class Request:
 
     async def serve(self, handle: Callable[["Request"], Awaitable[None]]) -> None:
         try:
-            self.caller = identify(self.client, self.config)
+            self.caller = admit(self.client, self.config)
             await handle(self)
             self.trace.answered()
         except ClientGone:
             pass
+        except asyncio.CancelledError:  # only a stop that has run out of time does this
+            await self._fail(overloaded("failwise is restarting"), Outcome.FAILED, "overloaded")
         except ApiError as error:
             await self._fail(error, Outcome.FAILED if error.status >= 500 else Outcome.REJECTED, error.code)
         except Failed as failed:

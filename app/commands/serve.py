@@ -1,14 +1,19 @@
 """Run the proxy."""
 
 import argparse
+import asyncio
+import contextlib
 import os
+import signal
 import socket
+from collections.abc import Callable
 
 import uvloop
 
-from app.commands.configured import add_config_arguments, config_from, explains_config_errors
-from app.config import Config
+from app.commands.configured import add_config_arguments, explains_config_errors
+from app.config import Config, find_config, load_config
 from app.observe import logs
+from app.reload import Reloader, stamp_of
 from app.server import Server, allow_more_open_files, base_url, listen_on
 from app.service import Service
 
@@ -27,18 +32,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @explains_config_errors
 def run(args: argparse.Namespace) -> int:
-    config = config_from(args)
+    signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the loop takes it over
+    file = find_config(args.config)
+    stamp = stamp_of(file)
+
+    def load(listen: str | None) -> Config:
+        return load_config(file, backends=args.backend, listen=listen or args.listen)
+
+    config = load(None)
     logs.configure(args.log_format)
     allow_more_open_files()
-    uvloop.run(_serve(config, listen_on(config.listen)))
+    uvloop.run(_serve(config, listen_on(config.listen), lambda service: Reloader(service, file, load, stamp)))
     return 0
 
 
-async def _serve(config: Config, listener: socket.socket) -> None:
-    service = Service(config)
-    try:
+async def _serve(config: Config, listener: socket.socket, reloader_for: Callable[[Service], Reloader]) -> None:
+    async with contextlib.aclosing(Service(config)) as service:
         await service.start()
+        reloader = reloader_for(service)
+        asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
+        watching = asyncio.create_task(reloader.watch())
         logs.log("listening", base_url=f"{base_url(listener)}/v1")
-        await Server(service).serve([listener])
-    finally:
-        await service.aclose()
+        try:
+            await Server(service).serve([listener])
+        finally:
+            watching.cancel()

@@ -8,8 +8,6 @@ from app.config.errors import KeyPath
 
 # * stands for any name.
 UNBUILT = (
-    "allowed_hosts",
-    "cors_origins",
     "state",
 )
 

@@ -45,8 +45,7 @@ class Backend:
     def __init__(
         self, name: str, config: BackendConfig, transport: httpx.AsyncBaseTransport, clock: Clock, connect: float
     ) -> None:
-        self.name, self.config, self.connect_timeout = name, config, connect
-        self.engine = ENGINES.get(config.engine, GENERIC)
+        self.name, self.engine = name, GENERIC
         self.survey: Survey | None = None  # kept through an outage
         self.up = False
         self.problem: Verdict | None = None  # why it is not up
@@ -58,6 +57,13 @@ class Backend:
         self._failing: dict[str, int] = {}  # by model: requests in a row that it failed
         self._evicting = asyncio.Lock()
         self._transport = transport
+        self.configure(config, connect)
+
+    def configure(self, config: BackendConfig, connect_timeout: float) -> None:
+        self.config, self.connect_timeout = config, connect_timeout
+        self.engine = ENGINES.get(config.engine, self.engine)
+        self.gate.limit = config.max_concurrency
+        self.gate.admit_waiting()
         self._headers = {"accept-encoding": "identity", "user-agent": "failwise"}
         if config.api_key:
             self._headers["authorization"] = f"Bearer {config.api_key}"

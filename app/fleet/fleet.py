@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from app.config import Config
 from app.fleet.backend import Backend, Clock
@@ -22,24 +22,52 @@ MAX_LOGGED = 12  # models
 class Fleet:
     def __init__(self, config: Config, connect: Connect = Transport, clock: Clock = time.monotonic) -> None:
         self.config, self.clock = config, clock
-        self.backends = {
-            name: Backend(name, settings, connect(settings.url), clock, config.timeouts.connect)
-            for name, settings in config.backends.items()
-        }
+        self._connect = connect
+        self.backends = {name: self._new_backend(name, config) for name in config.backends}
+        self._first_probes = [backend.probed for backend in self.backends.values()]
         self.store: Store = MemoryStore(clock)
         self._serving: dict[str, Trace] = {}
-        self._watchers: list[asyncio.Task[None]] = []
+        self._watchers: dict[Backend, asyncio.Task[None]] = {}
+        self._reconfigured = asyncio.Event()
 
     def start(self) -> None:
-        self._watchers = [asyncio.create_task(self._watch(backend)) for backend in self.backends.values()]
+        for backend in self.backends.values():
+            if backend not in self._watchers:
+                self._watchers[backend] = asyncio.create_task(self._watch(backend))
+
+    def reconfigure(self, config: Config) -> None:
+        """Requests under way keep the backends that they began with, so the table is replaced and not changed."""
+        self.backends = {name: self._kept(name, config) or self._new_backend(name, config) for name in config.backends}
+        self.config = config
+        self.start()
+        self._reconfigured.set()
+        self._reconfigured = asyncio.Event()
+
+    def _new_backend(self, name: str, config: Config) -> Backend:
+        settings = config.backends[name]
+        return Backend(name, settings, self._connect(settings.url), self.clock, config.timeouts.connect)
+
+    def _kept(self, name: str, config: Config) -> Backend | None:
+        """At the same address it is the same box, and keeps what was learned about it."""
+        backend = self.backends.get(name)
+        if backend is None or backend.config.url != config.backends[name].url:
+            return None
+        backend.configure(config.backends[name], config.timeouts.connect)
+        return backend
 
     async def aclose(self) -> None:
-        for watcher in self._watchers:
+        watchers = dict(self._watchers)
+        for watcher in watchers.values():
             watcher.cancel()
-        await asyncio.gather(*self._watchers, return_exceptions=True)
-        for backend in self.backends.values():
+        await asyncio.gather(*watchers.values(), return_exceptions=True)
+        for backend in {*watchers, *self.backends.values()}:
             await backend.aclose()
         await self.store.aclose()
+
+    @property
+    def has_started(self) -> bool:
+        """It stays true, so that a backend added later does not take us out of a load balancer."""
+        return all(probed.is_set() for probed in self._first_probes)
 
     @property
     def surveyed(self) -> bool:
@@ -82,8 +110,10 @@ class Fleet:
         return lessons
 
     async def _watch(self, backend: Backend) -> None:
+        """Until the backend has left the config, and the last request that began before then has ended."""
         told: object = None
-        while True:
+        users: set[str] | None = None
+        while users is None or users & self._serving.keys():
             try:
                 await backend.check_health()
             except Exception:
@@ -92,7 +122,12 @@ class Fleet:
             if (state := (backend.up, backend.engine, windows)) != told:
                 told = state
                 self._log_state(backend, windows)
-            await asyncio.sleep(self.config.health.interval)
+            if users is None and self.backends.get(backend.name) is not backend:
+                users = set(self._serving)
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._reconfigured.wait(), self.config.health.interval)
+        await backend.aclose()
+        del self._watchers[backend]
 
     def _log_state(self, backend: Backend, windows: dict[str, int | None]) -> None:
         if backend.problem:

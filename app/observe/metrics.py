@@ -6,6 +6,7 @@ from typing import Any
 from prometheus_client import (
     CollectorRegistry,
     Counter,
+    Gauge,
     Histogram,
     ProcessCollector,
     disable_created_metrics,
@@ -54,6 +55,10 @@ class Metrics:
 
     def _histogram(self, name: str, meaning: str) -> Histogram:
         return Histogram(f"failwise_{name}", meaning, ["model"], buckets=SECONDS, registry=self.registry)
+
+    def watch_config(self, is_applied: Callable[[], bool]) -> None:
+        meaning = "0 while the latest edit of the config is refused"
+        Gauge("failwise_config_ok", meaning, registry=self.registry).set_function(is_applied)
 
     def plugin_failed(self, plugin: str, kind: str) -> None:
         self._plugin_errors.labels(plugin, kind).inc()

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from dataclasses import replace
 from typing import NoReturn
 
 from app.fleet.fleet import Fleet
@@ -26,7 +25,7 @@ class TaskFailed(Exception):
 
 def route_for(fleet: Fleet, model: str, serving: Route | None) -> Route | None:
     if model == "auto":
-        return serving and replace(serving, fallbacks=())
+        return serving and fleet.routes().for_config(serving.name)  # as it is now, and with no fallbacks
     routes = fleet.routes()
     return routes.for_config(model) if model not in fleet.config.models else routes.for_client(model)
 

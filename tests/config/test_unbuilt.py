@@ -5,8 +5,6 @@ from app.config.unbuilt import UNBUILT
 BOX = "backends: {a: box}\n"
 # A setting -> a use of it on line 2, and the same turned off.
 USES = {
-    "allowed_hosts": (BOX + "allowed_hosts: box.lan", BOX + "allowed_hosts:"),
-    "cors_origins": (BOX + "cors_origins: http://app.lan", BOX + "cors_origins: off"),
     "state": (BOX + "state: redis://box", BOX + "state: off"),
 }
 

@@ -1,0 +1,68 @@
+"""No way in from a web page: a browser will send any page's request to a local port."""
+
+import ipaddress
+import socket
+from fnmatch import fnmatchcase
+from functools import cache
+
+from app.api.client import Client
+from app.api.errors import ApiError
+from app.config import Config
+
+LOCAL_SUFFIXES = (".localhost", ".local")
+PREFLIGHT_SECONDS = "600"
+
+
+def check_origin(client: Client, config: Config) -> None:
+    origin = client.headers.get("origin")
+    if origin is None or origin.lower().partition("://")[2] == client.headers.get("host", "").lower() != "":
+        return
+    if not any(fnmatchcase(origin.lower(), allowed.lower().rstrip("/")) for allowed in config.cors_origins):
+        raise _forbidden(f"A page at {origin[:200]!r} may not call failwise. To allow it, add it to cors_origins.")
+    client.always |= {"access-control-allow-origin": origin, "access-control-expose-headers": "*", "vary": "origin"}
+
+
+def preflight_headers(client: Client) -> dict[str, str] | None:
+    """For a browser that asks first. Call it once the origin has passed."""
+    if client.method != "OPTIONS" or "access-control-allow-origin" not in client.always:
+        return None
+    return {
+        "access-control-allow-methods": "GET, POST",
+        "access-control-allow-headers": client.headers.get("access-control-request-headers", ""),
+        "access-control-allow-private-network": "true",
+        "access-control-max-age": PREFLIGHT_SECONDS,
+    }
+
+
+def check_host(client: Client, config: Config) -> None:
+    """A page can point its own name at 127.0.0.1, and so become our origin. A key stops that too."""
+    if config.api_keys:
+        return
+    name = _name_in(client.headers.get("host", ""))
+    if not _is_local(name) and not any(fnmatchcase(name, _name_in(allowed)) for allowed in config.allowed_hosts):
+        raise _forbidden(f"The host {name[:200]!r} is not allowed. Add it to allowed_hosts, or set api_keys.")
+
+
+def _name_in(address: str) -> str:
+    host = address.lower().rpartition("://")[2].rstrip("/")
+    return host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0].removesuffix(".")
+
+
+def _is_local(name: str) -> bool:
+    """Names that nobody can register in the public DNS, and bare addresses, which cannot be pointed elsewhere."""
+    if "." not in name or name.endswith(LOCAL_SUFFIXES) or name in ("host.docker.internal", _own_name()):
+        return True
+    try:
+        ipaddress.ip_address(name)
+    except ValueError:
+        return False
+    return True
+
+
+@cache
+def _own_name() -> str:
+    return socket.gethostname().lower()
+
+
+def _forbidden(message: str) -> ApiError:
+    return ApiError(403, message, "forbidden", "permission_error")
