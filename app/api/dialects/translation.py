@@ -3,6 +3,7 @@
 import msgspec
 
 from engines.context.contract import Message
+from engines.context.labels import REFERENCE, labelled
 from engines.context.messages import BREAK, is_media, part_text, text_part
 from engines.context.units import in_marked_order
 from engines.inference import Json
@@ -20,11 +21,12 @@ def content_of(parts: list[Json]) -> str | list[Json]:
 
 
 def tool_result(call_id: str, parts: list[Json]) -> list[Message]:
-    """A tool message holds only text, so its images follow as the user's."""
+    """A tool message holds only text, so its images follow as the user's, marked so as not to pass for a question."""
     media = [part for part in parts if is_media(part)]
     texts = [part for part in parts if not is_media(part)] + [text_part(SEE_NEXT)] * bool(media)
     result = {"role": "tool", "tool_call_id": call_id, "content": content_of(texts)}
-    return [result, {"role": "user", "content": media}] if media else [result]
+    shown = {"role": "user", "content": [text_part(f"From the call {call_id}."), *media]}
+    return [result, labelled(shown, REFERENCE)] if media else [result]
 
 
 def chat_request(messages: list[Message], fields: Json, streams: bool) -> Json:

@@ -1,0 +1,83 @@
+"""A request's system prompt and messages, as chat messages. Each depends on itself alone, so a prefix is stable."""
+
+from collections.abc import Callable
+
+from app.api.dialects.messages.blocks import INSTRUCTIONS, MATERIAL, TEXT, Block, blocks_of, read_block, read_content
+from app.api.dialects.translation import content_of, tool_result
+from app.api.errors import bad_request
+from app.api.parsing import checked, optional, required
+from engines.context.contract import Message
+from engines.context.messages import as_json, part_text, text_part
+from engines.inference import Json
+
+# Claude Code's first system line differs between conversations, which would then share no cached prefix.
+BILLING_LINE = "x-anthropic-billing-header:"
+TOOL_FAILED = "[The tool reported an error.]"
+# What Anthropic's own servers left in a reply. The text around it says what came of it.
+SERVER_BLOCKS = ("redacted_thinking", "server_tool_use", "mcp_tool_use", "_tool_result")
+SILENCE = {"role": "assistant", "content": ""}
+
+
+def history_of(body: Json) -> list[Message]:
+    turns = required(body, "messages", list)
+    if not turns:
+        raise bad_request("messages must not be empty.", "messages")
+    messages = [] if body.get("system") is None else _system(body["system"], "system")
+    for number, turn in enumerate(turns):
+        where = f"messages[{number}]"
+        role = required(checked(turn, dict, where), "role", str, where)
+        if role not in ROLES:
+            raise bad_request(f"{where}.role must be one of {', '.join(ROLES)}.", f"{where}.role")
+        messages += ROLES[role](turn.get("content"), f"{where}.content")
+    return messages[:-1] if messages[-1:] == [SILENCE] else messages  # an empty prefill is none
+
+
+def _system(content: object, where: str) -> list[Message]:
+    texts = map(part_text, read_content(content, where, INSTRUCTIONS))
+    kept = [text.partition("\n")[2].lstrip("\n") if text.startswith(BILLING_LINE) else text for text in texts]
+    return [{"role": "system", "content": content_of([text_part(text) for text in kept])}] if any(kept) else []
+
+
+def _user(content: object, where: str) -> list[Message]:
+    results: list[Message] = []
+    parts: list[Json] = []
+    for block in blocks_of(content, where):
+        if block.kind == "tool_result":
+            results += _result(block)
+        else:
+            parts += read_block(block, MATERIAL)
+    return [*results, {"role": "user", "content": content_of(parts)}] if parts or not results else results
+
+
+def _result(block: Block) -> list[Message]:
+    _, fields, where = block
+    parts = [] if fields.get("content") is None else read_content(fields["content"], f"{where}.content", MATERIAL)
+    if optional(fields, "is_error", bool, where):
+        parts.insert(0, text_part(TOOL_FAILED))
+    return tool_result(required(fields, "tool_use_id", str, where), parts)
+
+
+def _assistant(content: object, where: str) -> list[Message]:
+    parts: list[Json] = []
+    thoughts: list[str] = []
+    calls: list[Json] = []
+    for block in blocks_of(content, where):
+        if block.kind == "tool_use":
+            calls.append(_call(block))
+        elif block.kind == "thinking":
+            thoughts.append(required(block.fields, "thinking", str, block.where))
+        elif not block.kind.endswith(SERVER_BLOCKS):
+            parts += read_block(block, TEXT)
+    # A reply's blocks are slices of what the model wrote, so nothing goes between them.
+    more = {"reasoning_content": "".join(thoughts), "tool_calls": calls}
+    return [{"role": "assistant", "content": "".join(map(part_text, parts)), **{k: v for k, v in more.items() if v}}]
+
+
+def _call(block: Block) -> Json:
+    _, fields, where = block
+    arguments = as_json(required(fields, "input", dict, where))
+    function = {"name": required(fields, "name", str, where), "arguments": arguments}
+    return {"id": required(fields, "id", str, where), "type": "function", "function": function}
+
+
+ROLES: dict[str, Callable[[object, str], list[Message]]] = {"user": _user, "assistant": _assistant, "system": _system}
