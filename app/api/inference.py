@@ -4,8 +4,11 @@ from collections.abc import Awaitable, Callable
 from typing import NamedTuple
 
 from app.api.chat import converse, translate
+from app.api.count_tokens import count_tokens
 from app.api.dialects.base import Dialect
 from app.api.dialects.chat import ChatDialect, CompletionsDialect
+from app.api.dialects.messages import MessagesDialect
+from app.api.dialects.responses import ResponsesDialect
 from app.api.relayed import embed, rerank, speak, transcribe
 from app.api.request import Request
 from app.recovery.chat import CHAT
@@ -30,6 +33,9 @@ class Endpoint(NamedTuple):
 ENDPOINTS = {
     CHAT: Endpoint(converse),
     "/v1/completions": Endpoint(complete, CompletionsDialect),
+    "/v1/messages": Endpoint(converse, MessagesDialect),
+    "/v1/messages/count_tokens": Endpoint(count_tokens, MessagesDialect),
+    "/v1/responses": Endpoint(converse, ResponsesDialect),
     "/v1/embeddings": Endpoint(embed),
     "/v1/rerank": Endpoint(rerank),
     "/v1/audio/speech": Endpoint(speak),

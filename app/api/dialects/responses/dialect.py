@@ -1,0 +1,106 @@
+"""One request's translation, and the response object around its items."""
+
+import time
+from collections.abc import Iterable
+
+from app.api.dialects.base import Dialect
+from app.api.dialects.responses.compaction import compaction_item
+from app.api.dialects.responses.events import Events
+from app.api.dialects.responses.fields import generation_fields, refuse_storage
+from app.api.dialects.responses.input import History
+from app.api.dialects.responses.output import REASONING, SUMMARY, call_item, incomplete_reason, usage_of, voiced
+from app.api.dialects.responses.tools import Toolbox
+from app.api.dialects.translation import chat_request
+from app.api.errors import OVERFLOW_CODE, ApiError
+from app.api.parsing import optional
+from app.recovery.answer import Answer, Piece, new_id
+from engines.inference import Json
+
+# The settings that a response repeats, and what it says where the request had none.
+ECHOED: Json = {
+    "instructions": None,
+    "max_output_tokens": None,
+    "metadata": {},
+    "parallel_tool_calls": True,
+    "reasoning": None,
+    "temperature": None,
+    "text": {"format": {"type": "text"}},
+    "tool_choice": "auto",
+    "tools": [],
+    "top_p": None,
+}
+NO_SUMMARY = "Server error: the model wrote no summary."
+
+
+class ResponsesDialect(Dialect):
+    def __init__(self, body: Json) -> None:
+        refuse_storage(body)
+        self._toolbox = Toolbox()
+        self._toolbox.add(optional(body, "tools", list), "tools")
+        history = History(body, self._toolbox)
+        self._compacts = history.wants_compaction
+        fields = generation_fields(body)
+        fields |= {"response_format": None} if self._compacts else self._toolbox.request_fields(body)
+        super().__init__(chat_request(history.messages, fields, bool(optional(body, "stream", bool))))
+        reasoning = optional(body, "reasoning", dict) or {}
+        self.thinks = optional(reasoning, "effort", str, "reasoning") != "none"
+        # A client that asks for a summary shows only that, so the reasoning goes there.
+        self._reasoning = REASONING if optional(reasoning, "summary", str, "reasoning") in (None, "none") else SUMMARY
+        optional(body, "metadata", dict)
+        self._settings = {name: default if body.get(name) is None else body[name] for name, default in ECHOED.items()}
+        self._id, self._created, self._events = new_id("resp_"), int(time.time()), Events()
+
+    def streams_error(self, error: ApiError) -> bool:
+        return error.code == OVERFLOW_CODE  # older Codex versions know it only inside response.failed
+
+    def whole(self, answer: Answer) -> Json:
+        self._say(answer.choices[0].pieces())
+        return self._finished(answer)
+
+    def opening(self) -> bytes:
+        self._events.tell("created", response=self._response("in_progress"))
+        return self.heartbeat()
+
+    def output(self, pieces: list[Piece]) -> bytes:
+        self._say(pieces)
+        return self._events.take()
+
+    def heartbeat(self) -> bytes:
+        return self._lifecycle(self._response("in_progress"))  # a comment would not reset Codex's timer
+
+    def ending(self, answer: Answer) -> bytes:
+        return self._lifecycle(self._finished(answer))
+
+    def failure(self, error: ApiError) -> bytes:
+        """The open item is never told as done, or the client would keep it as part of the history."""
+        told = {"code": error.code, "message": error.message, "type": error.kind, "param": error.param}
+        return self._lifecycle(self._response("failed", output=self._events.items, error=told))
+
+    def _say(self, pieces: Iterable[Piece]) -> None:
+        if not self._compacts:
+            for voice, text in voiced(pieces, self._reasoning):
+                self._events.say(voice, text)
+
+    def _finished(self, answer: Answer) -> Json:
+        choice, reason = answer.choices[0], incomplete_reason(answer, self.request.get("max_tokens"))
+        status, usage = "incomplete" if reason else "completed", usage_of(answer, self.request)
+        self._events.close("completed" if choice.tool_calls else status)
+        if not self._compacts:
+            # The call that was cut is left out: a client runs any call that it gets, whatever its status.
+            for call in choice.tool_calls[:-1] if reason else choice.tool_calls:
+                self._events.add(call_item(call, self._toolbox))
+        elif not reason:
+            if not choice.text.strip():  # the client would throw its history away for nothing
+                return self._response("failed", error={"code": "server_error", "message": NO_SUMMARY}, usage=usage)
+            self._events.add(compaction_item(choice.text))
+        ending = {"incomplete_details": {"reason": reason}} if reason else {"completed_at": int(time.time())}
+        return self._response(status, output=self._events.items, usage=usage, **ending)
+
+    def _lifecycle(self, response: Json) -> bytes:
+        self._events.tell(response["status"], response=response)
+        return self._events.take()
+
+    def _response(self, status: str, **known: object) -> Json:
+        head = {"id": self._id, "object": "response", "created_at": self._created, "model": self.model}
+        empty: Json = {"output": [], "error": None, "incomplete_details": None, "usage": None}
+        return {**head, "status": status, **empty, **known, **self._settings, "store": False}
