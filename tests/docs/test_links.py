@@ -1,0 +1,33 @@
+import re
+from urllib.parse import unquote, urlsplit
+
+import pytest
+
+from tests.docs.manual import PAGES, tokens, under_headings
+
+
+def local_links(page):
+    inline = [child for token in tokens(page) for child in token.children or ()]
+    addresses = [urlsplit(address) for t in inline if (address := t.attrs.get("href") or t.attrs.get("src"))]
+    return [
+        ((page.parent / unquote(address.path)).resolve() if address.path else page, unquote(address.fragment))
+        for address in addresses
+        if not address.scheme
+    ]
+
+
+def anchors(page):
+    """As GitHub makes them."""
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading, _ in under_headings(page)}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_resolve(page):
+    links = local_links(page)
+    assert [path for path, _ in links if not path.exists()] == []
+    assert [(path.name, anchor) for path, anchor in links if anchor and anchor not in anchors(path)] == []
+
+
+def test_the_readme_links_to_every_page():
+    readme, *manual = PAGES
+    assert set(manual) - {path for path, _ in local_links(readme)} == set()
