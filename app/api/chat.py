@@ -29,7 +29,7 @@ async def converse(request: Request) -> None:
     body, plugins = await request.json_body(), request.service.plugins
     dialect, emit = translate(request, body)
     chat = Chat(dialect.request, emit, request.config.stream.resume)
-    chat.thinks = dialect.thinks
+    chat.thinks, chat.prefills = dialect.thinks, dialect.prefills
     chat.conversation = conversation.conversation_key(request.caller, request.client.headers, body, chat.messages)
     plugins.touch(chat.conversation)
     route = await request.recover(body["model"], chat, functools.partial(_shortener, request, chat))

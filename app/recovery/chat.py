@@ -20,6 +20,7 @@ CONSTRAINTS = ("grammar", "structured_outputs", "guided_json", "guided_regex", "
 
 class Chat(Generation):
     thinks = True
+    prefills = False
 
     def __init__(self, body: Json, emit: Emit | None = None, resume: bool = False) -> None:
         self.messages: list[Message] = body["messages"]
@@ -72,6 +73,8 @@ class Chat(Generation):
             body["stream"] = True
         if not self.thinks:
             backend.engine.ask_not_to_think(body)
+        if self.prefills and backend.describe(attempt.candidate.target.model).continues:
+            backend.engine.ask_to_continue(body)
         self._attempt = attempt
         if seam := self._seam:
             seam.begin(backend.engine, holds=attempt.candidate.continuable)

@@ -68,7 +68,8 @@ class Omlx(Engine):
             page.checked()
 
     def ask_to_continue(self, body: Json) -> None:
-        body["messages"][-1]["partial"] = True
+        *earlier, begun = body["messages"]
+        body["messages"] = [*earlier, {**begun, "partial": True}]
 
 
 def _last_access(state: Json) -> float:

@@ -1,9 +1,10 @@
 """Rerank, audio, and the repair of roles."""
 
-from app.simulator import Cut, ErrorIn200, MemoryRefusal, Reply
+from app.simulator import Cut, ErrorIn200, Reply
 from tests.support.chat import error
 
 MODELS = {"r": {"targets": ["a/m", "b/other"], "fallbacks": ["b/m"]}}
+BUSY = error(503, "Scheduler waiting queue full")
 BOTH = {"m": 8192, "other": 8192}
 SOUND = bytes(range(256)) * 40 + b'\r\n--x\r\nContent-Disposition: form-data; name="model"\r\n\r\nr\r\n'
 CUT_WAV = Reply(200, b"RIFF" + (9000).to_bytes(4, "little") + b"WAVE", {"Content-Type": "audio/wav"})
@@ -13,11 +14,11 @@ async def test_rerank_and_audio_fail_over_with_their_bodies_intact(box, serve):
     a, b = await box("omlx"), await box("omlx", BOTH)
     proxy = await serve(a, b, models=MODELS)
 
-    a.fail(MemoryRefusal())
+    a.fail(BUSY)
     ranked = await proxy.http.post("/v1/rerank", json={"model": "r", "query": "sea", "documents": ["tide", "hill"]})
     assert (ranked.json()["model"], len(ranked.json()["results"])) == ("other", 2)
 
-    for fault in (ErrorIn200(), CUT_WAV):
+    for fault in (ErrorIn200(BUSY.body), CUT_WAV):
         a.fail(fault)
         b.fail(Reply(200, SOUND, {"Content-Type": "audio/mpeg"}))
         speech = await proxy.client.audio.speech.create(model="r", voice="v", input="Hi")

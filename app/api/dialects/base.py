@@ -13,6 +13,7 @@ class Dialect(ABC):
     """One request's translation. It knows nothing of retries: it is given one unbroken answer, or an error."""
 
     thinks = True  # false where the client has turned it off
+    prefills = False  # its last message is the start of the answer, for any engine that can take that
 
     def __init__(self, body: Json) -> None:
         """Checks the client's body, and leaves what goes upstream in `request`. Raises ApiError."""
