@@ -11,6 +11,7 @@ import uvicorn
 
 from app.api.gateway import Gateway
 from app.config import ConfigError, Listen
+from app.connection import Connection
 from app.observe.logs import log
 from app.service import Service
 
@@ -24,7 +25,7 @@ class Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 Gateway(service),
-                http="httptools",
+                http=Connection,
                 ws="none",
                 lifespan="off",
                 log_config=None,

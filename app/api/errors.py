@@ -77,7 +77,7 @@ def final_error(failed: Failed, mask: Mask) -> ApiError:
 
 
 def _seconds(wait: float | None) -> int:
-    return min(MAX_WAIT, math.ceil(wait)) if wait else DEFAULT_WAIT
+    return math.ceil(min(MAX_WAIT, wait)) if wait else DEFAULT_WAIT
 
 
 def _overflow(verdict: Verdict) -> ApiError:

@@ -14,9 +14,13 @@ KIND_NAMES = {dict: "an object", list: "an array", str: "a string", int: "an int
 # Whole pairs and escaped backslashes are matched too, so that only a true half is left for the group.
 HALF_A_PAIR = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
 MAX_DEPTH = 128
+MAX_BRACKETS = 2_000_000  # `{}` takes 30 times its size once parsed
+MAX_MESSAGES = 50_000
 
 
 def parse_object(raw: bytes | bytearray) -> Json:
+    if len(raw) > MAX_BRACKETS and raw.count(b"{") + raw.count(b"[") > MAX_BRACKETS:
+        raise bad_request(f"The body has more than {MAX_BRACKETS} opening brackets.")
     try:
         body = _decode(raw)
     except RecursionError:
@@ -25,6 +29,8 @@ def parse_object(raw: bytes | bytearray) -> Json:
         raise bad_request(f"The body is not valid JSON: {error}") from None
     if not isinstance(body, dict):
         raise bad_request("The body must be a JSON object.")
+    if isinstance(body.get("messages"), list) and len(body["messages"]) > MAX_MESSAGES:
+        raise bad_request(f"messages has more than {MAX_MESSAGES} items.", "messages")
     _check_depth(body)
     return body
 

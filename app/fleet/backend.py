@@ -21,7 +21,7 @@ from engines.inference import ENGINES, GENERIC, Broken, Json, ModelInfo, Page, S
 PROBE_TIMEOUT = 5
 UNLOAD_TIMEOUT = 60
 ASLEEP_AFTER = 3  # probes in a row with no answer, and no byte of any reply meanwhile
-MAX_PAGE = 8 * 2**20
+MAX_PAGE = 4 * 2**20
 JSON = "application/json"
 
 Clock = Callable[[], float]

@@ -14,7 +14,8 @@ from engines.inference import Broken
 
 LOCAL_SUFFIXES = (".localhost", ".local", ".lan", ".home", ".home.arpa", ".internal", ".ts.net")
 IDLE_CONNECTION = 4  # seconds; llama-server and uvicorn close theirs after 5
-NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+# The transport raises the last for a status line that is not UTF-8.
+NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, UnicodeError)
 
 Connect = Callable[[str], httpx.AsyncBaseTransport]
 
@@ -84,7 +85,7 @@ def as_broken(error: Exception) -> Broken:
         return Broken.by(Fault.UNREACHABLE, "cannot connect through the HTTP proxy")
     if isinstance(error, httpx.ConnectError) and not isinstance(cause, aiohttp.ClientError):
         return Broken.by(Fault.UNREACHABLE, "cannot connect")
-    if isinstance(error, aiohttp.ClientResponseError):
+    if isinstance(error, aiohttp.ClientResponseError | UnicodeError):
         return Broken.by(Fault.GARBLED, "the reply is not HTTP")
     return Broken.by(Fault.DROPPED, "the connection closed before the reply was complete")
 

@@ -34,7 +34,8 @@ class Mask:
         return cls(tuple(sorted(keys, key=len, reverse=True)))
 
     def keys(self, text: str) -> str:
-        return KEY_LIKE.sub("[key]", self.own_keys(text))
+        whole = text.encode(errors="replace").decode()  # a backend may quote half of a surrogate pair
+        return KEY_LIKE.sub("[key]", self.own_keys(whole))
 
     def own_keys(self, text: str) -> str:
         for secret in self.secrets:

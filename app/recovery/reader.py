@@ -14,10 +14,11 @@ from engines.inference import Broken, Json
 from engines.inference.error_text import trusted_length
 
 MAX_ANSWER = 16 * 2**20  # bytes kept of one answer
+MAX_FRUITLESS = 8 * 2**20  # bytes in a row of keep-alives, comments or empty chunks
 MAX_CHOICES = 4096
 MAX_SUSPECT = 2000  # pieces
 MAX_EXTRA_FIELDS = 32
-TEXTLESS_PIECE = 64  # bytes that it is charged, so that an endless run of them ends too
+SMALLEST_PIECE = 16  # bytes that a piece is charged at least, which bounds their number too
 
 
 class Draft:
@@ -48,7 +49,7 @@ class StreamReader:
         self._out: list[Piece] = []
         self._usage: Json | None = None
         self._extra: Json = {}
-        self._kept = 0
+        self._kept = self._fruitless = 0
 
     @property
     def finished(self) -> bool:
@@ -58,7 +59,10 @@ class StreamReader:
 
     def feed(self, data: bytes | None) -> list[Piece]:
         """`None` is the end of the stream. The pieces that came before a failure are still returned."""
+        progress = self.progress
         try:
+            if self._fruitless > MAX_FRUITLESS:
+                raise Broken.by(Fault.GARBLED, f"more than {MAX_FRUITLESS} bytes with no output")
             for event in self._events.close() if data is None else self._events.feed(data):
                 if not self.done:
                     self._read(event)
@@ -67,6 +71,7 @@ class StreamReader:
             # An event that the end of the stream cut in two is a drop, not garbage.
             if data is not None or broken.failure.fault is None:
                 self.failure = broken.failure
+        self._fruitless = self._fruitless + len(data or b"") if self.progress == progress else 0
         pieces, self._out = self._out, []
         return pieces
 
@@ -151,7 +156,7 @@ class StreamReader:
             draft.choice.reasoning_field = piece.field
         else:
             draft.text.write(piece.text)
-        self._keep(len(piece.text) or TEXTLESS_PIECE)
+        self._keep(max(len(piece.text), SMALLEST_PIECE))
         if self._assembles and (piece.extra or piece.logprobs):
             self._assemble(draft.choice, piece.extra, piece.logprobs)
         self.progress += 1

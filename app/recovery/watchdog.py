@@ -10,11 +10,10 @@ from classifier import Fault
 from engines.inference import Broken
 
 AFTER_FINISH = 3  # seconds for the usage to follow the finish reason
-STUCK_READER = 120
 
 
 class ClientGone(Exception):
-    """The client hung up, or stopped reading."""
+    """The client hung up, or was cut off for not reading."""
 
 
 class Watchdog:
@@ -26,7 +25,7 @@ class Watchdog:
         self._scope = asyncio.timeout(None)
         self._last_byte = self._last_output = 0.0
         self._is_watching = False
-        self._sending_since: float | None = None
+        self._is_sending = False
         self._finished_at = math.inf
         self._alarm: Exception | None = None
 
@@ -59,10 +58,10 @@ class Watchdog:
 
     def sending(self) -> None:
         """A slow client holds us up, which is no silence of the backend's."""
-        self._sending_since = self._loop.time()
+        self._is_sending = True
 
     def sent(self) -> None:
-        self._sending_since = None
+        self._is_sending = False
         self.progressed()
 
     def finishing(self) -> None:
@@ -81,17 +80,13 @@ class Watchdog:
         now, limits = self._loop.time(), self._timeouts
         due, fault = self._next_due()
         self._timer = self._loop.call_later(max(0.01, min(due - now, limits.silence, limits.output)), self._check)
-        if now < due:
-            return
-        if fault is None:
-            self.trip(ClientGone())
-        else:
+        if now >= due:
             setting = "output" if fault is Fault.NO_OUTPUT else "silence"
             self.trip(Broken.by(fault, f"nothing came within timeouts.{setting}"))
 
-    def _next_due(self) -> tuple[float, Fault | None]:
-        if self._sending_since is not None:
-            return self._sending_since + STUCK_READER, None
+    def _next_due(self) -> tuple[float, Fault]:
+        if self._is_sending:
+            return math.inf, Fault.SILENCE
         silence = self._last_byte + self._timeouts.silence if self.has_output and self.expects_bytes else math.inf
         silence = min(silence, self._finished_at + AFTER_FINISH)
         return min((self._last_output + self._timeouts.output, Fault.NO_OUTPUT), (silence, Fault.SILENCE))

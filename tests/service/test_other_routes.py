@@ -1,6 +1,6 @@
 """Rerank, audio, and the repair of roles."""
 
-from app.simulator import Cut, ErrorIn200, Reply
+from app.simulator import ErrorIn200, Reply
 from tests.support.chat import error
 
 MODELS = {"r": {"targets": ["a/m", "b/other"], "fallbacks": ["b/m"]}}
@@ -24,7 +24,7 @@ async def test_rerank_and_audio_fail_over_with_their_bodies_intact(box, serve):
         speech = await proxy.client.audio.speech.create(model="r", voice="v", input="Hi")
         assert (speech.content, speech.response.headers["content-type"]) == (SOUND, "audio/mpeg")
 
-    a.fail(Cut())
+    a.fail(BUSY)
     heard = await proxy.client.audio.transcriptions.create(model="r", file=("a.wav", SOUND), language="en")
     assert heard.text
     assert b.requests[-1].body == {"model": "other", "language": "en", "file": SOUND}
