@@ -2,11 +2,14 @@
 
 import argparse
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
 COMMANDS = {
     "serve": "run the proxy",
+    "demo": "watch it recover from failures of simulated boxes",
+    "doctor": "check the config and the backends, and say how to cure each problem",
     "classify": "explain the verdict on a backend's error",
     "tasks": "list the auxiliary tasks and their settings",
 }
@@ -30,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "run" not in args:
         parser.print_help()
         return 2
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a model's name may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return int(args.run(args))
     except KeyboardInterrupt:

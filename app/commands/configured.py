@@ -2,11 +2,13 @@
 
 import argparse
 import functools
+import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from app.config import Config, ConfigError, load_config
+from app.config import ConfigError
+from app.observe import logs
 
 Command = Callable[[argparse.Namespace], int]
 
@@ -16,8 +18,8 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--backend", action="append", default=[], metavar="URL", help="an inference server; repeatable")
 
 
-def config_from(args: argparse.Namespace) -> Config:
-    return load_config(args.config, backends=args.backend, listen=getattr(args, "listen", None))
+def add_listen_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:8400")
 
 
 def explains_config_errors(command: Command) -> Command:
@@ -26,7 +28,10 @@ def explains_config_errors(command: Command) -> Command:
         try:
             return command(args)
         except ConfigError as error:
-            print(f"failwise: {error}", file=sys.stderr)
+            if getattr(args, "log_format", None) == "json":
+                logs.log("cannot start", logging.ERROR, detail=str(error))
+            else:
+                print(f"failwise: {error}", file=sys.stderr)
             return 2
 
     return run

@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import logging
 import os
 import signal
 import socket
@@ -10,8 +11,10 @@ from collections.abc import Callable
 
 import uvloop
 
-from app.commands.configured import add_config_arguments, explains_config_errors
-from app.config import Config, find_config, load_config
+from app.commands.banner import announce
+from app.commands.configured import add_config_arguments, add_listen_argument, explains_config_errors
+from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
+from app.config import Config, NoBackends, find_config, load_config
 from app.observe import logs
 from app.reload import Reloader, stamp_of
 from app.server import Server, allow_more_open_files, base_url, listen_on
@@ -20,7 +23,7 @@ from app.service import Service
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    parser.add_argument("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:8400")
+    add_listen_argument(parser)
     parser.add_argument(
         "--log-format",
         type=str.lower,
@@ -33,27 +36,50 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @explains_config_errors
 def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the loop takes it over
+    logs.configure(args.log_format)
     file = find_config(args.config)
     stamp = stamp_of(file)
+    backends = args.backend  # or, with no config, those found at the start: a reload keeps them
 
     def load(listen: str | None) -> Config:
-        return load_config(file, backends=args.backend, listen=listen or args.listen)
+        return load_config(file, backends=backends, listen=listen or args.listen)
 
-    config = load(None)
-    logs.configure(args.log_format)
+    try:
+        config = load(None)
+    except NoBackends:
+        if file:
+            raise
+        backends = _found_nearby(args.listen)
+        config = load(None)
     allow_more_open_files()
-    uvloop.run(_serve(config, listen_on(config.listen), lambda service: Reloader(service, file, load, stamp)))
+    listener = listen_on(config.listen)
+    uvloop.run(_serve(config, listener, args.log_format, lambda service: Reloader(service, file, load, stamp)))
     return 0
 
 
-async def _serve(config: Config, listener: socket.socket, reloader_for: Callable[[Service], Reloader]) -> None:
+def _found_nearby(listen: str | None) -> list[str]:
+    nearby = uvloop.run(look_nearby(load_config(listen=listen, to_serve=False).listen))
+    if not nearby.servers:
+        locked = (f"{url} {WANTS_A_KEY}: {key_cure(url)}" for url in nearby.locked)
+        raise NoBackends("\n\n".join([nearby.nothing_found, *locked, NAME_A_BACKEND]))
+    for url in nearby.locked:
+        cure = key_cure(url).replace("\n", " ").replace('"', "'")
+        logs.log(f"a server {WANTS_A_KEY}, and is left out", logging.WARNING, url=url, cure=cure)
+    return nearby.servers
+
+
+async def _serve(
+    config: Config, listener: socket.socket, style: str, reloader_for: Callable[[Service], Reloader]
+) -> None:
     async with contextlib.aclosing(Service(config)) as service:
         await service.start()
         reloader = reloader_for(service)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
         watching = asyncio.create_task(reloader.watch())
         logs.log("listening", base_url=f"{base_url(listener)}/v1")
+        announcing = asyncio.create_task(announce(service.fleet, base_url(listener), style))
         try:
             await Server(service).serve([listener])
         finally:
             watching.cancel()
+            announcing.cancel()

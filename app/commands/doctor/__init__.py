@@ -1,0 +1,95 @@
+"""`failwise doctor`: what is wrong with the config or the backends, and the cure."""
+
+import argparse
+import asyncio
+import contextlib
+
+from app.commands.configured import add_config_arguments, add_listen_argument
+from app.commands.doctor.backends import check_backend
+from app.commands.doctor.findings import Finding, Report, ok, problem, warning
+from app.commands.doctor.routes import check_routes, configured_targets
+from app.commands.doctor.setup import check_listen, check_plugins
+from app.commands.doctor.trial import try_model
+from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
+from app.config import Config, ConfigError, NoBackends, find_config, load_config
+from app.fleet.backend import Backend
+from app.fleet.fleet import Fleet
+from app.observe import logs
+from app.observe.masking import Mask
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    add_listen_argument(parser)
+    parser.add_argument(
+        "--try",
+        dest="tries",
+        action="store_true",
+        help="send each configured or loaded model a tiny chat and a continuation; this loads models",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    logs.configure("text")
+    report = Report()
+    asyncio.run(_examine(args, report))
+    return report.close()
+
+
+async def _examine(args: argparse.Namespace, report: Report) -> None:
+    try:
+        config, findings = await _read_config(args)
+    except ConfigError as error:
+        cure = "correct that; nothing else was checked"
+        report.section("Config", [problem(line, cure) for line in str(error).splitlines()])
+        return
+    report.mask = Mask.of(config)
+    about_plugins, task_models = await check_plugins(config)
+    report.section("Config", [*findings, await check_listen(config.listen), *about_plugins])
+    if config.backends:
+        async with contextlib.aclosing(Fleet(config)) as fleet:
+            await _examine_fleet(fleet, task_models, report, args.tries)
+
+
+async def _read_config(args: argparse.Namespace) -> tuple[Config, list[Finding]]:
+    file = find_config(args.config)
+    try:
+        config = load_config(file, backends=args.backend, listen=args.listen)
+    except NoBackends:
+        if file:
+            raise
+        return await _config_from_nearby(args.listen)
+    return config, [ok(f"{file} is valid" if file else "no file; the flags and the environment are valid")]
+
+
+async def _config_from_nearby(listen: str | None) -> tuple[Config, list[Finding]]:
+    bare = load_config(listen=listen, to_serve=False)
+    nearby = await look_nearby(bare.listen)
+    findings = [problem(f"{url} {WANTS_A_KEY}", key_cure(url)) for url in nearby.locked]
+    if not nearby.servers:
+        text = nearby.nothing_found.replace("\n", " ")
+        return bare, findings or [problem(text, f"start one, or:\n{NAME_A_BACKEND}")]
+    found = ok(f"no config; found {', '.join(nearby.servers)}")
+    return load_config(backends=nearby.servers, listen=listen), [found, *findings]
+
+
+async def _examine_fleet(fleet: Fleet, task_models: dict[str, str], report: Report, tries: bool) -> None:
+    await asyncio.gather(*(backend.probe() for backend in fleet.backends.values()))
+    targets = configured_targets(fleet, task_models)
+    named = {name: [target.model for target in targets if target.backend == name] for name in fleet.backends}
+    for name, backend in fleet.backends.items():
+        findings = check_backend(backend, report.mask, fleet.config.stream.resume, set(named[name]))
+        report.section(f"Backend {name} ({backend.config.url})", findings)
+    report.section("Models", check_routes(fleet, task_models))
+    for name, backend in fleet.backends.items():
+        if tries and backend.up:
+            report.section(f"Trying {name}", await _try(backend, named[name], report.mask, fleet.config))
+
+
+async def _try(backend: Backend, named: list[str], mask: Mask, config: Config) -> list[Finding]:
+    """One model after another, and the loaded ones first: loading the next may push them out."""
+    listed = backend.survey.models if backend.survey and backend.config.discover else {}
+    findings = []
+    for model in dict.fromkeys([*(name for name, info in listed.items() if info.loaded), *named]):
+        findings += await try_model(backend, model, mask, config.timeouts.output)
+    return findings or [warning("no model here is configured or known to be loaded", "name one under `models`")]

@@ -1,0 +1,64 @@
+"""Whether the names in the config lead to models. No I/O."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from app.commands.doctor.findings import Finding, ok, problem, warning
+from app.config.errors import nearest
+from app.fleet.backend import Target
+from app.fleet.fleet import Fleet
+from app.plugins.tasks import DEFAULT_MODEL
+
+
+def references(fleet: Fleet, task_models: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Each name that the config uses for a model, after the place where it is used."""
+    for name, model in fleet.config.models.items():
+        yield name, name
+        yield from ((f"{name}, fallback", fallback) for fallback in model.fallbacks)
+    yield from ((f"task {key}", model) for key, model in task_models.items() if model != DEFAULT_MODEL)
+
+
+def configured_targets(fleet: Fleet, task_models: Mapping[str, str]) -> list[Target]:
+    routes = filter(None, (fleet.routes().for_config(name) for _, name in references(fleet, task_models)))
+    return list(dict.fromkeys(target for route in routes for target in route.targets))
+
+
+def check_routes(fleet: Fleet, task_models: Mapping[str, str]) -> Iterator[Finding]:
+    routes = fleet.routes()
+    for place, name in references(fleet, task_models):
+        route = routes.for_config(name)
+        if place != name and name in fleet.config.models:  # checked under its own name
+            yield ok(f"{place}: {name} is a model of this config")
+        elif route and route.targets:
+            yield from (_check_target(fleet, place, target) for target in route.targets)
+        else:
+            yield _leads_nowhere(fleet, place, name)
+    if not routes.names() and all(backend.up for backend in fleet.backends.values()):
+        yield problem("there is no model to serve", "install one on a backend, or name one under `models`")
+
+
+def _check_target(fleet: Fleet, place: str, target: Target) -> Finding:
+    backend = fleet.backends[target.backend]
+    if not backend.survey:
+        return warning(f"{place}: {target} was not checked", f"see {backend.name} above")
+    if target.model in backend.survey.models:
+        return ok(f"{place}: {target} is listed")
+    if backend.engine.describe(backend.survey, target.model):
+        return ok(f"{place}: {target} is not listed, but {backend.name} answers to that name")
+    if not backend.survey.models:
+        return warning(f"{place}: {target} was not checked, as {backend.name} lists no models", "run with --try")
+    return problem(f"{place}: {target} is not listed", _suggestion(target.model, backend.survey.models))
+
+
+def _leads_nowhere(fleet: Fleet, place: str, name: str) -> Finding:
+    if silent := fleet.never_answered():
+        return warning(f"{place}: no backend that is up lists {name}", f"see {', '.join(silent)} above")
+    listed = [f"{b.name}/{model}" for b in fleet.backends.values() if b.survey for model in b.survey.models]
+    known = [each for each in (*fleet.routes().names(), *listed) if each != name]
+    return problem(f"{place}: no backend lists {name}", _suggestion(name, known))
+
+
+def _suggestion(name: str, known: Iterable[str]) -> str:
+    by_lower_case = {each.lower(): each for each in known}
+    closest = nearest(name, by_lower_case)
+    hint = f" (the nearest is {by_lower_case[closest]})" if closest else ""
+    return f"correct the name{hint}, or install that model"

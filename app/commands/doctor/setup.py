@@ -1,0 +1,81 @@
+"""Checks of this machine's side: the listen address and the plugins."""
+
+import contextlib
+import errno
+import logging
+from collections.abc import Iterator
+from typing import NoReturn
+
+from app.commands.doctor.findings import Finding, ok, problem, warning
+from app.commands.nearby import is_failwise
+from app.config import Config, ConfigError, Listen
+from app.observe import logs
+from app.observe.masking import Mask
+from app.plugins import Plugins
+from app.server import listen_on
+
+LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+async def check_listen(listen: Listen) -> Finding:
+    try:
+        listen_on(listen).close()
+    except ConfigError as error:
+        here = Listen(host=LOOPBACK_FOR.get(listen.host, listen.host), port=listen.port)
+        if _is_taken(error) and await is_failwise(f"http://{here}"):
+            return ok(f"a failwise is already listening on {listen}")
+        return problem(str(error), "stop what holds that port, or choose another address with `listen` or --listen")
+    return ok(f"{listen} is free")
+
+
+def _is_taken(error: ConfigError) -> bool:
+    """Any other refusal may mean that the address is another machine's."""
+    return isinstance(error.__context__, OSError) and error.__context__.errno == errno.EADDRINUSE
+
+
+async def check_plugins(config: Config) -> tuple[list[Finding], dict[str, str]]:
+    """The findings, and the model of each auxiliary task."""
+    with _heard_in_the_log(Mask.of(config)) as findings:
+        try:
+            async with contextlib.aclosing(Plugins(config, _no_model, lambda plugin, kind: None)) as plugins:
+                await plugins.load()
+                return findings, {task.key: plugins.task(task.key).model for task in plugins.tasks}
+        except ConfigError as error:
+            return [*findings, problem(str(error), "correct that setting: failwise will not start with it")], {}
+
+
+async def _no_model(*_: object) -> NoReturn:
+    raise RuntimeError("`failwise doctor` runs no task")
+
+
+class _PluginNews(logging.Handler):
+    """Loading tells its outcome only to the log, since a broken plugin does not stop the service."""
+
+    def __init__(self, mask: Mask) -> None:
+        super().__init__()
+        self.findings: list[Finding] = []
+        self._mask = mask
+
+    def emit(self, record: logging.LogRecord) -> None:
+        fields = getattr(record, "fields", {})
+        plugin, cause = fields.get("plugin"), self._mask.keys(str(fields.get("cause") or fields.get("kind")))
+        match record.msg:
+            case "plugin loaded":
+                self.findings.append(ok(f"the plugin {plugin} loads"))
+            case "plugin failed":
+                cure = "mend it, install it in failwise's environment, or take it out of `plugins`"
+                self.findings.append(problem(f"the plugin {plugin} failed: {cause}", cure))
+            case "setting ignored":
+                self.findings.append(warning(cause, "mend the plugin that provides it, or correct the name"))
+
+
+@contextlib.contextmanager
+def _heard_in_the_log(mask: Mask) -> Iterator[list[Finding]]:
+    news = _PluginNews(mask)
+    logs.logger.addHandler(news)
+    logs.logger.propagate = False
+    try:
+        yield news.findings
+    finally:
+        logs.logger.removeHandler(news)
+        logs.logger.propagate = True

@@ -1,0 +1,104 @@
+"""With no config: the inference servers on this machine's usual ports."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from enum import Enum, auto
+
+import msgspec
+
+from app.config import BackendConfig, Listen
+from app.fleet.backend import Backend
+from app.fleet.network import Transport
+from classifier import Cause, Reason
+from engines.inference import Broken, Page, ports
+from engines.inference.base import rows
+
+PATIENCE = 2  # seconds for each port; a closed one answers at once
+WANTS_A_KEY = "wants a key"
+NAME_A_BACKEND = """\
+Name your server:  failwise serve --backend http://HOST:PORT
+                   (or set FAILWISE_BACKENDS, or write failwise.yaml)
+Or see it work:    failwise demo"""
+
+
+class Occupant(Enum):
+    SERVER = auto()
+    LOCKED = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Nearby:
+    ports: dict[str, int]  # those looked at, by the server that they are usual for
+    servers: list[str]
+    locked: list[str]
+
+    @property
+    def nothing_found(self) -> str:
+        places = ", ".join(f"{port} ({name})" for name, port in self.ports.items())
+        return f"no config, and no inference server to use on 127.0.0.1 at\n{places}"
+
+
+def key_cure(url: str) -> str:
+    entry = f'backends: {{box: {{url: "{url}", api_key: "${{BOX_KEY}}"}}}}'
+    return f"set BOX_KEY to its key, and put this in failwise.yaml:\n{entry}"
+
+
+async def look_nearby(own: Listen) -> Nearby:
+    """Our own port is left out, so that failwise never becomes its own backend."""
+    usual = {name: port for name, port in ports.USUAL_PORTS.items() if port != own.port}
+    urls = [f"http://127.0.0.1:{port}" for port in usual.values()]
+    found = dict(zip(urls, await asyncio.gather(*map(_occupant, urls)), strict=True))
+    servers, locked = ([url for url in urls if found[url] is kind] for kind in (Occupant.SERVER, Occupant.LOCKED))
+    return Nearby(usual, servers, locked)
+
+
+async def is_failwise(url: str) -> bool:
+    async with _visit(url) as backend:
+        return await _is_failwise(backend)
+    return False
+
+
+async def _is_failwise(backend: Backend) -> bool:
+    """Its refusals carry this header, whether for the route or for want of a key."""
+    return "x-failwise-reason" in (await backend.call("/v1/")).headers
+
+
+async def _occupant(url: str) -> Occupant:
+    async with _visit(url) as backend:
+        if await _is_failwise(backend):
+            return Occupant.OTHER
+        if not _speaks_openai(listing := await backend.call("/v1/models")):
+            return Occupant.OTHER
+        await backend.probe()  # some list their models to anyone, and want a key for the rest
+        problem = backend.problem
+        if problem and problem.reason is Reason.AUTH:
+            return Occupant.LOCKED
+        if listing.status == 200 or (problem and problem.cause is Cause.MODEL_LOADING):
+            return Occupant.SERVER
+    return Occupant.OTHER
+
+
+def _speaks_openai(listing: Page) -> bool:
+    """A list of models, or an error in an API's envelope: a web site's page is neither."""
+    if listing.status == 200:
+        document = listing.json()
+        kinds = [row.get("object") for row in rows(document, "data")]
+        return "data" in document and (document.get("object") == "list" or "model" in kinds)
+    try:
+        return "error" in msgspec.json.decode(listing.body, type=dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+@contextlib.asynccontextmanager
+async def _visit(url: str) -> AsyncIterator[Backend]:
+    """The block is abandoned if the port is closed, silent or not HTTP."""
+    backend = Backend(url, BackendConfig(url=url), Transport(url), time.monotonic, PATIENCE)
+    async with contextlib.aclosing(backend):
+        with contextlib.suppress(Broken, TimeoutError):
+            async with asyncio.timeout(PATIENCE):
+                yield backend

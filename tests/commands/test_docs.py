@@ -1,0 +1,28 @@
+import argparse
+import importlib
+import re
+
+import pytest
+
+from app.cli import COMMANDS
+from engines.inference.ports import USUAL_PORTS
+from tests.support.process import ROOT
+
+PAGE = (ROOT / "docs/commands.md").read_text(encoding="utf-8")
+SECTIONS = dict(re.findall(r"(?ms)^## `failwise (\w+)`\n(.*?)(?=^## |\Z)", PAGE))
+
+
+def test_every_command_has_a_section():
+    assert list(SECTIONS) == list(COMMANDS)
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_options_are_the_parsers(name):
+    parser = argparse.ArgumentParser(add_help=False)
+    importlib.import_module(f"app.commands.{name}").add_arguments(parser)
+    first_cells = " ".join(re.findall(r"(?m)^\| (`--.*?) \|", SECTIONS[name]))
+    assert set(re.findall(r"--[\w-]+", first_cells)) == set(re.findall(r"--[\w-]+", parser.format_usage()))
+
+
+def test_the_usual_ports_are_the_codes():
+    assert {name: int(port) for name, port in re.findall(r"(?m)^\| ([^|]+) \| (\d+) \|$", PAGE)} == USUAL_PORTS

@@ -1,0 +1,93 @@
+from app.simulator import MemoryRefusal, Model, Reply
+from tests.support.process import free_port
+from tests.support.proxy import backend
+
+
+async def test_a_sound_setup_passes_and_nothing_is_loaded(box, doctor):
+    a = await box("omlx", {"m": 32768}, key="key-of-the-box")
+    b, c = await box("ollama", {"small:latest": 4096}), await box("llamacpp")
+    models = {"coder": {"targets": ["a/m", "c/any"], "fallbacks": ["b/small"]}}
+    status, said = await doctor(backends={"a": backend(a), "b": backend(b), "c": backend(c)}, models=models)
+    assert status == 0
+    for fact in ("engine omlx", "m: 32,768 tokens, loaded", "warning it cannot continue", "0 problems, 1 warning."):
+        assert fact in said
+    assert a.requests == b.requests == c.requests == []
+    assert not b.models["small:latest"].loaded
+
+
+async def test_each_problem_has_its_cure_and_no_key_is_printed(box, doctor, tmp_path):
+    a, locked, rude = await box("omlx", {"Qwen3-Coder": 8192, "tiny": 2048}), await box(key="right"), await box()
+    rude.overrides["/v1/models"] = Reply(500, "\x1b[2J cannot use hunter2-hunter2")
+    (tmp_path / "bad.py").write_text("raise ValueError('hunter2-hunter2 is no good')")
+    status, said = await doctor(
+        "--listen",
+        f"127.0.0.1:{a.port}",
+        backends={
+            "a": backend(a, context_window=4096),
+            "locked": backend(locked, api_key="hunter2-hunter2"),
+            "rude": backend(rude),
+            "off": f"127.0.0.1:{free_port()}",
+        },
+        models={"coder": {"targets": ["a/qwen3-codr", "off/m"], "fallbacks": ["a/tny"]}},
+        tasks={"compression": {"model": "a/tinny"}},
+        plugins=["bad.py"],
+    )
+    assert status == 1
+    for fact in (
+        "PROBLEM cannot listen",
+        "failed: ValueError",
+        "the server reports 2,048",
+        "it refuses the key Cure: set this backend's `api_key`",
+        "Cure: start the server",
+        "a/qwen3-codr is not listed Cure: correct the name (the nearest is Qwen3-Coder)",
+        "fallback: a/tny is not listed",
+        "task compression: a/tinny is not listed",
+        "warning coder: off/m was not checked",
+        "8 problems, 2 warnings.",
+    ):
+        assert fact in said
+    assert said.count("Cure:") == 10
+    assert "hunter2" not in said
+    assert "\x1b" not in said
+
+
+async def test_names_that_lead_nowhere_and_a_config_that_does_not_load(box, doctor):
+    a = await box("omlx", {"coder": 8192})
+    status, said = await doctor(backends=[a.url], models={"codr": {"fallbacks": ["gone"]}})
+    assert (status, said.count("no backend lists")) == (1, 2)
+    assert "codr Cure: correct the name (the nearest is coder)" in said
+    status, said = await doctor(backends=[a.url], compression="mine")
+    assert (status, "none named 'mine'" in said) == (1, True)
+    status, said = await doctor(backend=[a.url])
+    assert (status, "backends" in said) == (1, True)
+
+
+async def test_with_no_config_it_looks_on_the_usual_ports(box, doctor, usual_ports, serve):
+    usual_ports(free_port())
+    status, said = await doctor()
+    assert (status, "failwise demo" in said) == (1, True)
+    a = await box("llamacpp")
+    usual_ports(a)
+    running = await serve(a, api_keys=["secret"])
+    status, said = await doctor("--listen", f"127.0.0.1:{running.port}")
+    assert (status, f"found {a.url}" in said, "a failwise is already listening" in said) == (0, True, True)
+
+
+async def test_try_asks_configured_and_loaded_models_only(box, doctor):
+    cold = {name: Model(loaded=False) for name in ("named", "unused")}
+    a, deaf, full = await box("omlx", {"warm": 8192} | cold), await box("llamacpp"), await box("omlx", {"big": 8192})
+    deaf.continues = False
+    full.fail(MemoryRefusal())
+    backends = {"a": backend(a), "deaf": backend(deaf), "full": backend(full)}
+    status, said = await doctor("--try", backends=backends, models={"r": "a/named"})
+    assert [request.model for request in a.requests] == ["warm", "warm", "named", "named"]
+    assert status == 1
+    for fact in ("named continued an answer", "it started afresh", "big did not answer (memory_ceiling", "free memory"):
+        assert fact in said
+
+
+async def test_try_on_a_real_engine(llama, doctor):
+    status, said = await doctor("--try", "--backend", (await llama()).url)
+    assert status == 0
+    assert "smol: 2,048 tokens, loaded" in said
+    assert "smol continued an answer" in said

@@ -1,0 +1,99 @@
+import json
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from app.commands.nearby import look_nearby
+from app.config import Listen
+from app.simulator import TEXT, Reply
+from tests.support.chat import text_of
+from tests.support.process import ROOT, eventually, free_port
+
+ANY_PORT = Listen(port=0)
+LOADING = Reply(503, {"error": {"code": 503, "message": "Loading model", "type": "unavailable_error"}})
+
+
+@pytest.mark.parametrize(
+    ("listing", "is_found"),
+    [
+        (LOADING, True),
+        (Reply(200, {"object": "list", "data": None}), True),
+        (Reply(200, {"data": [{"id": "m", "object": "model"}]}), True),
+        (Reply(200, "<html>My blog</html>"), False),
+        (Reply(200, {"data": [{"id": "bicycle"}]}), False),
+        (Reply(404, {"error": "no such page"}), False),
+        (Reply(401, "<html>Log in</html>"), False),
+        (Reply(503, "<html>Loading model railways</html>"), False),
+    ],
+)
+async def test_only_an_inference_server_counts(box, usual_ports, listing, is_found):
+    a = await box()
+    a.overrides["/v1/models"] = listing
+    usual_ports(a)
+    nearby = await look_nearby(ANY_PORT)
+    assert (nearby.servers, nearby.locked) == ([a.url] * is_found, [])
+
+
+async def test_locked_silent_and_closed_ports_and_our_own(box, usual_ports):
+    locked = [await box(engine, key="secret") for engine in ("omlx", "llamacpp")]
+    silent, own, good = await box(), await box(), await box("ollama")
+    silent.freeze()
+    usual_ports(*locked, silent, own, free_port(), good)
+    nearby = await look_nearby(Listen(port=own.port))
+    assert (nearby.servers, nearby.locked, own.probes) == ([good.url], [each.url for each in locked], [])
+
+
+async def test_with_no_config_it_serves_what_it_finds_and_a_reload_keeps_that(box, serve, usual_ports):
+    a, locked = await box("omlx", {"m": 32768}), await box("omlx", key="secret")
+    proxy = await serve(command=usual_ports(a, locked), env={"PYTHONPATH": str(ROOT)})
+    await eventually(lambda: "Status page" in proxy.log)
+    for fact in (f"Base URL     {proxy.url}/v1", f"{a.url}  omlx", "m  32,768 tokens", f"url={locked.url}", "api_key"):
+        assert fact in proxy.log
+    usual_ports(proxy, a)
+    assert (await look_nearby(ANY_PORT)).servers == [a.url], "another failwise is no backend"
+
+    await a.stop()
+    proxy.signal(signal.SIGHUP)
+    await eventually(lambda: "config reloaded" in proxy.log)
+    await a.start()
+    await proxy.sees(f"127.0.0.1-{a.port}", up=True)
+    assert text_of(await proxy.chat()) == TEXT
+
+
+@pytest.mark.parametrize("style", ["text", "json"])
+async def test_finding_nothing_it_says_what_to_do(box, serve, usual_ports, style):
+    locked = await box("llamacpp", key="secret")
+    command, env = usual_ports(free_port(), locked), {"PYTHONPATH": str(ROOT)}
+    proxy = await serve(command=command, env=env, args=["--log-format", style], wait=False)
+    assert await proxy.exited() == 2
+    said = json.loads(proxy.log)["detail"] if style == "json" else proxy.log
+    for advice in ("--backend", "failwise demo", f"{locked.url} wants a key", "api_key"):
+        assert advice in said
+
+
+async def test_a_config_with_no_backends_starts_no_search(box, serve, usual_ports):
+    a = await box()
+    proxy = await serve(command=usual_ports(a), env={"PYTHONPATH": str(ROOT)}, allow_anonymous=True, wait=False)
+    assert (await proxy.exited(), a.probes) == (2, [])
+    assert "no backends" in proxy.log
+
+
+async def test_the_banner_waits_for_the_probes_and_serving_does_not(box, serve):
+    a, slow = await box("llamacpp"), await box()
+    slow.overrides["/v1/models"] = Reply(500, "\x1b[2Jbroken")
+    slow.freeze()
+    proxy = await serve(a, slow, args=["--log-format", "json"], timeouts={"connect": 60}, wait=False)
+    await eventually(lambda: "listening" in proxy.log, timeout=60)
+    assert (await proxy.http.get("/metrics")).status_code == 200
+    assert "serving" not in [line["event"] for line in proxy.json_log()]
+    slow.heal()
+    [banner] = await eventually(lambda: [line for line in proxy.json_log() if line["event"] == "serving"])
+    assert [(b["engine"], b["models"]) for b in banner["backends"]] == [("llamacpp", {"m": 8192}), (None, {})]
+    assert "broken" in banner["backends"][1]["problem"]
+
+
+def test_serve_does_not_import_the_simulator():
+    script = "import sys, app.cli, app.commands.serve; sys.exit('app.simulator' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, timeout=60).returncode == 0
