@@ -1,5 +1,6 @@
 """Prometheus metrics. No label takes text that a client chose."""
 
+import asyncio
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -43,6 +44,8 @@ class Metrics:
         self._plugin_errors = self.counter("plugin_errors", "Faults of plugins", "plugin", "kind")
         self._duration = self._histogram("request_duration_seconds", "From a request's arrival to its end")
         self._first_token = self._histogram("time_to_first_token_seconds", "From a stream's arrival to its output")
+        tasks = Gauge("failwise_tasks", "Tasks on the event loop, which should follow the load", registry=self.registry)
+        tasks.set_function(lambda: len(asyncio.all_tasks()))
         for action in Action:
             self._recoveries.labels(action)
 
