@@ -1,3 +1,5 @@
+import re
+
 from app.simulator import MemoryRefusal, Model, Reply
 from tests.support.process import free_port
 from tests.support.proxy import backend
@@ -91,3 +93,12 @@ async def test_try_on_a_real_engine(llama, doctor):
     assert status == 0
     assert "smol: 2,048 tokens, loaded" in said
     assert "smol continued an answer" in said
+
+
+async def test_the_cure_for_a_server_that_wants_a_key_works_as_printed(box, doctor, usual_ports, tmp_path, monkeypatch):
+    usual_ports(await box("omlx", key="key-of-the-box"))
+    status, said = await doctor()
+    assert status == 1
+    (tmp_path / "failwise.yaml").write_text(re.search(r"backends: \{.*\}\}", said)[0])
+    monkeypatch.setenv("BOX_KEY", "key-of-the-box")
+    assert (await doctor())[0] == 0
