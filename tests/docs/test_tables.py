@@ -3,7 +3,7 @@
 import re
 
 from app.api.inference import ENDPOINTS
-from app.api.pages import build_pages
+from app.api.pages import PAGE_FILES, build_pages
 from app.config import Config
 from app.reload import NEED_A_RESTART
 from app.service import Service
@@ -42,7 +42,8 @@ async def test_routes_are_those_that_are_served():
     for cell, _ in rows("api.md", "Routes"):
         method, *paths = " ".join(code(cell)).split()
         documented |= {route(method, path) for path in paths if path != method}
-    assert documented == served
+    assets = {route("GET", path) for path in PAGE_FILES if path != "/"}  # not public
+    assert documented - assets == served - assets
 
 
 def test_alerts_have_their_waits():
