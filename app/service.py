@@ -6,6 +6,7 @@ from app.config import Config
 from app.fleet.fleet import Fleet
 from app.observe.logs import RequestLog
 from app.observe.metrics import Metrics
+from app.observe.recent import Recent
 from app.observe.records import Observer
 from app.plugins import Plugins
 from app.recovery.auxiliary import ask
@@ -16,7 +17,8 @@ class Service:
     def __init__(self, config: Config) -> None:
         self.fleet = Fleet(config)
         self.metrics = Metrics(self.fleet)
-        self.observer = Observer(RequestLog(), self.metrics)
+        self.recent = Recent()
+        self.observer = Observer(RequestLog(), self.metrics, self.recent)
         self.compactions = Compactions(self.fleet.store)
         self.plugins = Plugins(config, functools.partial(ask, self.fleet, self.observer), self.metrics.plugin_failed)
         self.config_error: str | None = None  # why the latest edit was refused

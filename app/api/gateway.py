@@ -7,8 +7,8 @@ from app.api.client import Client
 from app.api.dialects.base import Dialect
 from app.api.errors import ApiError
 from app.api.inference import ENDPOINTS
-from app.api.origins import check_origin, preflight_headers
-from app.api.pages import KEYLESS, build_pages
+from app.api.origins import check_host, check_origin, preflight_headers
+from app.api.pages import KEYLESS, PAGE_FILES, build_pages
 from app.api.request import Request
 from app.recovery.answer import new_id
 from app.service import Service
@@ -32,7 +32,9 @@ class Gateway:
                 await client.start(204, headers)
                 await client.write(b"", more=False)
                 return
-            if client.path not in KEYLESS:
+            if client.path in PAGE_FILES:
+                check_host(client, self._service.config)
+            elif client.path not in KEYLESS:
                 admit(client, self._service.config)
             if endpoint and "upgrade" in client.headers:  # on this status Codex turns to HTTP at once
                 raise ApiError(426, "failwise serves no WebSocket: send a POST.", "unknown_route")

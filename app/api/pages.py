@@ -1,6 +1,8 @@
 """The routes that call no model."""
 
+import json
 import time
+from importlib.resources import files
 
 from fastapi import FastAPI
 from fastapi.responses import JSONResponse, Response
@@ -10,9 +12,24 @@ from starlette.requests import Request
 
 from app.api.errors import ApiError
 from app.api.models import describe, find_route
+from app.observe.status import status
 from app.service import Service
 
 KEYLESS = ("/health", "/ready")
+PAGE_FILES = {  # they hold no data, so they need no key
+    "/": ("index.html", "text/html"),
+    "/status.css": ("status.css", "text/css"),
+    "/status.js": ("status.js", "text/javascript"),
+}
+PAGE_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cache-control": "no-store",
+}
 
 
 def build_pages(service: Service) -> FastAPI:
@@ -30,6 +47,16 @@ def build_pages(service: Service) -> FastAPI:
     @app.get("/metrics")
     async def metrics() -> Response:
         return Response(await service.metrics.page(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    @app.get("/status")
+    async def report(request_id: str | None = None) -> Response:
+        requests = service.recent.latest() if request_id is None else service.recent.find(request_id)
+        body = await status(fleet, service.config_error, service.needs_restart, requests)
+        # As ASCII, since a backend's words can hold half a surrogate pair.
+        return Response(json.dumps(body), headers=PAGE_HEADERS, media_type="application/json")
+
+    for path, (name, media_type) in PAGE_FILES.items():
+        _serve_file(app, path, name, media_type)
 
     @app.get("/v1/models")
     async def models() -> Response:
@@ -55,6 +82,14 @@ def build_pages(service: Service) -> FastAPI:
         return await refuse(request, ApiError(error.status_code, message, "unknown_route"))
 
     return app
+
+
+def _serve_file(app: FastAPI, path: str, name: str, media_type: str) -> None:
+    content = (files("app.observe") / "page" / name).read_bytes()
+
+    @app.api_route(path, methods=["GET", "HEAD"])
+    async def file() -> Response:
+        return Response(content, headers=PAGE_HEADERS, media_type=media_type)
 
 
 def _state(good: bool, otherwise: str) -> Response:

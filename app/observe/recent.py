@@ -1,0 +1,50 @@
+"""The latest requests, kept for the status page."""
+
+import time
+from collections import deque
+from itertools import chain, islice
+from typing import NamedTuple
+
+from app.observe.records import AttemptRecord, Outcome, Trace
+
+KEPT = 500  # of each outcome, so that a flood of one cannot push out another
+RETRYING = "retrying"
+LISTED = {
+    RETRYING: 20,
+    Outcome.FAILED: 20,
+    Outcome.RECOVERED: 20,
+    Outcome.OK: 10,
+    Outcome.REJECTED: 5,
+    Outcome.CANCELLED: 5,
+}
+
+
+class Seen(NamedTuple):
+    trace: Trace
+    outcome: str
+    arrived: float  # Unix time
+
+
+class Recent:
+    """A listener on every request's path, so it only appends."""
+
+    def __init__(self) -> None:
+        self._ended: dict[Outcome, deque[Seen]] = {outcome: deque(maxlen=KEPT) for outcome in Outcome}
+        self._retrying: dict[str, Seen] = {}
+
+    def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
+        if attempt.verdict and not trace.task:  # nobody reports a task's end
+            self._retrying.setdefault(trace.id, Seen(trace, RETRYING, time.time() - (time.monotonic() - trace.began)))
+
+    def request_ended(self, trace: Trace) -> None:
+        self._retrying.pop(trace.id, None)
+        self._ended[trace.outcome].append(Seen(trace, trace.outcome, time.time() - trace.seconds))
+
+    def latest(self) -> list[Seen]:
+        """Newest first. Of those still retrying, the ones that have waited longest."""
+        ended = (islice(reversed(kept), LISTED[outcome]) for outcome, kept in self._ended.items())
+        chosen = chain(islice(self._retrying.values(), LISTED[RETRYING]), *ended)
+        return sorted(chosen, key=lambda seen: seen.trace.began, reverse=True)
+
+    def find(self, request_id: str) -> list[Seen]:
+        return [seen for seen in chain(self._retrying.values(), *self._ended.values()) if seen.trace.id == request_id]

@@ -1,0 +1,112 @@
+"""The body of GET /status, built when it is asked for. Its shape is public: docs/status.md."""
+
+import time
+from datetime import UTC, datetime
+
+from app.fleet.backend import Backend, Target
+from app.fleet.fleet import Fleet
+from app.fleet.lessons import Lessons
+from app.fleet.routes import Route
+from app.observe.cures import FREE_MEMORY, cures
+from app.observe.masking import Mask
+from app.observe.recent import RETRYING, Seen
+from app.observe.records import AttemptRecord
+from classifier import Cause, Verdict
+from engines.inference import Json
+
+ATTEMPTS_AT_EACH_END = 10
+
+
+async def status(fleet: Fleet, config_error: str | None, needs_restart: list[str], requests: list[Seen]) -> Json:
+    described = [describe_request(seen) for seen in requests]  # before the await, in which one may end
+    lessons = await fleet.lessons()
+    table, mask = fleet.routes(), Mask.of(fleet.config)
+    routes = [route for route in map(table.for_client, table.names()) if route]
+    return {
+        "config": {"error": config_error and mask.keys(config_error), "needs_restart": needs_restart},
+        "backends": [_backend(backend, routes, lessons, mask) for backend in fleet.backends.values()],
+        "models": [_route(fleet, route) for route in routes],
+        "requests": described,
+    }
+
+
+def _backend(backend: Backend, routes: list[Route], lessons: Lessons, mask: Mask) -> Json:
+    survey, problem = backend.survey, backend.problem
+    reachable = (target for route in routes for each in (route, *route.fallbacks) for target in each.targets)
+    models = dict.fromkeys(target.model for target in reachable if target.backend == backend.name)
+    return {
+        "name": backend.name,
+        "state": "up" if backend.up else "down" if problem else "starting",
+        "problem": problem and _verdict(problem, mask.words(problem.message)),
+        "engine": backend.engine.name if survey else None,
+        "running": len(backend.gate.running),
+        "waiting": len(backend.gate.waiting),
+        "turn_tokens": backend.gate.budget,
+        "memory_used": survey and survey.memory_used,
+        "memory_limit": survey and survey.memory_limit,
+        "models": [_target(backend, model, routes, lessons) for model in models],
+    }
+
+
+def _target(backend: Backend, model: str, routes: list[Route], lessons: Lessons) -> Json:
+    target = Target(backend.name, model)
+    estimated = lessons.walls.get(target)
+    wall = max(1, round(estimated * backend.sizes.scale(model))) if estimated else None
+    return {
+        "name": model,
+        "window": backend.window(model),
+        "loaded": backend.describe(model).loaded,
+        "set_aside": target in lessons.aside,
+        "wall": wall,
+        "cures": cures(backend, model, wall, routes) if wall else [],
+    }
+
+
+def _route(fleet: Fleet, route: Route) -> Json:
+    configured = fleet.config.models.get(route.name)
+    return {
+        "name": route.name,
+        "window": fleet.largest_window(route),
+        "targets": [str(target) for target in route.targets],
+        "fallbacks": [fallback.name for fallback in route.fallbacks],
+        "aliases": list(configured.aliases) if configured else [],
+    }
+
+
+def describe_request(seen: Seen) -> Json:
+    trace, attempts = seen.trace, seen.trace.attempts
+    if len(attempts) > 2 * ATTEMPTS_AT_EACH_END:
+        attempts = attempts[:ATTEMPTS_AT_EACH_END] + attempts[-ATTEMPTS_AT_EACH_END:]
+    return {
+        "id": trace.id,
+        "time": datetime.fromtimestamp(seen.arrived, UTC).isoformat(timespec="milliseconds"),
+        "path": trace.path,
+        "model": trace.route or None,
+        "outcome": seen.outcome,
+        "status": trace.status or None,
+        "reason": trace.reason or None,
+        "seconds": round(time.monotonic() - trace.began if seen.outcome == RETRYING else trace.seconds, 3),
+        "actions": list(dict.fromkeys(trace.actions)),
+        "compressed": trace.compressed or None,
+        "attempts": [_attempt(attempt) for attempt in attempts],
+    }
+
+
+def _attempt(attempt: AttemptRecord) -> Json:
+    verdict = attempt.verdict
+    lasted = verdict and verdict.cause is Cause.MEMORY_CEILING and attempt.then == "give_up"
+    return {
+        "number": attempt.number,
+        "backend": attempt.backend,
+        "model": attempt.model,
+        "seconds": round(attempt.seconds, 3),
+        "result": attempt.result,
+        "status": attempt.status,
+        "verdict": verdict and _verdict(verdict, verdict.message),  # masked when it was recorded
+        "then": attempt.then or None,
+        "note": attempt.note or (FREE_MEMORY if lasted else None),
+    }
+
+
+def _verdict(verdict: Verdict, detail: str) -> Json:
+    return {"reason": verdict.reason, "cause": verdict.cause, "rule": verdict.rule, "detail": detail}

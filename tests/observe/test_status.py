@@ -1,0 +1,136 @@
+"""GET /status, the requests that it remembers, and the cures that it offers."""
+
+import asyncio
+import json
+import re
+
+import httpx
+import pytest
+
+from app.fleet.backend import Target
+from app.observe.recent import KEPT, LISTED, Recent
+from app.observe.records import AttemptRecord, Observer, Outcome, Trace
+from app.observe.status import describe_request, status
+from app.simulator import MemoryRefusal, Reply
+from classifier import Reason, Verdict
+from engines.inference import ENGINES, ModelInfo, Survey
+from tests.support.chat import conversation, error
+from tests.support.mocked import mocked_fleet
+from tests.support.process import ROOT, eventually
+
+
+def failure(number=1):
+    return AttemptRecord(number, "a", "m", 0.1, "failed", 500, Verdict(Reason.SERVER_ERROR), "wait")
+
+
+def keys_in(value):
+    if isinstance(value, dict):
+        return set(value) | keys_in(list(value.values()))
+    return set().union(*map(keys_in, value)) if isinstance(value, list) else set()
+
+
+def test_failures_outlast_a_flood():
+    recent, troubled = Recent(), [Trace("/", outcome=Outcome.FAILED), Trace("/", outcome=Outcome.RECOVERED)]
+    flood = [Trace("/", outcome=outcome) for _ in range(KEPT + 1) for outcome in (Outcome.OK, Outcome.REJECTED)]
+    for trace in troubled + flood:
+        recent.request_ended(trace)
+    listed = [seen.trace.id for seen in recent.latest()]
+    assert len(listed) == 2 + LISTED["ok"] + LISTED["rejected"]
+    assert {flood[-1].id, *(trace.id for trace in troubled)} <= set(listed)
+    assert [len(recent.find(trace.id)) for trace in flood[:4]] == [0, 0, 1, 1]
+
+
+def test_a_long_retry_is_shown_once_by_its_two_ends_and_a_task_is_not_kept():
+    recent, trace = Recent(), Trace("/")
+    observer = Observer(recent)
+    observer.attempt_ended(Trace("", task="title"), failure())
+    for number in range(1, 101):
+        observer.attempt_ended(trace, failure(number))
+    [shown] = map(describe_request, recent.latest())
+    assert shown["outcome"] == "retrying"
+    assert [attempt["number"] for attempt in shown["attempts"]] == [*range(1, 11), *range(91, 101)]
+    observer.request_ended(trace)
+    assert [seen.outcome for seen in recent.latest()] == ["cancelled"]
+
+
+@pytest.mark.parametrize(
+    ("engine", "other_loaded", "evicts", "window", "wall", "settings"),
+    [
+        ("omlx", True, False, None, 10_000, ["evict_idle: true", "context_window: 7168"]),
+        ("omlx", True, True, 9000, 10_000, ["context_window: 7168"]),
+        ("omlx", False, False, 7168, 10_000, []),
+        ("ollama", True, False, None, 2000, []),
+    ],
+)
+async def test_a_wall_offers_only_cures_that_would_help(engine, other_loaded, evicts, window, wall, settings):
+    fleet, _ = mocked_fleet(
+        backends={"a": {"url": "http://a.test", "evict_idle": evicts}}, models={"m": {"context_window": window}}
+    )
+    backend = fleet.backends["a"]
+    backend.engine = ENGINES[engine]
+    backend.survey = Survey({"m": ModelInfo(32768, True), "other": ModelInfo(4096, other_loaded)})
+    backend.sizes.learn_scale("m", 1000, 2000)
+    lessons = await fleet.lessons()
+    lessons.hit_wall(Target("a", "m"), wall / 2)
+    lessons.set_aside(Target("a", "other"))
+
+    walled, other = (await status(fleet, None, [], []))["backends"][0]["models"]
+    assert (walled["wall"], walled["set_aside"]) == (wall, False)
+    assert walled["cures"][0].startswith("Free memory")
+    assert re.findall(r"`(\w+: \w+)`", " ".join(walled["cures"])) == settings
+    assert (other["wall"], other["set_aside"], other["cures"]) == (None, True, [])
+
+
+async def test_status_tells_the_story_and_no_secret(box, serve):
+    a, b = await box("omlx"), await box(models={"small": 4096}, key="the-backends-key")
+    models = {"coder": {"targets": ["a/m"], "fallbacks": ["small"], "aliases": ["claude-*"]}}
+    proxy = await serve(a, b, models=models, api_keys=["the-clients-key"], retry={"deadline": 2})
+
+    async def report(**query):
+        return (await proxy.http.get("/status", params=query)).raise_for_status().json()
+
+    async def is_retrying():
+        return any(request["outcome"] == "retrying" for request in (await report())["requests"])
+
+    prompt = "the vault opens to marmalade"
+    a.fail(error(422, f"cannot read {prompt} \ud800"))
+    fell_back = await proxy.chat([{"role": "user", "content": prompt}], model="claude-chosen-by-client")
+    await proxy.chat(model="unknown-chosen-by-client")
+    a.fail(MemoryRefusal(), times=None)
+    await asyncio.gather(proxy.chat(conversation(5000)), eventually(is_retrying))
+    b.overrides["/v1/models"] = Reply(401, {"error": {"message": "the-backends-key is wrong"}})
+    await proxy.sees("b", up=False)
+
+    whole = await report()
+    assert not re.search("marmalade|chosen-by-client|the-backends-key|the-clients-key", json.dumps(whole))
+    assert [request["outcome"] for request in whole["requests"]] == ["failed", "rejected", "recovered"]
+    assert whole["requests"][0]["attempts"][-1]["note"].startswith("Free memory")
+    assert [backend["state"] for backend in whole["backends"]] == ["up", "down"]
+    assert whole["backends"][1]["problem"]["detail"] == "[key] is wrong"
+    assert whole["models"][0] == {"name": "coder", "window": 8192, **models["coder"]}
+    [found] = (await report(request_id=fell_back.headers["x-request-id"]))["requests"]
+    assert [(each["backend"], each["then"]) for each in found["attempts"]] == [("a", "fallback"), ("b", None)]
+    assert (await report(request_id="req_none"))["requests"] == []
+    assert keys_in(whole) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/status.md").read_text(encoding="utf-8")))
+
+    async with httpx.AsyncClient(base_url=proxy.url, trust_env=False) as keyless:
+        assert (await keyless.get("/status")).status_code == 401
+        for path in ("/", "/status.css", "/status.js"):
+            headers = (await keyless.get(path)).raise_for_status().headers
+            assert {"default-src 'none'", "frame-ancestors 'none'"} <= set(
+                headers["content-security-policy"].split("; ")
+            )
+            assert headers["x-content-type-options"] == "nosniff"
+
+
+async def test_the_page_is_under_the_host_check_and_a_refused_edit_is_told(box, serve):
+    proxy = await serve(await box())
+    for path in ("/", "/status.js", "/status"):
+        assert (await proxy.http.get(path, headers={"host": "rebound.example"})).status_code == 403
+
+    async def complaint():
+        return (await proxy.http.get("/status")).json()["config"]["error"]
+
+    assert await complaint() is None
+    proxy.config_path.write_text(proxy.config_path.read_text() + "retyr: {}\n")
+    assert "retyr" in await eventually(complaint)
