@@ -4,7 +4,8 @@ from math import ceil
 
 import msgspec
 
-from app.api.dialects.messages.request import prompt_size, to_prompt
+from app.api.dialects.messages.request import to_prompt
+from app.api.dialects.translation import prompt_size
 from app.api.models import find_route
 from app.api.request import Request
 

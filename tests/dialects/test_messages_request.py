@@ -162,6 +162,7 @@ def test_what_only_anthropic_can_do_is_dropped_beside_what_works():
     translated = chat(user(text("Find it.")), assistant(*found, text("Found.")), user(text("Go")), tools=[SEARCH, READ])
     assert translated["messages"][1] == {"role": "assistant", "content": "Found."}
     assert [tool["function"]["name"] for tool in translated["tools"]] == ["read"]
+    assert "tools" not in chat(tools=[SEARCH], tool_choice={"type": "none"})
     assert not {"tools", "tool_choice"} & chat(tools=[], tool_choice={"type": "auto"}).keys()
 
 
@@ -189,7 +190,8 @@ def test_only_disabled_turns_thinking_off():
         (request({"role": "tool", "content": ""}), "messages[0].role", "user"),
         (request(system=[IMAGE]), "system[0].type", "image"),
         (request(max_tokens=None), "max_tokens", "required"),
-        (request(max_tokens=0), "max_tokens", "1 or more"),
+        (request(max_tokens=0), "max_tokens", "at least 1"),
+        (request(tool_choice={"type": "any"}), "tool_choice", "no tool"),
         (request(temperature=True), "temperature", "number"),
         (request(messages=[]), "messages", "empty"),
     ],

@@ -9,7 +9,7 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 
 from app.api.dialects.responses import ResponsesDialect
-from app.api.errors import overloaded
+from app.api.errors import ApiError, overloaded
 from app.recovery.answer import Answer, Choice, Piece
 from app.simulator import TEXT, Abort, MemoryRefusal, SlowPrefill, ToolCall
 from app.simulator import Answer as Script
@@ -102,6 +102,16 @@ def test_a_call_cut_by_the_limit_is_never_given(finish, cut):
     assert [item["name"] for item in response["output"]] == ["write"]
 
 
+@pytest.mark.parametrize(
+    "broken",
+    [call("write", '{"a": "b'), call("write", "ls"), call("exec", '{"input": "l'), call("tool_search", "{"), call("")],
+)
+def test_a_broken_call_never_passes_as_a_whole_one(broken):
+    with pytest.raises(ApiError) as error:
+        played(Choice(tool_calls=[call("write"), broken], finish_reason="tool_calls"))
+    assert error.value.status == 502
+
+
 def test_text_cut_by_the_limit_is_incomplete():
     _, response = played(Choice(text="Once", finish_reason="length"))
     assert response["status"] == response["output"][0]["status"] == "incomplete"
@@ -131,9 +141,10 @@ def test_a_compaction_is_one_item_that_comes_back_as_its_summary():
     [item] = played(Choice(text="She lit the lamp.", reasoning="Hm."), input=asked)[1]["output"]
     [message] = ResponsesDialect({"input": [item]}).request["messages"]
     assert (item["type"], message["content"].splitlines()[-1]) == ("compaction", "She lit the lamp.")
-    for choice, status in [(Choice(text=" "), "failed"), (Choice(text="She", finish_reason="length"), "incomplete")]:
-        _, response = played(choice, input=asked)
-        assert (response["status"], response["output"]) == (status, [])
+    _, response = played(Choice(text="She", finish_reason="length"), input=asked)
+    assert (response["status"], response["output"]) == ("incomplete", [])
+    with pytest.raises(ApiError, match="no summary"):
+        played(Choice(text=" "), input=asked)
 
 
 async def streamed(proxy, items=QUESTION, **fields):
@@ -168,6 +179,11 @@ async def test_the_sdk_makes_a_tool_round_trip_and_parses_structured_output(box,
     assert sent.messages[-1] == {"role": "tool", "tool_call_id": made.call_id, "content": "saved"}
     assert sent.body["response_format"]["json_schema"]["schema"]["required"] == ["lit"]
     assert sent.body["chat_template_kwargs"] == {"enable_thinking": False}
+
+    a.answer = Script(tool_calls=[ToolCall("write", '{"a": "b')])
+    stream = await responses.create(model="m", input=QUESTION, tools=TOOLS, stream=True)
+    names = names_of(validated([event.to_dict() async for event in stream]))
+    assert (names[-1], "output_item.done" in names) == ("failed", False)
 
 
 async def test_the_sdk_meets_a_memory_ceiling_a_break_and_an_overflow(box, serve):

@@ -127,6 +127,20 @@ def test_each_turn_starts_with_the_bytes_of_the_one_before():
         before = request
 
 
+def test_a_reply_that_broke_while_thinking_is_no_prefill():
+    retried = ResponsesDialect({"input": [said("user", "Task."), TURNS[1][0], TURNS[2][0]]})
+    assert (retried.prefills, retried.request["messages"]) == (False, [{"role": "user", "content": "Task."}])
+    begun = ResponsesDialect({"input": [said("user", "Count."), said("assistant", "One,")]})
+    assert (begun.prefills, begun.request["stream"]) == (True, True)
+
+
+@pytest.mark.parametrize(("sent", "parsed"), [("", {}), ('{"a', {"arguments": '{"a'}), ('{"a": 1}', {"a": 1})])
+def test_an_earlier_calls_arguments_are_always_an_object(sent, parsed):
+    items = [said("user", "Task."), TURNS[1][2] | {"arguments": sent}, TURNS[1][5]]
+    [call] = translated(input=items)["messages"][1]["tool_calls"]
+    assert json.loads(call["function"]["arguments"]) == parsed
+
+
 NAMES = st.sampled_from(["a", "b", "a__b", "a.b", "a_b", "é", "ü", "x" * 64, "x" * 70, "y" + "x" * 70])
 
 
@@ -146,7 +160,7 @@ def test_flat_names_are_valid_unique_stable_and_mapped_back(pairs):
 def test_a_choice_of_tools_uses_their_flat_names():
     tools = [PATCH, space("files", READ)]
     forced = translated(tools=tools, tool_choice={"type": "function", "name": "read"})
-    assert forced["tool_choice"] == {"type": "function", "function": {"name": "files__read"}}
+    assert (tool_names(forced), forced["tool_choice"]) == (["files__read"], "required")
     some = {"type": "allowed_tools", "mode": "required", "tools": [{"type": "custom", "name": "patch"}]}
     narrowed = translated(tools=tools, tool_choice=some)
     assert (tool_names(narrowed), narrowed["tool_choice"]) == (["patch"], "required")
@@ -171,6 +185,7 @@ def test_only_an_effort_of_none_turns_thinking_off(effort, thinks):
         ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "input[0].content[0].type", "input_file"),
         ({"input": [{"role": "tool", "content": "x"}]}, "input[0].role", "one of"),
         ({"input": []}, "input", "a message"),
+        ({"input": [{}] * 50_001}, "input", "more than 50000"),
         ({"tools": [{"type": "web_search"}]}, "tools[0].type", "web_search"),
         ({"tools": [READ, {"type": "local_shell"}]}, "tools[1].type", "local_shell"),
         ({"tools": [READ], "tool_choice": {"type": "file_search"}}, "tool_choice.type", "file_search"),

@@ -30,7 +30,7 @@ class Dialect(ABC):
 
     @abstractmethod
     def whole(self, answer: Answer) -> Json:
-        """For a client that does not stream. The rest are the parts of a stream."""
+        """For a client that does not stream; the rest are a stream's parts. This and `ending` may raise ApiError."""
 
     @abstractmethod
     def opening(self) -> bytes: ...

@@ -30,9 +30,27 @@ class ChatDialect(Dialect):
     def whole(self, answer: Answer) -> Json:
         usage = {"usage": answer.usage} if answer.usage else {}
         if answer.original:
-            return {**answer.original, "model": self.model, **usage}
+            for choice in answer.original["choices"]:
+                self._make_ids_new((choice.get("message") or {}).get("tool_calls") or [])
+            return {**answer.original, "id": self._id, "model": self.model, **usage}
+        for each in answer.choices:
+            self._make_ids_new(each.tool_calls)
         choices = [self._whole_choice(choice) for choice in answer.choices]
         return {**answer.extra, **self._envelope(choices), "object": self.whole_object, **usage}
+
+    def _make_ids_new(self, calls: list[Json]) -> None:
+        """Some boxes count from 1 in each answer. An id that is new stays: a template may demand its own format."""
+        if not calls:
+            return
+        earlier = (call for message in self._history() for call in message.get("tool_calls") or ())
+        taken = {str(call.get("id")) for call in earlier}
+        for call in filter(None, calls):
+            if not call.get("id") or str(call["id"]) in taken:
+                call["id"] = new_id("call_")
+            taken.add(str(call["id"]))
+
+    def _history(self) -> list[Json]:
+        return list(self.request["messages"])
 
     def _whole_choice(self, choice: Choice) -> Json:
         ending = {"logprobs": choice.logprobs, "finish_reason": choice.finish_reason}
@@ -61,6 +79,7 @@ class ChatDialect(Dialect):
     def ending(self, answer: Answer) -> bytes:
         events = []
         for choice in answer.choices:
+            self._make_ids_new(choice.tool_calls)
             calls = enumerate(choice.tool_calls)
             events += [self._chunk({"tool_calls": [{"index": i, **call}]}, choice.index) for i, call in calls]
             finish = {**choice.extra, "finish_reason": choice.finish_reason}
@@ -94,6 +113,9 @@ class CompletionsDialect(ChatDialect):
     def _check(self, body: Json) -> None:
         if not isinstance(body.get("prompt"), str | list):
             raise bad_request("prompt must be a string or an array.", "prompt")
+
+    def _history(self) -> list[Json]:
+        return []
 
     def _said(self, choice: Choice) -> Json:
         return {"text": choice.text}

@@ -1,10 +1,13 @@
-"""What the translated dialects share."""
+"""The parts of a chat request, as both translated dialects build them."""
 
 import msgspec
 
+from app.api.dialects.fields import without_none
+from app.api.errors import bad_request
 from engines.context.contract import Message
 from engines.context.labels import REFERENCE, labelled
 from engines.context.messages import BREAK, is_media, part_text, text_part
+from engines.context.size import history_tokens, value_tokens
 from engines.context.units import in_marked_order
 from engines.inference import Json
 
@@ -29,8 +32,46 @@ def tool_result(call_id: str, parts: list[Json]) -> list[Message]:
     return [result, labelled(shown, REFERENCE)] if media else [result]
 
 
-def chat_request(messages: list[Message], fields: Json, streams: bool) -> Json:
+def object_in(arguments: str) -> Json | None:
+    try:
+        return msgspec.json.decode(arguments, type=dict)
+    except (ValueError, RecursionError):
+        return None
+
+
+def tool_call(call_id: str, name: str, arguments: str) -> Json:
+    return {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+def function_tool(name: str, description: str | None, parameters: Json, strict: bool | None) -> Json:
+    # Some templates fail without a description.
+    function = {"name": name, "description": description or "", "parameters": parameters, "strict": strict or None}
+    return {"type": "function", "function": without_none(function)}
+
+
+def offer(tools: list[Json], choice: str | None, parallel: bool | None) -> Json:
+    """llama-server ignores a choice by name. To force a tool, offer it alone and require a call."""
+    if choice == "required" and not tools:
+        raise bad_request("tool_choice requires a call, but there is no tool to call.", "tool_choice")
+    return {"tools": tools, "tool_choice": choice, "parallel_tool_calls": parallel} if tools else {}
+
+
+def chat_request(messages: list[Message], fields: Json, streams: bool | None) -> Json:
     """Passes a strict template. Fields that are None are left out."""
-    stream = {"stream": True, "stream_options": {"include_usage": True}} if streams else {}
-    told = {name: value for name, value in fields.items() if value is not None}
-    return {"messages": in_marked_order(messages), **told, **stream}
+    end = len(messages)
+    # A reply that broke before its text is no prefill. Codex retries with the reasoning that it got.
+    while end > 1 and ends_in_prefill(messages[end - 1 : end]) and not messages[end - 1]["content"]:
+        end -= 1
+    messages = in_marked_order(messages[:end])
+    # Some llama-server builds repeat a prefill in an unstreamed reply. A stream holds only the new text.
+    stream = {"stream": True, "stream_options": {"include_usage": True}} if streams or ends_in_prefill(messages) else {}
+    return {"messages": messages, **without_none(fields), **stream}
+
+
+def ends_in_prefill(messages: list[Message]) -> bool:
+    return bool(messages) and messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls")
+
+
+def prompt_size(request: Json) -> float:
+    """The estimated tokens of a translated request."""
+    return value_tokens(request.get("tools")) + history_tokens(request["messages"])

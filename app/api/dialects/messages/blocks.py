@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from app.api.errors import ApiError, bad_request
-from app.api.parsing import checked, optional, required
+from app.api.dialects.fields import objects, unsupported_type
+from app.api.errors import bad_request
+from app.api.parsing import optional, required
 from engines.context.messages import text_part
 from engines.inference import Json
-
-LONGEST_NAME = 80  # characters of a client's own words that an error repeats
 
 
 class Block(NamedTuple):
@@ -20,24 +19,19 @@ class Block(NamedTuple):
 Readers = Mapping[str, Callable[[Block], list[Json]]]
 
 
-def unsupported(where: str, name: str, why: str) -> ApiError:
-    return bad_request(f"{where}: {name[:LONGEST_NAME]!r} is not supported. {why}", where)
-
-
 def blocks_of(content: object, where: str) -> Iterator[Block]:
     """A string is one text block, so that it makes no difference which the client sends."""
     if isinstance(content, str):
         content = [text_part(content)]
     if not isinstance(content, list):
         raise bad_request(f"{where} must be a string or an array.", where)
-    for number, block in enumerate(content):
-        place = f"{where}[{number}]"
-        yield Block(required(checked(block, dict, place), "type", str, place), block, place)
+    for block, place in objects(content, where):
+        yield Block(required(block, "type", str, place), block, place)
 
 
 def read_block(block: Block, readers: Readers) -> list[Json]:
     if block.kind not in readers:
-        raise unsupported(f"{block.where}.type", block.kind, "A block of this type cannot be translated here.")
+        raise unsupported_type(block.kind, block.where, "a block of this type cannot be translated here")
     return readers[block.kind](block)
 
 
@@ -62,7 +56,7 @@ def _image(block: Block) -> list[Json]:
     elif kind == "url":
         url = required(source, "url", str, where)
     else:
-        raise unsupported(f"{where}.type", kind, "Send the image as base64 or as a url.")
+        raise unsupported_type(kind, where, "send the image as base64 or as a url")
     return [{"type": "image_url", "image_url": {"url": url}}]
 
 
@@ -73,7 +67,7 @@ def _document(block: Block) -> list[Json]:
     elif kind == "content":
         parts = read_content(source.get("content"), f"{where}.content", TEXT_AND_IMAGES)
     else:
-        raise unsupported(f"{where}.type", kind, "A document needs a text source: send a PDF as text or as images.")
+        raise unsupported_type(kind, where, "a document needs a text source, so send a PDF as text or as images")
     return [*_heading(block, "title", "context"), *parts]
 
 
@@ -95,7 +89,7 @@ def _tool_reference(block: Block) -> list[Json]:
 def _tool_change(block: Block) -> list[Json]:
     tool, where = required(block.fields, "tool", dict, block.where), f"{block.where}.tool"
     if (kind := required(tool, "type", str, where)) != "tool_reference":
-        raise unsupported(f"{where}.type", kind, "Declare the tool in tools, and refer to it by name.")
+        raise unsupported_type(kind, where, "declare the tool in tools, and refer to it by name")
     state = "now" if block.kind == "tool_addition" else "no longer"
     return [text_part(f"The tool {required(tool, 'name', str, where)} is {state} available.")]
 

@@ -1,9 +1,10 @@
 """One Messages request: its whole reply, or the events of its stream."""
 
 from app.api.dialects.base import Dialect
-from app.api.dialects.messages.answer import error_of, prose, prose_block, stop_of, tool_blocks, usage, usage_of
-from app.api.dialects.messages.request import ends_in_prefill, to_chat, wants_thinking
-from app.api.dialects.translation import named_event
+from app.api.dialects.messages.answer import BLOCK_TYPES, error_of, prose_block, stop_of, tool_block, usage, usage_of
+from app.api.dialects.messages.request import to_chat, wants_thinking
+from app.api.dialects.outcome import outcome_of, spoken
+from app.api.dialects.translation import ends_in_prefill, named_event
 from app.api.errors import ApiError
 from app.recovery.answer import Answer, Piece, new_id
 from engines.context.messages import as_json
@@ -24,9 +25,10 @@ class MessagesDialect(Dialect):
         return error_of(error)
 
     def whole(self, answer: Answer) -> Json:
-        choice = answer.choices[0]
-        content = [prose_block(kind, text) for kind, text in prose(choice.pieces())] + tool_blocks(choice)
-        return self._message(content, stop_of(choice, self.request), usage_of(answer, self.request))
+        choice, outcome = answer.choices[0], outcome_of(answer, self.request)
+        content = [prose_block(BLOCK_TYPES[voice], text) for voice, text in spoken(choice.pieces())]
+        content += map(tool_block, outcome.calls)
+        return self._message(content, stop_of(outcome, choice, self.request), usage_of(answer, self.request))
 
     def opening(self) -> bytes:
         message = self._message([], {"stop_reason": None, "stop_sequence": None}, usage())
@@ -34,7 +36,8 @@ class MessagesDialect(Dialect):
 
     def output(self, pieces: list[Piece]) -> bytes:
         events = []
-        for kind, text in prose(pieces):
+        for voice, text in spoken(pieces):
+            kind = BLOCK_TYPES[voice]
             if kind != self._open:
                 events += [self._stop_block(), self._start_block(prose_block(kind, ""))]
             events.append(self._delta({"type": f"{kind}_delta", kind: text}))
@@ -44,12 +47,12 @@ class MessagesDialect(Dialect):
         return named_event({"type": "ping"})
 
     def ending(self, answer: Answer) -> bytes:
-        """Raises ApiError for a broken tool call."""
-        choice, events = answer.choices[0], []
-        for call in tool_blocks(choice):
+        outcome, events = outcome_of(answer, self.request), []
+        for call in map(tool_block, outcome.calls):
             events += [self._stop_block(), self._start_block({**call, "input": {}})]
             events.append(self._delta({"type": "input_json_delta", "partial_json": as_json(call["input"])}))
-        end = {"type": "message_delta", "delta": stop_of(choice, self.request), "usage": usage_of(answer, self.request)}
+        stop = stop_of(outcome, answer.choices[0], self.request)
+        end = {"type": "message_delta", "delta": stop, "usage": usage_of(answer, self.request)}
         return b"".join([*events, self._stop_block(), named_event(end), named_event({"type": "message_stop"})])
 
     def failure(self, error: ApiError) -> bytes:

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 
+from app.api.dialects.fields import objects, one_of
 from app.api.dialects.messages.blocks import INSTRUCTIONS, MATERIAL, TEXT, Block, blocks_of, read_block, read_content
-from app.api.dialects.translation import content_of, tool_result
+from app.api.dialects.translation import content_of, tool_call, tool_result
 from app.api.errors import bad_request
-from app.api.parsing import checked, optional, required
+from app.api.parsing import optional, required
 from engines.context.contract import Message
 from engines.context.messages import as_json, part_text, text_part
 from engines.inference import Json
@@ -15,7 +16,6 @@ BILLING_LINE = "x-anthropic-billing-header:"
 TOOL_FAILED = "[The tool reported an error.]"
 # What Anthropic's own servers left in a reply. The text around it says what came of it.
 SERVER_BLOCKS = ("redacted_thinking", "server_tool_use", "mcp_tool_use", "_tool_result")
-SILENCE = {"role": "assistant", "content": ""}
 
 
 def history_of(body: Json) -> list[Message]:
@@ -23,13 +23,10 @@ def history_of(body: Json) -> list[Message]:
     if not turns:
         raise bad_request("messages must not be empty.", "messages")
     messages = [] if body.get("system") is None else _system(body["system"], "system")
-    for number, turn in enumerate(turns):
-        where = f"messages[{number}]"
-        role = required(checked(turn, dict, where), "role", str, where)
-        if role not in ROLES:
-            raise bad_request(f"{where}.role must be one of {', '.join(ROLES)}.", f"{where}.role")
+    for turn, where in objects(turns, "messages"):
+        role = one_of(turn.get("role"), ROLES, f"{where}.role")
         messages += ROLES[role](turn.get("content"), f"{where}.content")
-    return messages[:-1] if messages[-1:] == [SILENCE] else messages  # an empty prefill is none
+    return messages
 
 
 def _system(content: object, where: str) -> list[Message]:
@@ -76,8 +73,7 @@ def _assistant(content: object, where: str) -> list[Message]:
 def _call(block: Block) -> Json:
     _, fields, where = block
     arguments = as_json(required(fields, "input", dict, where))
-    function = {"name": required(fields, "name", str, where), "arguments": arguments}
-    return {"id": required(fields, "id", str, where), "type": "function", "function": function}
+    return tool_call(required(fields, "id", str, where), required(fields, "name", str, where), arguments)
 
 
 ROLES: dict[str, Callable[[object, str], list[Message]]] = {"user": _user, "assistant": _assistant, "system": _system}

@@ -1,6 +1,6 @@
 """The client's own compaction: the model writes a summary, which the client keeps in an item that it never reads."""
 
-from app.api.dialects.responses.fields import unsupported
+from app.api.dialects.fields import unsupported
 from app.api.parsing import required
 from app.recovery.answer import new_id
 from engines.inference import Json
@@ -21,5 +21,5 @@ def summary_in(item: Json, where: str) -> str:
     content = required(item, "encrypted_content", str, where)
     if not content.startswith(MARK):
         why = "only the service that wrote it can read it, so start a new conversation"
-        raise unsupported(f"The compaction in {where}.encrypted_content", f"{where}.encrypted_content", why)
+        raise unsupported(f"{where}.encrypted_content", None, why)
     return LABEL + content.removeprefix(MARK)

@@ -4,13 +4,23 @@ import time
 from collections.abc import Iterable
 
 from app.api.dialects.base import Dialect
+from app.api.dialects.outcome import broken_answer, outcome_of, spoken
 from app.api.dialects.responses.compaction import compaction_item
 from app.api.dialects.responses.events import Events
-from app.api.dialects.responses.fields import generation_fields, refuse_storage
 from app.api.dialects.responses.input import History
-from app.api.dialects.responses.output import REASONING, SUMMARY, call_item, incomplete_reason, usage_of, voiced
+from app.api.dialects.responses.output import (
+    INCOMPLETE_REASONS,
+    REASONING,
+    REFUSAL,
+    SUMMARY,
+    TEXT,
+    call_item,
+    is_raw_input,
+    usage_of,
+)
+from app.api.dialects.responses.settings import generation_fields, refuse_storage
 from app.api.dialects.responses.tools import Toolbox
-from app.api.dialects.translation import chat_request
+from app.api.dialects.translation import chat_request, ends_in_prefill
 from app.api.errors import OVERFLOW_CODE, ApiError
 from app.api.parsing import optional
 from app.recovery.answer import Answer, Piece, new_id
@@ -29,7 +39,6 @@ ECHOED: Json = {
     "tools": [],
     "top_p": None,
 }
-NO_SUMMARY = "Server error: the model wrote no summary."
 
 
 class ResponsesDialect(Dialect):
@@ -41,11 +50,13 @@ class ResponsesDialect(Dialect):
         self._compacts = history.wants_compaction
         fields = generation_fields(body)
         fields |= {"response_format": None} if self._compacts else self._toolbox.request_fields(body)
-        super().__init__(chat_request(history.messages, fields, bool(optional(body, "stream", bool))))
+        super().__init__(chat_request(history.messages, fields, optional(body, "stream", bool)))
+        self.prefills = ends_in_prefill(self.request["messages"])
         reasoning = optional(body, "reasoning", dict) or {}
         self.thinks = optional(reasoning, "effort", str, "reasoning") != "none"
         # A client that asks for a summary shows only that, so the reasoning goes there.
-        self._reasoning = REASONING if optional(reasoning, "summary", str, "reasoning") in (None, "none") else SUMMARY
+        thinking = REASONING if optional(reasoning, "summary", str, "reasoning") in (None, "none") else SUMMARY
+        self._voices = {"thinking": thinking, "text": TEXT, "refusal": REFUSAL}
         optional(body, "metadata", dict)
         self._settings = {name: default if body.get(name) is None else body[name] for name, default in ECHOED.items()}
         self._id, self._created, self._events = new_id("resp_"), int(time.time()), Events()
@@ -78,20 +89,21 @@ class ResponsesDialect(Dialect):
 
     def _say(self, pieces: Iterable[Piece]) -> None:
         if not self._compacts:
-            for voice, text in voiced(pieces, self._reasoning):
-                self._events.say(voice, text)
+            for voice, text in spoken(pieces):
+                self._events.say(self._voices[voice], text)
 
     def _finished(self, answer: Answer) -> Json:
-        choice, reason = answer.choices[0], incomplete_reason(answer, self.request.get("max_tokens"))
+        choice = answer.choices[0]
+        cut_by, calls = outcome_of(answer, self.request, lambda call: is_raw_input(call, self._toolbox))
+        reason = INCOMPLETE_REASONS[cut_by] if cut_by else None
         status, usage = "incomplete" if reason else "completed", usage_of(answer, self.request)
         self._events.close("completed" if choice.tool_calls else status)
         if not self._compacts:
-            # The call that was cut is left out: a client runs any call that it gets, whatever its status.
-            for call in choice.tool_calls[:-1] if reason else choice.tool_calls:
+            for call in calls:
                 self._events.add(call_item(call, self._toolbox))
         elif not reason:
             if not choice.text.strip():  # the client would throw its history away for nothing
-                return self._response("failed", error={"code": "server_error", "message": NO_SUMMARY}, usage=usage)
+                raise broken_answer("the model wrote no summary")
             self._events.add(compaction_item(choice.text))
         ending = {"incomplete_details": {"reason": reason}} if reason else {"completed_at": int(time.time())}
         return self._response(status, output=self._events.items, usage=usage, **ending)

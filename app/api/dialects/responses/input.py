@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
+from app.api.dialects.fields import not_empty, objects, one_of, unsupported, unsupported_type
 from app.api.dialects.responses import compaction
-from app.api.dialects.responses.fields import NOT_STORED, not_empty, objects, one_of, unsupported, unsupported_type
+from app.api.dialects.responses.settings import NOT_STORED
 from app.api.dialects.responses.tools import CUSTOM, FUNCTION, SEARCH_TOOL, Tool, Toolbox
-from app.api.dialects.translation import content_of, tool_result
+from app.api.dialects.translation import content_of, object_in, tool_call, tool_result
 from app.api.errors import bad_request
-from app.api.parsing import optional, required
+from app.api.parsing import MAX_MESSAGES, optional, required
 from engines.context.contract import Message
 from engines.context.messages import BREAK, as_json, text_part
 from engines.inference import Json
@@ -40,6 +41,8 @@ class History:
             items = [{"role": "user", "content": items}]
         if not isinstance(items, list):
             raise bad_request("input must be a string or an array.", "input")
+        if len(items) > MAX_MESSAGES:
+            raise bad_request(f"input has more than {MAX_MESSAGES} items.", "input")
         self.messages: list[Message] = [{"role": "system", "content": instructions}] if instructions else []
         for item, where in objects(items, "input"):
             self.messages += self._read(item, where)
@@ -68,7 +71,7 @@ class History:
         return [{"role": "assistant", "content": "", "reasoning_content": text}] if text else []
 
     def function_call(self, item: Json, where: str) -> list[Message]:
-        return self._call(_tool(FUNCTION, item, where), required(item, "arguments", str, where), item, where)
+        return self._call(_tool(FUNCTION, item, where), _arguments(item, where), item, where)
 
     def custom_call(self, item: Json, where: str) -> list[Message]:
         arguments = as_json({"input": required(item, "input", str, where)})
@@ -80,8 +83,7 @@ class History:
         return self._call(SEARCH_TOOL, as_json(item.get("arguments") or {}), item, where)
 
     def _call(self, tool: Tool, arguments: str, item: Json, where: str) -> list[Message]:
-        function = {"name": self._toolbox.flat_name(tool), "arguments": arguments}
-        call = {"id": not_empty(item, "call_id", where), "type": FUNCTION, FUNCTION: function}
+        call = tool_call(not_empty(item, "call_id", where), self._toolbox.flat_name(tool), arguments)
         return [{"role": "assistant", "content": "", "tool_calls": [call]}]
 
     def output(self, item: Json, where: str) -> list[Message]:
@@ -123,6 +125,12 @@ def _tool(kind: str, call: Json, where: str) -> Tool:
     return Tool(kind, not_empty(call, "name", where), optional(call, "namespace", str, where) or "")
 
 
+def _arguments(call: Json, where: str) -> str:
+    """Templates parse them, so one call that is no JSON object would fail every later turn."""
+    text = required(call, "arguments", str, where)
+    return text if object_in(text) is not None else as_json({"arguments": text} if text.strip() else {})
+
+
 def _client_searched(item: Json, where: str) -> bool:
     """A hosted search has no call id."""
     return bool(optional(item, "call_id", str, where)) and item.get("execution") != "server"
@@ -149,6 +157,6 @@ def _part(part: Json, where: str) -> Json:
     if kind != "input_image":
         raise unsupported_type(kind, where, "send text or an image")
     if part.get("file_id") and not part.get("image_url"):
-        raise unsupported(f"{where}.file_id", f"{where}.file_id", "failwise stores no files, so send image_url")
+        raise unsupported(f"{where}.file_id", None, "failwise stores no files, so send image_url")
     detail = {"detail": part["detail"]} if part.get("detail") in ("low", "high") else {}
     return {"type": "image_url", "image_url": {"url": required(part, "image_url", str, where), **detail}}

@@ -1,19 +1,17 @@
 """An answer as output items, with its usage and the reason why it stopped."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+import re
 from dataclasses import dataclass, field
 
-import msgspec
-
+from app.api.dialects.outcome import FILTERED, LENGTH, Call, tokens_of
 from app.api.dialects.responses.tools import CUSTOM, SEARCH, Toolbox
-from app.recovery.answer import Answer, Piece, new_id
-from engines.context.size import history_tokens, message_tokens, text_tokens, value_tokens
+from app.recovery.answer import Answer, new_id
+from engines.context.size import text_tokens
 from engines.inference import Json
 from engines.inference.base import count, section
 
-AT_THE_LIMIT = "max_output_tokens"
-INCOMPLETE_REASONS = {"length": AT_THE_LIMIT, "content_filter": "content_filter"}
+OPENS_AS_JSON = re.compile(r'\s*\{\s*("|$)')
+INCOMPLETE_REASONS = {LENGTH: "max_output_tokens", FILTERED: "content_filter"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,56 +50,32 @@ SUMMARY = Voice(
 )
 
 
-def voiced(pieces: Iterable[Piece], reasoning: Voice) -> Iterator[tuple[Voice, str]]:
-    for piece in pieces:
-        if piece.text:
-            yield reasoning if piece.is_reasoning else TEXT, piece.text
-        if piece.extra and (refusal := piece.extra.get("refusal")) and isinstance(refusal, str):
-            yield REFUSAL, refusal
+def is_raw_input(call: Call, toolbox: Toolbox) -> bool:
+    """Models also write a custom tool's input in place of JSON. What opens as JSON and is none was cut or garbled."""
+    return toolbox.called(call.name).kind == CUSTOM and not OPENS_AS_JSON.match(call.arguments)
 
 
-def incomplete_reason(answer: Answer, limit: int | None) -> str | None:
-    choice = answer.choices[0]
-    # Some servers finish with "tool_calls" whenever there is one, even if the limit cut it.
-    spent = limit is not None and (answer.tokens("completion_tokens") or 0) >= limit
-    if spent and choice.tool_calls and _object_in(choice.tool_calls[-1]["function"]["arguments"]) is None:
-        return AT_THE_LIMIT
-    return INCOMPLETE_REASONS.get(choice.finish_reason)
-
-
-def call_item(call: Json, toolbox: Toolbox) -> Json:
-    tool, arguments = toolbox.called(call["function"]["name"]), call["function"]["arguments"]
+def call_item(call: Call, toolbox: Toolbox) -> Json:
+    tool = toolbox.called(call.name)
     common = {"call_id": new_id("call_"), "status": "completed"}
     if tool.kind == SEARCH:
-        search = {"execution": "client", "arguments": _object_in(arguments) or {}}
+        search = {"execution": "client", "arguments": call.fields}
         return {"id": new_id("tsc_"), "type": "tool_search_call", **common, **search}
     common |= {"name": tool.name, "namespace": tool.namespace} if tool.namespace else {"name": tool.name}
     if tool.kind == CUSTOM:
-        return {"id": new_id("ctc_"), "type": "custom_tool_call", **common, "input": _custom_input(arguments)}
-    return {"id": new_id("fc_"), "type": "function_call", **common, "arguments": arguments or "{}"}
+        return {"id": new_id("ctc_"), "type": "custom_tool_call", **common, "input": _custom_input(call)}
+    return {"id": new_id("fc_"), "type": "function_call", **common, "arguments": call.arguments}
 
 
-def _custom_input(arguments: str) -> str:
-    """Models also rename the one argument, or write the raw input in place of JSON."""
-    fields = _object_in(arguments) or {}
+def _custom_input(call: Call) -> str:
+    """Models also rename the one argument."""
+    fields = call.fields or {}
     value = next(iter(fields.values())) if len(fields) == 1 else fields.get("input")
-    return value if isinstance(value, str) else arguments
-
-
-def _object_in(arguments: str) -> Json | None:
-    with suppress(msgspec.DecodeError, RecursionError):
-        return msgspec.json.decode(arguments, type=dict)
-    return None
+    return value if isinstance(value, str) else call.arguments
 
 
 def usage_of(answer: Answer, request: Json) -> Json:
-    """What the backend did not count is estimated: Codex decides by these figures when to compact."""
-    choice = answer.choices[0]
-    said = {"role": "assistant", "content": choice.text, "reasoning": choice.reasoning, "tool_calls": choice.tool_calls}
-    prompt = answer.tokens("prompt_tokens") or round(
-        history_tokens(request["messages"]) + value_tokens(request.get("tools"))
-    )
-    output = answer.tokens("completion_tokens") or round(message_tokens(said))
+    choice, (prompt, output) = answer.choices[0], tokens_of(answer, request)
     thought = count(section(answer.usage or {}, "completion_tokens_details").get("reasoning_tokens"))
     return {
         "input_tokens": prompt,

@@ -4,7 +4,8 @@ import hashlib
 import re
 from typing import NamedTuple
 
-from app.api.dialects.responses.fields import not_empty, objects, one_of, unsupported_type, without_none
+from app.api.dialects.fields import not_empty, objects, one_of, unsupported_type
+from app.api.dialects.translation import function_tool, offer
 from app.api.errors import bad_request
 from app.api.parsing import checked, optional, required
 from engines.context.messages import BREAK, as_json
@@ -88,14 +89,10 @@ class Toolbox:
     def _offer(self, tool: Tool, spec: Json, where: str, about: str | None) -> str:
         name, is_custom = self.flat_name(tool), tool.kind == CUSTOM
         texts = (about, optional(spec, "description", str, where), _input_rules(spec, where) if is_custom else None)
-        function: Json = {
-            "name": name,
-            "description": BREAK.join(filter(None, texts)),
-            "parameters": ONE_STRING if is_custom else optional(spec, "parameters", dict, where) or NO_PARAMETERS,
-            "strict": optional(spec, "strict", bool, where) or None,
-        }
+        parameters = ONE_STRING if is_custom else optional(spec, "parameters", dict, where) or NO_PARAMETERS
+        strict = optional(spec, "strict", bool, where)
         self._tools[name] = tool
-        self._offered[name] = {"type": FUNCTION, FUNCTION: without_none(function)}
+        self._offered[name] = function_tool(name, BREAK.join(filter(None, texts)), parameters, strict)
         return name
 
     def request_fields(self, body: Json) -> Json:
@@ -105,11 +102,9 @@ class Toolbox:
         parallel = optional(body, "parallel_tool_calls", bool)
         choice, allowed = self._choice(body.get("tool_choice"))
         tools = [tool for name, tool in self._offered.items() if allowed is None or name in allowed]
-        if choice == "required" and not tools:
-            raise bad_request("tool_choice requires a call, but there is no tool to call.", "tool_choice")
-        return {"tools": tools, "tool_choice": choice, "parallel_tool_calls": parallel} if tools else {}
+        return offer(tools, choice, parallel)
 
-    def _choice(self, choice: object) -> tuple[Json | str | None, set[str] | None]:
+    def _choice(self, choice: object) -> tuple[str | None, set[str] | None]:
         where = "tool_choice"
         if choice is None:
             return None, None
@@ -123,10 +118,10 @@ class Toolbox:
             return one_of(fields.get("mode"), ("auto", "required"), f"{where}.mode"), allowed
         if kind not in (FUNCTION, CUSTOM):
             raise unsupported_type(kind, where, "only a function or custom tool can be forced")
-        return {"type": FUNCTION, FUNCTION: {"name": self._chosen(fields, where)[0]}}, None
+        return "required", set(self._chosen(fields, where))
 
     def _chosen(self, choice: Json, where: str) -> list[str]:
-        """The flat names of the tools that this picks out, the closest first."""
+        """The flat names of the tools that this picks out."""
         kind = required(choice, "type", str, where)
         if kind == "namespace":
             namespace = required(choice, "name", str, where)

@@ -1,0 +1,73 @@
+"""What a translated dialect needs to know of an answer: its text, its whole calls, why it stopped, what it cost."""
+
+from collections.abc import Callable, Iterable, Iterator
+from math import ceil
+from typing import NamedTuple
+
+from app.api.dialects.translation import object_in, prompt_size
+from app.api.errors import ApiError
+from app.recovery.answer import Answer, Piece
+from engines.context.size import text_tokens, value_tokens
+from engines.inference import Json
+
+LENGTH, FILTERED = "length", "content_filter"
+BROKEN_CALL = "the model wrote a tool call that has no name, or whose arguments are not a JSON object"
+
+
+class Call(NamedTuple):
+    """It has no id: boxes count theirs from 1 in each answer, and Claude Code drops a call whose id it has seen."""
+
+    name: str
+    arguments: str
+    fields: Json | None  # None only for raw input
+
+
+class Outcome(NamedTuple):
+    cut_by: str | None  # LENGTH or FILTERED
+    calls: list[Call]
+
+
+def broken_answer(why: str) -> ApiError:
+    return ApiError(502, f"Server error: {why}.", "server_error", "server_error")
+
+
+def spoken(pieces: Iterable[Piece]) -> Iterator[tuple[str, str]]:
+    """Each text, after its kind: thinking, text or refusal."""
+    for piece in pieces:
+        if piece.text:
+            yield "thinking" if piece.is_reasoning else "text", piece.text
+        if piece.extra and (refusal := piece.extra.get("refusal")) and isinstance(refusal, str):
+            yield "refusal", refusal
+
+
+def outcome_of(answer: Answer, request: Json, is_raw: Callable[[Call], bool] = lambda call: False) -> Outcome:
+    """Clients run any call that they get. So one that was cut is left out, and one that is broken raises ApiError."""
+    choice, limit = answer.choices[0], request.get("max_tokens")
+    calls = [_call(**each["function"]) for each in choice.tool_calls]
+    cut_by = choice.finish_reason if choice.finish_reason in (LENGTH, FILTERED) else None
+    # Some servers finish with "tool_calls" whenever there is one, even if the limit cut it.
+    if limit and (answer.tokens("completion_tokens") or 0) >= limit and calls and calls[-1].fields is None:
+        cut_by = LENGTH
+    if cut_by:
+        calls = calls[:-1]  # even if it parses: servers close the JSON that they were cut off in
+    whole = [call for call in calls if call.name and (call.fields is not None or is_raw(call))]
+    if len(whole) < len(calls) and not cut_by:
+        raise broken_answer(BROKEN_CALL)
+    return Outcome(cut_by, whole)
+
+
+def _call(name: str, arguments: str) -> Call:
+    text = arguments if arguments.strip() else "{}"  # some servers send nothing for no arguments
+    return Call(name, text, object_in(text))
+
+
+def tokens_of(answer: Answer, request: Json) -> tuple[int, int]:
+    """Of the prompt and the output. Estimated where the backend gave no count: clients decide by it when to compact."""
+    choice = answer.choices[0]
+    prompt = answer.tokens("prompt_tokens") or ceil(prompt_size(request))
+    output = answer.tokens("completion_tokens") or ceil(
+        text_tokens(choice.reasoning)
+        + text_tokens(choice.text)
+        + value_tokens([call["function"] for call in choice.tool_calls])
+    )
+    return prompt, output
