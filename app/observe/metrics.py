@@ -19,9 +19,11 @@ from prometheus_client.registry import Collector
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.lessons import Lessons
-from app.observe.records import Action, AttemptRecord, Trace
+from app.observe.records import Action, AttemptRecord, Outcome, Trace
+from classifier import Cause, Reason
 
 SECONDS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
+MAX_ZEROED = 50  # models; a cloud lists hundreds
 TARGET = ["backend", "model"]
 BACKEND_GAUGES: dict[str, tuple[str, Callable[[Backend], float | None]]] = {
     "backend_up": ("1 while the backend answers its probes", lambda backend: backend.up),
@@ -51,7 +53,16 @@ class Metrics:
 
     async def page(self) -> bytes:
         self._gauges.lessons = await self._fleet.lessons()
+        self._start_at_zero()
         return generate_latest(self.registry)
+
+    def _start_at_zero(self) -> None:
+        """Prometheus sees no increase in a series that first appears at 1, so an alert would miss that event."""
+        for backend in self._fleet.backends:
+            self._failures.labels(backend, Reason.OVERLOADED, Cause.MEMORY_CEILING)
+        for model in self._fleet.routes().names()[:MAX_ZEROED]:
+            for outcome in (Outcome.OK, Outcome.RECOVERED, Outcome.FAILED):
+                self._requests.labels(model, outcome)
 
     def counter(self, name: str, meaning: str, *labels: str) -> Counter:
         return Counter(f"failwise_{name}", meaning, labels, registry=self.registry)

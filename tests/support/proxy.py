@@ -27,6 +27,8 @@ class Proxy(Server):
         self.config_path = folder / "config.yaml"
         env = ({} if command else {"PYTHONPATH": str(ROOT)}) | (env or {})
         if config is None:
+            # With no backend at all it would look on the engines' default ports, where a real one may be at work.
+            assert command or args or "FAILWISE_BACKENDS" in env or "FAILWISE_CONFIG" in env
             env = {"FAILWISE_LISTEN": f"127.0.0.1:{self.port}"} | env
         else:
             self.write_config(config)
