@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import resource
 import signal
 import socket
@@ -17,6 +18,7 @@ from app.service import Service
 
 DRAIN = 45  # seconds for answers to finish after SIGTERM
 IDLE_CONNECTION = 75  # longer than clients and load balancers keep theirs, so that they close first
+COLLECT_AFTER = 20_000  # new objects
 OPEN_FILES = 10240  # macOS starts a process with 256, and each stream takes two
 
 
@@ -36,6 +38,12 @@ class Server(uvicorn.Server):
                 timeout_graceful_shutdown=DRAIN,
             )
         )
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        # Spares the collector the imported modules, and a run in the middle of each parsed history.
+        gc.freeze()
+        gc.set_threshold(COLLECT_AFTER)
+        await super().startup(sockets)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         log("stopping", answers_get_seconds=DRAIN)

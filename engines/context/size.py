@@ -23,19 +23,28 @@ def value_tokens(value: object) -> float:
 
 
 def message_tokens(message: dict[str, Any]) -> float:
-    content = message.get("content")
-    tokens = MESSAGE_TOKENS + (sum(map(_part_tokens, content)) if isinstance(content, list) else value_tokens(content))
-    if message.get("role") == "assistant":
-        for field in REASONING_FIELDS:
-            tokens += value_tokens(message.get(field))
-        for call in message.get("tool_calls") or ():
-            function = call.get("function") or {}
-            tokens += MESSAGE_TOKENS + value_tokens(function.get("name")) + value_tokens(function.get("arguments"))
-    return tokens
+    return history_tokens([message])
 
 
 def history_tokens(messages: Iterable[dict[str, Any]]) -> float:
-    return sum(map(message_tokens, messages))
+    """One flat loop, as every request's whole history goes through it."""
+    said: list[Any] = []
+    tokens = size = 0.0
+    for message in messages:
+        tokens += MESSAGE_TOKENS
+        if type(content := message.get("content")) is list:
+            tokens += sum(map(_part_tokens, content))
+        else:
+            said.append(content)
+        if message.get("role") == "assistant":
+            said += map(message.get, REASONING_FIELDS)
+            for call in message.get("tool_calls") or ():
+                function = call.get("function") or {}
+                tokens += MESSAGE_TOKENS
+                said += function.get("name"), function.get("arguments")
+    for value in filter(None, said):
+        size += len(value) if type(value) is str and value.isascii() else value_tokens(value) * BYTES_PER_TOKEN
+    return tokens + size / BYTES_PER_TOKEN
 
 
 def longest_input(inputs: object) -> float:
