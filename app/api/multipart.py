@@ -11,6 +11,13 @@ MAX_PART_HEADERS = 8192
 
 def field_span(body: bytes, content_type: str, name: str) -> slice:
     """Where the field's value is."""
+    try:
+        return _find(body, content_type, name)
+    except (TypeError, ValueError):  # how the email package meets a malformed RFC 2231 parameter
+        raise bad_request("A Content-Type or Content-Disposition header has a malformed parameter.") from None
+
+
+def _find(body: bytes, content_type: str, name: str) -> slice:
     outer = Message()
     outer["content-type"] = content_type
     boundary = outer.get_boundary() if outer.get_content_type() == "multipart/form-data" else None

@@ -39,9 +39,18 @@ class ListRelay(Relay):
         if isinstance(fields, list) and fields and "texts" in self.body:  # rerank in the style of TEI
             self.reply = data
         elif isinstance(fields, dict) and any(_is_filled_list(fields.get(name)) for name in ("data", "results")):
+            self._check_count(fields.get("data"))
             self.reply = msgspec.json.encode({**fields, "model": self._model})
         else:
             raise Broken(Failure(200, body=data))
+
+    def _check_count(self, vectors: msgspec.Raw | None) -> None:
+        """A caller pairs vectors with inputs by position, so a missing one would corrupt its index."""
+        inputs = self.body.get("input")
+        if not isinstance(inputs, list) or all(isinstance(each, int) for each in inputs):  # one input, as tokens
+            return
+        if vectors and _is_filled_list(vectors) and len(_decode_fields(vectors)) < len(inputs):
+            raise Broken.by(Fault.DROPPED, "there are fewer vectors than inputs")
 
 
 class Speech(Relay):
@@ -49,7 +58,7 @@ class Speech(Relay):
         data, kind = await _read_checked(response, watchdog)
         if "json" in kind or kind.startswith("text/plain"):
             raise Broken(Failure(200, body=data))
-        stated = int.from_bytes(data[4:8], "little") + 8 if data.startswith(b"RIFF") else 0
+        stated = int.from_bytes(data[4:8], "little") + 8 if (data[:4], data[8:12]) == (b"RIFF", b"WAVE") else 0
         if not data or len(data) + 8 < stated < WAV_SIZE_UNKNOWN:
             raise Broken.by(Fault.DROPPED, "the audio is empty or cut short")
         self.reply, self.reply_type = data, kind
@@ -65,12 +74,15 @@ class Transcription(Relay):
         return b"".join((form[: span.start], attempt.candidate.target.model.encode(), form[span.stop :]))
 
     async def read(self, response: httpx.Response, watchdog: Watchdog) -> None:
-        self.reply, self.reply_type = await _read_checked(response, watchdog)
+        data, kind = await _read_checked(response, watchdog)
+        if "json" in kind and not decode_reply(data).keys() & {"text", "segments"}:
+            raise Broken(Failure(200, body=data))  # perhaps an error in a bare envelope
+        self.reply, self.reply_type = data, kind
 
 
 async def _read_checked(response: httpx.Response, watchdog: Watchdog) -> tuple[bytes, str]:
     """A body of any type, and that type. Raises for a page, or an error inside the 200."""
-    data, kind = await read_whole(response, watchdog, MAX_REPLY), response.headers.get("content-type", "")
+    data, kind = await read_whole(response, watchdog, MAX_REPLY), _media_type(response)
     if "html" in kind:
         raise Broken.by(Fault.GARBLED, "the reply is a web page")
     if "json" in kind or data[:256].lstrip().startswith(b'{"error"'):
@@ -78,6 +90,12 @@ async def _read_checked(response: httpx.Response, watchdog: Watchdog) -> tuple[b
     elif "event-stream" in kind:
         _check_events(data)
     return data, kind or "application/octet-stream"
+
+
+def _media_type(response: httpx.Response) -> str:
+    """In lower case, but for its parameters."""
+    kind, semicolon, parameters = response.headers.get("content-type", "").partition(";")
+    return f"{kind.lower()}{semicolon}{parameters}"
 
 
 def _check_events(data: bytes) -> None:

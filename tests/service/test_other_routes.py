@@ -35,6 +35,21 @@ async def test_rerank_and_audio_fail_over_with_their_bodies_intact(box, serve):
     assert {request.model for request in b.requests} == {"other"}
 
 
+async def test_a_reply_that_is_not_whole_is_asked_for_again(box, serve):
+    a = await box()
+    proxy = await serve(a)
+    for path, request, fault in [
+        ("embeddings", {"json": {"model": "m", "input": ["a", "b"]}}, Reply(200, {"data": [{"embedding": [1.0]}]})),
+        ("audio/speech", {"json": {"model": "m", "input": "Hi"}}, Reply(200, b"<p>", {"Content-Type": "Text/HTML"})),
+        ("audio/transcriptions", {"files": {"file": b"abc"}, "data": {"model": "m"}}, Reply(200, {"detail": "Oops"})),
+    ]:
+        a.fail(fault)
+        reply = await proxy.http.post(f"/v1/{path}", **request)
+        assert (reply.status_code, reply.headers["x-failwise-attempts"]) == (200, "2")
+    tokens = await proxy.http.post("/v1/embeddings", json={"model": "m", "input": [1, 2, 3]})
+    assert (tokens.status_code, tokens.headers["x-failwise-attempts"]) == (200, "1")
+
+
 async def test_a_bad_body_is_refused_by_name(box, serve):
     a = await box()
     proxy = await serve(a)
@@ -48,6 +63,16 @@ async def test_a_bad_body_is_refused_by_name(box, serve):
             "audio/transcriptions",
             {"content": b'--x\r\nContent-Disposition: form-data; name="mo', "headers": form},
             "model",
+        ),
+        (
+            "audio/transcriptions",
+            {"content": b"--x\r\nContent-Disposition: form-data; a*=b; a*0=c\r\n\r\nm\r\n--x--", "headers": form},
+            "malformed",
+        ),
+        (
+            "audio/transcriptions",
+            {"headers": {"Content-Type": "multipart/form-data; boundary*=undefined''x"}},
+            "malformed",
         ),
     ]:
         reply = await proxy.http.post(f"/v1/{path}", **request)
