@@ -1,0 +1,29 @@
+"""scripts/bench [cost | soak | compression]. Exits with 1 if a target is missed, and 2 if it cannot measure."""
+
+import resource
+import signal
+import sys
+
+from bench import compression, cost, soak
+from bench.processes import BenchError
+
+COMMANDS = {"cost": cost.main, "soak": soak.main, "compression": compression.main}
+OPEN_FILES = 8192  # each open stream takes two in a proxy, and macOS allows 256 unless asked
+
+
+def main(argv: list[str]) -> int:
+    name, *options = argv if argv and argv[0] in COMMANDS else ["cost", *argv]
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # so that the children are stopped
+    try:
+        return COMMANDS[name](options)
+    except BenchError as error:
+        print(f"bench: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))

@@ -1,0 +1,128 @@
+"""Simulated boxes in a process of their own, so that their work never delays the client's clock."""
+
+import asyncio
+import contextlib
+import json
+import random
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+from functools import partial
+from typing import Any
+
+from app import simulator as sim
+from bench.answers import MODEL, mark_in, text_for
+from bench.processes import ROOT, BenchError, environment
+
+Spec = tuple[str, int, int]  # engine, window, port (0 for a free one)
+FAULTS: list[sim.Fault] = [
+    sim.MemoryRefusal(),
+    sim.ErrorIn200(),
+    sim.SlowPrefill(1),
+    sim.Frozen(),
+    sim.Raw(),
+    sim.Raw(b"not HTTP at all\r\n\r\n"),
+    sim.Reply(200, "<html>Sign in to this network</html>", {"Content-Type": "text/html"}),
+    sim.Reply(401, {"error": {"message": "Invalid API key"}}),
+    sim.Reply(429, {"error": {"message": "Too many requests"}}, {"Retry-After": "1"}),
+    sim.Reply(500, {"error": {"message": "Internal server error"}}),
+    sim.Reply(503, {"error": {"message": "Loading model"}}),
+    sim.Stall(3, seconds=0.5, keepalives=True),
+    sim.CleanEnd(4, done=True),
+    *(kind(after) for kind in (sim.Abort, sim.Cut, sim.CleanEnd, sim.Garbage, sim.Stall) for after in (0, 2, 9)),
+]
+
+
+class Boxes:
+    """The parent's handle. An order is the name of a method of Yard, and its arguments."""
+
+    def __init__(self, process: asyncio.subprocess.Process) -> None:
+        self._process, self._turn = process, asyncio.Lock()
+        self.urls: list[str] = []
+
+    async def order(self, name: str, *arguments: object) -> Any:
+        assert self._process.stdin and self._process.stdout
+        async with self._turn:
+            self._process.stdin.write(json.dumps([name, *arguments]).encode() + b"\n")
+            line = await self._process.stdout.readline()
+        reply = json.loads(line) if line else {"error": "their process has ended"}
+        if "error" in reply:
+            raise BenchError(f"the boxes could not {name}: {reply['error']}")
+        return reply["result"]
+
+
+@contextlib.asynccontextmanager
+async def running(specs: Sequence[Spec]) -> AsyncIterator[Boxes]:
+    pipe = asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_exec(
+        sys.executable, "-m", __name__, stdin=pipe, stdout=pipe, cwd=ROOT, env=environment(), start_new_session=True
+    )
+    try:
+        boxes = Boxes(process)
+        boxes.urls = await boxes.order("open", specs)
+        yield boxes
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+        await process.wait()
+
+
+def _answer(request: sim.Received) -> sim.Answer:
+    asked = next((message for message in reversed(request.messages) if message["role"] == "user"), None)
+    return sim.Answer(text_for(mark_in(str(asked))))
+
+
+class Yard:
+    """The child's side."""
+
+    def __init__(self) -> None:
+        self._boxes: list[sim.Box] = []
+        self._dealt: Counter[str] = Counter()
+
+    async def open(self, specs: Sequence[Spec]) -> list[str]:
+        for engine, window, port in specs:
+            box = sim.Box(engine, {MODEL: window}, answer=_answer, history=0)
+            box.port = port
+            self._boxes.append(await box.start())
+        return [box.url for box in self._boxes]
+
+    async def pace(self, seconds: float) -> None:
+        for box in self._boxes:
+            box.pace = seconds
+
+    async def misbehave(self, seed: int, share: float) -> None:
+        """From now on, about this share of attempts meets a fault."""
+        dice = random.Random(seed)
+
+        def strikes(fault: sim.Fault, _: sim.Received) -> bool:
+            struck = dice.random() < share / len(FAULTS)
+            self._dealt[type(fault).__name__] += struck
+            return struck
+
+        for box in self._boxes:
+            for fault in FAULTS:
+                box.fail(fault, times=None, when=partial(strikes, fault))
+
+    async def restart(self, index: int, seconds: float) -> None:
+        await self._boxes[index].stop()
+        await asyncio.sleep(seconds)
+        await self._boxes[index].start()
+        self._dealt["restart"] += 1
+
+    async def dealt(self) -> dict[str, int]:
+        return self._dealt
+
+
+async def _obey() -> None:
+    yard = Yard()
+    while line := await asyncio.to_thread(sys.stdin.readline):
+        name, *arguments = json.loads(line)
+        try:
+            reply = {"result": await getattr(yard, name)(*arguments)}
+        except OSError as error:
+            reply = {"error": str(error)}
+        print(json.dumps(reply), flush=True)
+
+
+if __name__ == "__main__":
+    asyncio.run(_obey())

@@ -1,0 +1,118 @@
+"""The soak's clients: what they send, and the tally of what they get."""
+
+import asyncio
+import contextlib
+import json
+import random
+import sys
+from collections import Counter
+from collections.abc import Callable, Coroutine
+from dataclasses import replace
+
+import aiohttp
+
+from bench import client
+from bench.answers import CHAT, EMBEDDINGS, MESSAGES, MODEL, RESPONSES, Json, Outcome, new_mark, question
+from bench.client import Ask
+
+WINDOW = 4096  # tokens
+MOST_SHOWN = 10  # bad answers of each kind
+BAD_REQUESTS = [
+    (CHAT, b'{"model": "m", "messages": [{"role'),
+    (CHAT, b'{"model": "m", "messages": "hello"}'),
+    (CHAT, b"\xff\xfe"),
+    (MESSAGES, b"[]"),
+    (RESPONSES, b'{"input": "no model"}'),
+    (EMBEDDINGS, b""),
+]
+# How much of the request is sent, and the longest wait before leaving.
+HANG_UPS = {"headers": 0.05, "body": 0.05, "sent": 0.0, "waiting": 0.05, "reading": 0.4}
+
+
+class Traffic:
+    def __init__(self, http: aiohttp.ClientSession, port: int, seed: int) -> None:
+        self.sent = 0
+        self.outcomes: Counter[tuple[str, Outcome]] = Counter()
+        self._http, self._port, self._dice = http, port, random.Random(seed)
+
+    async def run(self, seconds: float, rate: float) -> None:
+        """Clients arrive at a steady rate, however slow the answers are. Ends when the last has left."""
+        kinds = self._dice.choices(list(MIX), [weight for weight, _ in MIX.values()], k=round(seconds * rate))
+        async with asyncio.TaskGroup() as clients:
+            for kind in kinds:
+                clients.create_task(MIX[kind][1](self, kind, random.Random(self._dice.random())))
+                await asyncio.sleep(1 / rate)
+
+    async def _ask(self, kind: str, ask: Ask, is_bad: bool = False) -> None:
+        self.sent += 1
+        result = await client.send(self._http, ask)
+        outcome = Outcome.REFUSED if is_bad and 400 <= result.status < 500 else result.outcome
+        self.outcomes[kind, outcome] += 1
+        if outcome not in (Outcome.WHOLE, Outcome.REFUSED) and self.outcomes[kind, outcome] <= MOST_SHOWN:
+            print(f"{kind} {ask.mark} (stream: {ask.stream}): {result}", file=sys.stderr)
+
+    async def chat(self, kind: str, dice: random.Random) -> None:
+        await self._ask(kind, client.chat(stream=dice.random() < 0.5, size=dice.randrange(4000)))
+
+    async def messages(self, kind: str, dice: random.Random) -> None:
+        mark = new_mark()
+        fields = {"max_tokens": 1024, "messages": [{"role": "user", "content": question(mark)}]}
+        await self._ask(kind, _request(MESSAGES, mark, stream=dice.random() < 0.5, **fields))
+
+    async def responses(self, kind: str, dice: random.Random) -> None:
+        mark = new_mark()
+        await self._ask(kind, _request(RESPONSES, mark, stream=dice.random() < 0.5, input=question(mark)))
+
+    async def embeddings(self, kind: str, dice: random.Random) -> None:
+        mark = new_mark()
+        await self._ask(kind, _request(EMBEDDINGS, mark, input=question(mark)))
+
+    async def overflow(self, kind: str, dice: random.Random) -> None:
+        """A conversation that is too long from its first turn, and goes on."""
+        topic = new_mark()
+        history = [message for turn in range(WINDOW // 150) for message in _turn(topic, turn)]
+        for turn in range(3):
+            await self._ask(kind, client.chat(dice.random() < 0.5, history, size=100))
+            history += _turn(topic, -turn)
+
+    async def new_conversation(self, kind: str, dice: random.Random) -> None:
+        ask = client.chat(size=50)
+        await self._ask(kind, replace(ask, headers={"x-failwise-conversation-id": ask.mark * 8}))
+
+    async def bad_request(self, kind: str, dice: random.Random) -> None:
+        mark = new_mark()
+        unknown_model = json.dumps({"model": mark, "messages": [{"role": "user", "content": "Hello"}]}).encode()
+        path, body = dice.choice([*BAD_REQUESTS, (CHAT, unknown_model)])
+        await self._ask(kind, Ask(mark, body, path=path), is_bad=True)
+
+    async def hang_up(self, kind: str, dice: random.Random) -> None:
+        phase, body = dice.choice(list(HANG_UPS)), client.chat(stream=dice.random() < 0.7).body
+        lines = [f"POST {CHAT} HTTP/1.1", "Host: 127.0.0.1", "Content-Type: application/json"]
+        head = "\r\n".join([*lines, f"Content-Length: {len(body)}", "", ""]).encode()
+        _, writer = await asyncio.open_connection("127.0.0.1", self._port)
+        with contextlib.closing(writer):
+            writer.write({"headers": head[:-10], "body": head + body[:100]}.get(phase, head + body))
+            await asyncio.sleep(dice.uniform(0, HANG_UPS[phase]))
+        self.sent += phase != "headers"  # half a head is not yet a request
+        self.outcomes[kind, Outcome.ABANDONED] += 1
+
+
+def _request(path: str, mark: str, **fields: object) -> Ask:
+    return Ask(mark, json.dumps({"model": MODEL, **fields}).encode(), bool(fields.get("stream")), path)
+
+
+def _turn(topic: str, number: int) -> list[Json]:
+    text = f"Entry {number} of {topic}. {client.prose(400)}"
+    return [{"role": "user", "content": text}, {"role": "assistant", "content": text}]
+
+
+MIX: dict[str, tuple[int, Callable[[Traffic, str, random.Random], Coroutine[None, None, None]]]] = {
+    "chat": (30, Traffic.chat),
+    "messages": (10, Traffic.messages),
+    "responses": (10, Traffic.responses),
+    "embeddings": (6, Traffic.embeddings),
+    "overflow": (4, Traffic.overflow),
+    "new conversation": (25, Traffic.new_conversation),
+    "bad request": (5, Traffic.bad_request),
+    "hang-up": (10, Traffic.hang_up),
+}
