@@ -56,6 +56,18 @@ def too_deep() -> ApiError:
     return bad_request(f"The body is nested more than {MAX_DEPTH} levels deep.")
 
 
+def check_shape(value: object, shape: Any, where: str) -> None:
+    """For a long list: it runs in C, and works out the field's name only when there is a fault."""
+    try:
+        msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        fault, _, path = str(error).partition(" - at `$")
+        where += path.rstrip("`")
+        if missing := re.search(r"missing required field `(\w+)`", fault):
+            raise bad_request(f"{where}.{missing[1]} is required.", f"{where}.{missing[1]}") from None
+        raise bad_request(f"{where} has the wrong type. {fault}.", where) from None
+
+
 def checked(value: object, kind: type[T], where: str) -> T:
     if type(value) is kind:
         return value

@@ -1,12 +1,27 @@
 """OpenAI's chat completions and text completions. Requests go upstream as they are."""
 
 import time
+from typing import Any
+
+import msgspec
 
 from app.api.dialects.base import Dialect, data_event
 from app.api.errors import ApiError, bad_request
-from app.api.parsing import checked, optional, required
+from app.api.parsing import check_shape, optional, required
 from app.recovery.answer import CONTENT, Answer, Choice, Piece, new_id
 from engines.inference import Json
+
+
+class CallShape(msgspec.Struct):
+    function: dict[str, Any] = msgspec.field(default_factory=dict)
+
+
+class MessageShape(msgspec.Struct):
+    """Only what failwise itself reads."""
+
+    role: str
+    content: str | list[Any] | None = None
+    tool_calls: list[CallShape] | None = None
 
 
 class ChatDialect(Dialect):
@@ -24,8 +39,7 @@ class ChatDialect(Dialect):
         if not messages:
             raise bad_request("messages must not be empty.", "messages")
         optional(body, "tools", list)
-        for number, message in enumerate(messages):
-            _check_message(message, f"messages[{number}]")
+        check_shape(messages, list[MessageShape], "messages")
 
     def whole(self, answer: Answer) -> Json:
         usage = {"usage": answer.usage} if answer.usage else {}
@@ -125,15 +139,3 @@ class CompletionsDialect(ChatDialect):
 
     def _choice(self, delta: Json, index: int) -> Json:
         return {"index": index, "text": delta.get(CONTENT, ""), "finish_reason": None}
-
-
-def _check_message(message: object, where: str) -> None:
-    fields = checked(message, dict, where)
-    required(fields, "role", str, where)
-    content = fields.get(CONTENT)
-    if content is not None and type(content) is not str and type(content) is not list:
-        raise bad_request(f"{where}.content must be a string or an array.", f"{where}.content")
-    for number, call in enumerate(optional(fields, "tool_calls", list, where) or ()):
-        place = f"{where}.tool_calls[{number}]"
-        if "function" in checked(call, dict, place):
-            required(call, "function", dict, place)
