@@ -6,14 +6,15 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
-from app.config import Config, ConfigError
+from app.config import Config, ConfigError, find_config
 from app.observe.logs import log
 from app.service import Service
 
 POLL_EVERY = 0.5  # seconds
 NEED_A_RESTART = ("listen", "plugins", "state")
+NAME_A_PLUGINS_PARTS = ("compression", "tasks")
 
-Load = Callable[[str | None], Config]  # given an address, it loads as if --listen had named it
+Load = Callable[[Path | None, str | None], Config]  # given an address, it loads as if --listen had named it
 Stamp = tuple[int, int, int] | None
 
 
@@ -31,6 +32,8 @@ class Reloader:
         while True:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._asked.wait(), POLL_EVERY)
+            if self._asked.is_set():  # a file written since the start is taken up only when asked for
+                self._file = self._file or find_config()
             before, seen = seen, stamp_of(self._file)
             # A file that is still being written can be valid and lack its keys, so it must rest for one poll.
             if self._asked.is_set() or seen == before != self._loaded:
@@ -39,10 +42,9 @@ class Reloader:
                 await self.reload()
 
     async def reload(self) -> None:
-        service = self._service
+        service, running = self._service, self._service.config
         try:
-            config, pending = await asyncio.to_thread(self._read, service.config)
-            service.reconfigure(config)
+            pending = self._apply(await asyncio.to_thread(self._read, running), running)
         except ConfigError as error:
             service.config_error = str(error)
             log("config not reloaded; the old one stays", logging.ERROR, detail=service.config_error)
@@ -54,13 +56,32 @@ class Reloader:
             log("config reloaded")
             if pending:
                 log("a change needs a restart", logging.WARNING, keys=", ".join(pending))
+            if running.api_keys and not service.config.api_keys:
+                log("api_keys is now empty, so clients need no key", logging.WARNING)
 
-    def _read(self, running: Config) -> tuple[Config, list[str]]:
-        config = self._load(None)
-        pending = [key for key in NEED_A_RESTART if getattr(config, key) != getattr(running, key)]
-        if "listen" in pending:  # the keys must suit the address that we are still on
-            config = self._load(str(running.listen))
-        return config.model_copy(update={key: getattr(running, key) for key in pending}), pending
+    def _read(self, running: Config) -> Config:
+        config = self._load(self._file, None)
+        if config.listen != running.listen:  # the keys must suit the address that we are still on
+            try:
+                self._load(self._file, str(running.listen))
+            except ConfigError as error:
+                raise ConfigError(f"`listen` changes only at a restart, and until then: {error}") from None
+        return config
+
+    def _apply(self, edited: Config, running: Config) -> list[str]:
+        """Gives the keys that wait for a restart."""
+        try:
+            return self._apply_except(NEED_A_RESTART, edited, running)
+        except ConfigError:
+            if edited.plugins == running.plugins:
+                raise
+        # The engine or task that it names may come with the plugin that is not loaded yet.
+        return self._apply_except(NEED_A_RESTART + NAME_A_PLUGINS_PARTS, edited, running)
+
+    def _apply_except(self, keys: tuple[str, ...], edited: Config, running: Config) -> list[str]:
+        held = {key: getattr(running, key) for key in keys if getattr(edited, key) != getattr(running, key)}
+        self._service.reconfigure(edited.model_copy(update=held))
+        return list(held)
 
 
 def stamp_of(file: Path | None) -> Stamp:

@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 from collections.abc import Callable
+from pathlib import Path
 
 import uvloop
 
@@ -41,16 +42,16 @@ def run(args: argparse.Namespace) -> int:
     stamp = stamp_of(file)
     backends = args.backend  # or, with no config, those found at the start: a reload keeps them
 
-    def load(listen: str | None) -> Config:
-        return load_config(file, backends=backends, listen=listen or args.listen)
+    def load(path: Path | None, listen: str | None) -> Config:
+        return load_config(path, backends=backends, listen=listen or args.listen)
 
     try:
-        config = load(None)
+        config = load(file, None)
     except NoBackends:
         if file:
             raise
         backends = _found_nearby(args.listen)
-        config = load(None)
+        config = load(file, None)
     allow_more_open_files()
     listener = listen_on(config.listen)
     uvloop.run(_serve(config, listener, args.log_format, lambda service: Reloader(service, file, load, stamp)))

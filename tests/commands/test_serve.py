@@ -61,6 +61,13 @@ async def test_with_no_config_it_serves_what_it_finds_and_a_reload_keeps_that(bo
     await proxy.sees(f"127.0.0.1-{a.port}", up=True)
     assert text_of(await proxy.chat()) == TEXT
 
+    late = proxy.config_path.with_name("failwise.yaml")
+    late.write_text(f"backends: {{read: {a.url}}}")
+    proxy.signal(signal.SIGHUP)
+    await proxy.sees("read", up=True)
+    late.write_text(f"backends: {{watched: {a.url}}}")
+    await proxy.sees("watched", up=True)
+
 
 @pytest.mark.parametrize("style", ["text", "json"])
 async def test_finding_nothing_it_says_what_to_do(box, serve, usual_ports, style):
