@@ -11,15 +11,31 @@ from app.config import Config
 
 LOCAL_SUFFIXES = (".localhost", ".local")
 PREFLIGHT_SECONDS = "600"
+DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
 def check_origin(client: Client, config: Config) -> None:
     origin = client.headers.get("origin")
     if origin is None or origin.lower().partition("://")[2] == client.headers.get("host", "").lower() != "":
         return
-    if not any(fnmatchcase(origin.lower(), allowed.lower().rstrip("/")) for allowed in config.cors_origins):
+    if not any(origin_matches(origin, allowed) for allowed in config.cors_origins):
         raise _forbidden(f"A page at {origin[:200]!r} may not call failwise. To allow it, add it to cors_origins.")
     client.always |= {"access-control-allow-origin": origin, "access-control-expose-headers": "*", "vary": "origin"}
+
+
+def origin_matches(origin: str, allowed: str) -> bool:
+    pattern = allowed.lower().rstrip("/").replace("[", "[[]")  # brackets hold an IPv6 address, not a set
+    return any(fnmatchcase(spelling, pattern) for spelling in _spellings(origin.lower()))
+
+
+def _spellings(origin: str) -> list[str]:
+    """A browser leaves out the default port, and people leave out the scheme."""
+    scheme, _, address = origin.partition("://")
+    if scheme not in DEFAULT_PORTS:
+        return [origin]
+    has_port = ":" in address.rpartition("]")[2]
+    addresses = [address] if has_port else [address, f"{address}:{DEFAULT_PORTS[scheme]}"]
+    return [*addresses, *(f"{scheme}://{each}" for each in addresses)]
 
 
 def preflight_headers(client: Client) -> dict[str, str] | None:

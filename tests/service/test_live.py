@@ -1,12 +1,18 @@
 """Edits of the config, signals, and web pages."""
 
 import asyncio
+import contextlib
 import signal
 import sys
 
 import httpx
 import pytest
+import yaml
 
+from app.api.origins import origin_matches
+from app.config import load_config
+from app.reload import Reloader
+from app.service import Service
 from app.simulator import TEXT, MemoryRefusal, Stall
 from tests.support.chat import conversation
 from tests.support.process import ROOT, eventually
@@ -59,6 +65,49 @@ async def test_what_was_learned_outlives_an_edit_and_a_broken_one_changes_nothin
     await eventually(lambda: proxy.log.count("config reloaded") == 2)
 
 
+@pytest.fixture
+def after_edit(box, tmp_path):
+    """await after_edit(before, after) -> the service, which listens nowhere."""
+    file = tmp_path / "failwise.yaml"
+
+    def load(path, listen=None):
+        return load_config(path, listen=listen, environ={})
+
+    async def run(before, after):
+        backends = {"backends": [(await box()).url]}
+        file.write_text(yaml.safe_dump(backends | before))
+        async with contextlib.aclosing(Service(load(file))) as service:
+            file.write_text(yaml.safe_dump(backends | after))
+            await Reloader(service, file, load, None).reload()
+            return service
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "waits"),
+    [("compression", "mine", True), ("tasks", {"title": {"timeout": 5}}, True), ("compression", "trim", False)],
+)
+async def test_a_setting_that_needs_a_new_plugin_waits_with_it(after_edit, key, value, waits):
+    service = await after_edit({}, {"plugins": ["mine.py"], key: value, "api_keys": ["fresh"]})
+    assert (service.config_error, service.config.api_keys) == (None, ("fresh",))
+    assert service.needs_restart == (["plugins", key] if waits else ["plugins"])
+
+
+async def test_an_unknown_engine_with_no_new_plugin_is_refused(after_edit):
+    service = await after_edit({}, {"compression": "mine", "api_keys": ["fresh"]})
+    assert ("none named 'mine'" in service.config_error, service.config.api_keys) == (True, ())
+
+
+async def test_keys_go_with_a_warning_and_never_from_an_open_address(after_edit, caplog):
+    service = await after_edit({"listen": "0.0.0.0:1", "api_keys": ["old"]}, {"listen": "127.0.0.1:1"})
+    assert service.config.api_keys == ("old",)
+    assert "only at a restart, and until then" in service.config_error
+    assert "need no key" not in caplog.text
+    assert (await after_edit({"api_keys": ["old"]}, {})).config.api_keys == ()
+    assert "need no key" in caplog.text
+
+
 async def test_sigterm_takes_no_new_work_lets_answers_finish_and_is_bounded(box, serve):
     a = await box("llamacpp")
     a.fail(Stall(3, seconds=1))
@@ -100,3 +149,20 @@ async def test_a_web_page_has_no_way_in_unless_it_is_named(box, serve):
     asked = await proxy.http.options("/v1/chat/completions", headers=page | {"Access-Control-Request-Headers": "x-a"})
     assert (asked.status_code, asked.headers["access-control-allow-headers"]) == (204, "x-a")
     assert (await proxy.stream(headers=page)).headers["access-control-allow-origin"] == "https://app.example"
+
+
+@pytest.mark.parametrize(
+    ("allowed", "passes", "refused"),
+    [
+        ("http://[::1]:3000", "http://[::1]:3000", "http://1:3000"),
+        ("http://[::1]:*", "http://[::1]", "http://[::2]"),
+        ("https://app.example:443", "https://app.example", "https://app.example:8443"),
+        ("https://app.example", "https://app.example", "http://app.example"),
+        ("http://localhost:*", "http://localhost", "http://localhost.evil.example"),
+        ("app.example", "https://app.example", "https://app.example:8443"),
+        ("localhost:3000", "http://localhost:3000", "other://localhost:3000"),
+        ("chrome-extension://abc", "chrome-extension://abc", "http://abc"),
+    ],
+)
+def test_ordinary_ways_to_write_an_origin(allowed, passes, refused):
+    assert (origin_matches(passes, allowed), origin_matches(refused, allowed)) == (True, False)
