@@ -77,9 +77,12 @@ def build_pages(service: Service) -> FastAPI:
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:
         path = request.scope["path"][:200]
-        hint = "" if path.startswith("/v1/") else " An OpenAI client's base URL ends in /v1."
+        may_lack_v1 = error.status_code == 404 and not f"{path}/".startswith("/v1/")
+        hint = " An OpenAI client's base URL ends in /v1." if may_lack_v1 else ""
         message = f"failwise does not serve {request.method} {path}.{hint}"
-        return await refuse(request, ApiError(error.status_code, message, "unknown_route"))
+        response = await refuse(request, ApiError(error.status_code, message, "unknown_route"))
+        response.headers.update(error.headers or {})  # a 405 names the methods that work
+        return response
 
     return app
 

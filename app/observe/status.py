@@ -42,7 +42,7 @@ def _backend(backend: Backend, routes: list[Route], lessons: Lessons, mask: Mask
         "running": len(backend.gate.running),
         "waiting": len(backend.gate.waiting),
         "turn_tokens": backend.gate.budget,
-        "memory_used": survey and survey.memory_used,
+        "memory_used": survey.memory_used if survey and backend.up else None,  # a survey outlives an outage
         "memory_limit": survey and survey.memory_limit,
         "models": [_target(backend, model, routes, lessons) for model in models],
     }

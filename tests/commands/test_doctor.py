@@ -102,3 +102,14 @@ async def test_the_cure_for_a_server_that_wants_a_key_works_as_printed(box, doct
     (tmp_path / "failwise.yaml").write_text(re.search(r"backends: \{.*\}\}", said)[0])
     monkeypatch.setenv("BOX_KEY", "key-of-the-box")
     assert (await doctor())[0] == 0
+
+
+async def test_each_outcome_of_loading_a_plugin_is_a_finding(box, doctor, tmp_path):
+    """The doctor hears them in the log, so this fails if one of those events is reworded."""
+    (tmp_path / "good.py").write_text("def register(ctx): pass")
+    (tmp_path / "bad.py").write_text("def register(ctx): raise RuntimeError('boom')")
+    status, said = await doctor(backends=[(await box()).url], plugins=["good.py", "bad.py"], compression="mine")
+    assert status == 1
+    assert "ok the plugin good loads" in said
+    assert "PROBLEM the plugin bad failed: RuntimeError: boom" in said
+    assert "warning compression.engine: there is none named 'mine'" in said

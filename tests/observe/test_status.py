@@ -134,3 +134,16 @@ async def test_the_page_is_under_the_host_check_and_a_refused_edit_is_told(box, 
     assert await complaint() is None
     proxy.config_path.write_text(proxy.config_path.read_text() + "retyr: {}\n")
     assert "retyr" in await eventually(complaint)
+
+
+async def test_a_box_that_is_down_shows_no_memory_use_and_a_wrong_method_is_told_the_right_one(box, serve):
+    a = await box("omlx")
+    proxy = await serve(a)
+    assert (await proxy.http.get("/status")).json()["backends"][0]["memory_used"] > 0
+    await a.stop()
+    await proxy.sees("a", up=False)
+    assert (await proxy.http.get("/status")).json()["backends"][0]["memory_used"] is None
+
+    posted = await proxy.http.post("/status")
+    assert (posted.status_code, posted.headers["allow"], "/v1" in posted.text) == (405, "GET", False)
+    assert "ends in /v1" in (await proxy.http.get("/no-such-route")).text

@@ -38,7 +38,7 @@ async def _demo(stays_up: bool) -> int:
         if stays_up:
             await _stay_up(stage)
         else:
-            print("To try it yourself and see the status page: failwise demo --serve")
+            print("To try it yourself and see the status page, run it again with --serve.")
     return 0
 
 
