@@ -24,6 +24,7 @@ _NOISE = re.compile(
     re.MULTILINE,
 )
 _QUOTE = re.compile(
+    r"(?!(?<=[\])])'s\b)"  # the apostrophe of messages[2]'s opens nothing
     r"""(?<![A-Za-z0-9])(?:'(?:[^']++|(?<=\w)'(?=[a-z]))*+(?:'|\Z)|"(?:[^"\\]++|\\.)*+"?|`[^`]*+`?)"""
     r"|“[^“”]*+”|「[^「」]*+」|«[^«»]*+»"
 )

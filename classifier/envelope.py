@@ -103,7 +103,7 @@ def _take(leaf: Leaf, contents: Contents, depth: int) -> None:
         if key == "message" and contents.message_depth == depth and contents.message in _STATUS_NAMES:
             contents.message_depth -= 1  # {"error": "Bad Request", "message": ...}: the second says more
         _open(leaf.text, contents, depth + (key == "raw"))
-    elif _SIDE_KEY.search(key):
+    elif _SIDE_KEY.search(key) or (key == "param" and " " in leaf.text):  # some put the explanation in `param`
         contents.prose.append(leaf.text)
 
 

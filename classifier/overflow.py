@@ -32,8 +32,10 @@ CODED = coded(
     r"|tokens limit|max prompt tokens|too many (?:input|prompt) tokens"
 )
 PROVEN = either(CODED, prompt_fills_window)
+_WINDOW_STATED = says(r"(?:supports only|only supports) \d{1,7}k? (?:tokens of )?context", unless=w.SETTING)
 # The window by name, outgrown by the request or by nothing that has a limit of its own.
 _WINDOW_EXCEEDED = either(
+    _WINDOW_STATED,
     says(w.WINDOW, f"{w.EXCEEDS}|{w.LACKS}", unless=_OTHER_LIMITS),
     says(rf"(?:prompt|input|messages|request)\b.{{0,160}}exceed.{{0,30}}(?:{w.WINDOW})", unless=w.SETTING),
     says(r"max(?:imum)? (?:context|prompt|input|sequence) (?:length|window|size) (?:is|of)|range of input length"),
@@ -51,6 +53,7 @@ _SOMETHING_IS_TOO_LONG = either(
         w.EXCEEDS,
         unless=f"{_OTHER_LIMITS}|string",
     ),
+    says("(?:input|prompt) length error"),
     mentions("reduce the length of the messages"),
 )
 # No window is named and no counts are given: it may as well be memory, a rate or a queue.
@@ -62,5 +65,9 @@ _BLAMES_REQUEST = either(
 )
 WORDED = either(_WINDOW_EXCEEDED, both(_SOMETHING_IS_TOO_LONG, _BLAMES_REQUEST))
 COUNTED = both(prompt_fills_window, either(CODED, _WINDOW_EXCEEDED, both(ABOUT_TOKENS, never(says(_OTHER_LIMITS)))))
-# A 429 or a 401 that speaks of tokens means another kind of token.
-POSSIBLE = never(status(401, 429), both(says(w.BODY, w.EXCEEDS), never(ABOUT_TOKENS)))
+# A 429 or a 401 that speaks of tokens means another kind of token. Kimi alone sends its window in a 401.
+POSSIBLE = never(
+    status(429),
+    both(status(401), never(_WINDOW_STATED)),
+    both(says(w.BODY, w.EXCEEDS), never(ABOUT_TOKENS)),
+)

@@ -9,6 +9,8 @@ from email.utils import parsedate_to_datetime
 _OTHER_UNITS = r"[kmgt]i?b\b|k\b|%|bytes|char|m?s\b|sec|minute|hour|pixel|blocks|pages"
 _N = rf"(?<![\d.-])(\d{{1,9}})(?!\d|\.\d| ?(?:{_OTHER_UNITS}))"
 _IS = r"(?: (?:is|of|only|was|at|to|are|has|count|length|size|limit|tokens?|least|about|around)\b)*+[ :=(~]{1,4}"
+_PLUS = r"(?: \+|,| and| plus) "
+_PROMPT_SHARE = rf" (?:prompt|input)(?: tokens)?{_PLUS}\d"  # follows the 4000 of "4000 prompt + 500 completion"
 _OUTPUT = r"max (?:new |completion |output |gen )?tokens(?: to sample)?|n predict|num predict|maximum tokens you"
 
 # For each quantity, the first pattern that matches wins.
@@ -16,6 +18,7 @@ _PROMPT = (
     rf"{_N} (?:tokens? )?(?:in|from|of) (?:the |your )?(?:messages|prompt|input|text input)",
     rf"(?:have|has|contains?|least|passed|given:?|\() ?{_N} (?:inputs?|prompt) tokens",
     rf"{_N} in your prompt",
+    rf"{_N}{_PROMPT_SHARE}",
     rf"{_N} \+ \d{{1,9}} ?[>=]",
     rf"(?<!max )(?<!maximum )(?<!allowed )\b"
     rf"(?:prompt|inputs?|n keep|sequence length|current length){_IS}{_N}",
@@ -24,7 +27,8 @@ _PROMPT = (
 )
 _WINDOW = (
     rf"\d \+ \d{{1,9}}(?: = \d{{1,9}})?\)? ?> ?{_N}",
-    rf"(?:context(?: window| size| length| limit)?|n ctx|max (?:seq|model|total) (?:len|tokens)){_IS}{_N}",
+    rf"(?:context(?: window| size| length| limit)?|n ctx|max (?:seq|model|total|kv) (?:len|tokens|size)){_IS}{_N}"
+    rf"(?!{_PROMPT_SHARE})",
     rf"(?:max|maximum)(?: allowed)? (?:prompt|input|model|sequence) (?:length|tokens){_IS}{_N}",
     rf"{_N}[ -](?:tokens? )?(?:maximum|context|limit)",
     rf"(?:<=|(?<!-)>) ?{_N}",
@@ -34,6 +38,7 @@ _WINDOW = (
 _REQUESTED = (
     rf"{_N} (?:tokens? )?(?:in|for) the (?:completion|output)",
     rf"{_N} (?:(?:output|completion|new) tokens|{_OUTPUT})",
+    rf"(?:prompt|input|tokens){_PLUS}{_N} (?:max |for )?(?:completion|output|generat|new|response)",
     rf"\d \+ {_N} ?[>=]",
     rf"(?:{_OUTPUT})(?: is too large)?{_IS}{_N}",
 )

@@ -63,7 +63,7 @@ MEMORY = (
         both(
             # llama-server words a full shared pool like an overflow, but with no counts and no code.
             either(
-                says(w.KV_POOL, rf"{_SHORT}|free space|slot|only \d|preempt|to create"),
+                says(w.KV_POOL, rf"{_SHORT}|free space|slot|only \d|preempt|to create|enough"),
                 says("context size has been exceeded"),
             ),
             never(overflow.PROVEN),
@@ -143,7 +143,7 @@ OVERFLOW = (
         Cause.OUTPUT_BUDGET,
         says(
             w.OUTPUT,
-            rf"{w.EXCEEDS}|range|at most|between|范围|maximum value",
+            rf"{w.EXCEEDS}|range|at most|between|\[\d, ?\d|范围|maximum value",
             unless=rf"{w.SETTING}|(?:must|should) be greater|budget tokens|tokens in request"
             r"|exceeds? (?:the )?max tokens",
         ),
@@ -160,8 +160,10 @@ OVERFLOW = (
                 w.BODY,
                 w.EXCEEDS,
                 r"size|large|big|bytes|\d ?[kmg]i?b|[^\x00-\x7f§]",
-                unless=f"pixel|dimension|{w.DISK}",
+                unless=f"pixel|dimension|schema|grammar|{w.DISK}|{w.REPLY}",
             ),
+            # A cap of a million characters guards the transport. A small one is a field's format.
+            both(says("string", w.EXCEEDS), says(r"max(?:imum)? length (?:of )?\d{7}")),
         ),
     ),
 )

@@ -11,8 +11,10 @@ MEMORY = (
     r"|bộ nhớ|\bmemori\b|bellek|belleğ|pamě[tť]|пам'ят|\bminnet?\b|hukommelse|\bmuisti|μνήμη|ذاكرة|حافظه|זיכרון|मेमोरी"
     r"|หน่วยความจำ"
 )
+# "Max KV size" is no pool: it is what the MLX servers call the window.
 KV_POOL = (
-    r"\bkv\b|kvcache|(?:cache|gpu|free) (?:blocks|pages|pool)|block pool|token pool|paged (?:attention|cache)"
+    r"(?<!max )\bkv\b|\bkv (?!size)"
+    r"|kvcache|(?:cache|gpu|free) (?:blocks|pages|pool)|block pool|token pool|paged (?:attention|cache)"
     r"|\d (?:blocks|pages)|(?:space|room) in (?:the )?cache|token capacity"
 )
 HARDWARE = (
@@ -29,7 +31,8 @@ MEMORY_HINT = (
 SMALLER_CONTEXT = r"(?:reduce|lower|smaller|shorter) (?:the |your )?context"
 WINDOW = (
     r"context ?(?:length|window|size|limit|venster)|max(?:imum)? context|\bn ctx|(?:seq|sequence|model) len"
-    r"|position embeddings|model's window|上下文(?:长度|窗口)|コンテキスト長|컨텍스트 길이|kontext(?:länge|fenster)"
+    r"|position embeddings|model's window|max kv size"
+    r"|上下文(?:长度|窗口)|コンテキスト長|컨텍스트 길이|kontext(?:länge|fenster)"
     r"|(?:ventana|longitud|janela) de contexto|(?:fenêtre|longueur) d[eu] contexte|длин. контекста"
 )
 CONTEXT = (
@@ -49,7 +52,7 @@ TOKEN_COUNT = (
     r"|[^\x00-\x7f§] ?token|令牌|词元|トークン|토큰|jetons|токен"
 )
 OUTPUT = (
-    r"max ?(?:new |completion |output |gen |generated )?tokens(?! allowed| limit)|\bn predict|num predict"
+    r"max ?(?:new |completion |output |gen |generated )?tokens(?! allowed| limit| supported)|\bn predict|num predict"
     r"|maximum tokens you"
     r"|(?:output|completion|generation) (?:tokens?|length|limit|budget)|requested (?:output|completion)"
     r"|tokens to generate|\bnew tokens|(?:response|reply|answer) length|^max length"
@@ -73,11 +76,12 @@ PER_TIME = (
 )
 ALLOWANCE = (
     r"quota|allowance|usage (?:limit|cap)|(?:daily|weekly|monthly) (?:\w{1,8} )?(?:limit|cap)"
-    r"|tokens (?:(?:for )?today|this (?:week|month))|配额|квот"
+    r"|tokens (?:(?:for )?today|this (?:week|month))|(?:api |(?<![a-z] ))key limit|配额|квот"
 )
 SIZE = r"\d ?(?:[mgt]i?b|[gm]o|[гм]б|gigabytes)(?![a-z])"
 GIGABYTES = r"\d ?(?:gi?b|go|гб)(?![a-z])"
 DISK = r"disk|disque|disco|festplatte|storage|space left|download|磁盘|ディスク|디스크|диск"
+REPLY = r"stream (?:event|chunk)|response (?:body|size)"
 CREDENTIAL = r"(?:access|bearer|auth|security|admin|api|jwt) token\b"
 # Things that have a limit of their own, which a shorter conversation would not meet.
 OTHER_LIMITS = (
@@ -125,7 +129,8 @@ STRAINED = (
     r"pressure|ceiling|guard|limit|\bcap\b|budget|threshold|watermark|headroom|\blow\b|\bshort|overload|critical"
     r"|alloc|requires?\b|\bneeds?\b"
     r"|(?:available|free|reclaimable|remaining|sufficient) (?:\w{1,10} ){0,2}(?:memory|v?ram)"
-    r"|(?:memory|ram) (?:is )?(?:un)?available|enough|memory error|tight|scarce|starv|constrain|reserve|capacity|slot"
+    r"|(?:memory|ram) (?:is )?(?:un)?available|enough|memory (?:error|refus|reject)"
+    r"|tight|scarce|starv|constrain|reserve|capacity|slot"
     r"|usage|\d ?%|fail\w{0,3} to reserve|\bvoll\b|plus de|pleine|llena|cheia|закончил|перепол|いっぱい|가득"
     r"|溢出|限制|压力|紧张|分配|制限|確保|逼迫|한도|제한|할당|mangel|grenze|benötigt|límite|лимит|выдели|предел"
 )
@@ -138,6 +143,7 @@ ALLOCATION_FAILED = (
     r"|(?:fail\w{0,3}|unable|cannot|can't|could not|couldn't|attempting|tried)(?: to)? (?:m|re)?alloc"
     r"|(?:insufficient|not enough) (?:system |gpu |device )?resources|maximum allowed buffer|paging file is too small"
     r"|prefill (?:\w{1,10} )?(?:guard|cap\b)|metal cap|wired limit|jetsam|no kv slot|llama decode returned 1\b"
+    r"|buffer maximum|max buffer length|mem buffer != null"
 )
 
 RATE_LIMITED = (
@@ -151,6 +157,7 @@ RATE_LIMITED = (
 UNPAID = (
     r"insufficient (?:user )?quota|payment required|arrear|overdue|good standing|billing (?:hard|not|error)|past due"
     r"|(?:more|purchase|add|any) credits|only afford|extra usage|欠费|欠費|充值|资源包|套餐已到期"
+    r"|(?:needs?|requires?) an? (?:\w{1,12} )?(?:subscription(?! key)|paid plan)"
 )
 BAD_KEY = (
     r"unauthori[sz]ed|unauthenticated|authenticat|(?<!extra )forbidden|permission (?:denied|error)|access denied"
@@ -171,7 +178,7 @@ WRONG = (
 POLICY = (
     r"content (?:\w{1,12} )?(?:policy|filter|moderation)|moderation|safety (?:system|filter|polic|setting|reason)"
     r"|usage polic|responsible ai|(?:inappropriate|prohibited|unsafe|sensitive|harmful) (?:content|words?|topic)"
-    r"|data inspection"
+    r"|data inspection|(?:image|text|input|output|content|prompt) is (?:sensitive|unsafe|inappropriate)"
     r"|content exists risk|was flagged|guardrail interven|敏感|违规|不安全|ポリシー|콘텐츠 정책|inhaltsrichtlinie"
     r"|politique de contenu|política de conte|политик"
 )
@@ -194,7 +201,9 @@ LOADING = (
 )
 BUSY = (
     r"overload|\bbusy\b|(?:at|over|no|insufficient) capacity|capacity (?:exceeded|reached)|high (?:demand|traffic|load)"
-    r"|\bno (?:\w{1,10} )?(?:slots?|workers?)\b|being unloaded|shutting down|draining|temporarily unavailable"
+    r"|\bno (?:\w{1,10} )?(?:slots?|workers?)\b|shutting down|draining|temporarily unavailable"
+    r"|being (?:unloaded|evicted|swapped|replaced|reloaded|restarted)"
+    r"|(?:serving|processing|handling) (?:an active|another|other) request"
     r"|occupied|saturated|already (?:in progress|processing|generating|running)|(?:slots|workers) are (?:in use|taken)"
     r"|stayed full|in flight|model limit|too many (?:concurrent|pending|queued|active)|heavy load"
     r"|繁忙|过载|饱和|拥挤|访问量过大|混雑|過負荷|ビジー|과부하|혼잡|überlastet|ausgelastet|surcharg|occupé|sobrecarg"
@@ -210,11 +219,13 @@ TIMED_OUT = (
 DISCONNECTED = (
     r"connection (?:was )?(?:refused|reset|closed|aborted|error|lost)|econn|broken pipe|no route to host"
     r"|(?:cannot|could not|failed to|unable to) connect|server disconnected|socket hang up"
+    r"|connect(?:ion)? (?:attempts? )?(?:fail|error)|reset before headers|no healthy upstream"
 )
 CRASHED = (
     r"crash|\bterminated|unexpectedly (?:stopped|exited)|exit (?:code|status)|exited|segmentation|panic|compute error"
     r"|not recoverable|(?:fail\w{0,3}|unable) to load(?! (?:image|audio))|load fail|error loading|state is failed"
     r"|(?:cuda|hip|rocm) error|device lost|engine (?:is )?dead|model produced|unrecoverable"
+    r"|shutdown requested|(?:was|been) shut down"
 )
 
 UNSUPPORTED = (

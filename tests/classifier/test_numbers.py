@@ -29,6 +29,8 @@ def verdict_of(message, status=400, headers=None, **fields):
         ("max_tokens is too large: 32000. This model supports at most 16384 completion tokens", None, None, 16384),
         ("The maximum tokens you requested exceeds the model limit of 4096", None, None, 4096),
         ("`max_tokens` must be less than or equal to `8192`, which is less than the `context_window`", None, None, 8192),
+        ("Request needs 36000 context tokens (4000 prompt + 32000 max generation), but MAX_KV_SIZE is 16384.", 4000, 16384, None),
+        ("field MaxTokens invalid, should be in [1, 65536]", None, None, 65536),
         ("Range of input length should be [1, 30720]", None, 30720, None),
         ("This model's maximum context length is 8192 tokens; reduce the length of the messages.", None, 8192, None),
         ("invalid params, context window exceeds limit (2013)", None, None, None),
