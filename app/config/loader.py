@@ -1,7 +1,7 @@
 """The file, the environment and the flags, combined into one Config."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,9 @@ from pydantic import ValidationError
 
 from app.config.addresses import backend_name
 from app.config.document import Document, read_document
-from app.config.errors import ConfigError, KeyPath, NoBackends
+from app.config.errors import ConfigError, NoBackends
 from app.config.explain import problems
 from app.config.models import Config
-from app.config.unbuilt import unbuilt_settings
 
 DEFAULT_FILE = Path("failwise.yaml")
 MAX_FILE_BYTES = 1 << 20
@@ -45,7 +44,6 @@ def load_config(
     if to_serve and not config.backends:
         advice = "pass --backend URL, set FAILWISE_BACKENDS, or list them under 'backends' in"
         raise NoBackends(f"no backends: {advice} {file or DEFAULT_FILE}")
-    _refuse(document, unbuilt_settings(config))
     if to_serve:
         _refuse_open_door(config, Document("") if "listen" in outside else document)
     return with_plugin_paths(config, file.absolute().parent) if file else config
@@ -102,11 +100,6 @@ def _validate(document: Document, data: dict[str, Any]) -> Config:
         found = [(document.line_of(at), path, cause) for at, path, cause in problems(error)]
     found.sort(key=lambda problem: problem[0] or 0)
     raise ConfigError("\n".join(document.describe(path, cause, line) for line, path, cause in found[:MAX_PROBLEMS]))
-
-
-def _refuse(document: Document, faults: Iterable[tuple[KeyPath, str]]) -> None:
-    if messages := [document.describe(path, cause) for path, cause in faults]:
-        raise ConfigError("\n".join(messages))
 
 
 def _refuse_open_door(config: Config, document: Document) -> None:

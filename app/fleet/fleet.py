@@ -11,7 +11,7 @@ from app.fleet.backend import Backend, Clock
 from app.fleet.lessons import Lessons
 from app.fleet.network import Connect, Transport
 from app.fleet.routes import Route, Routes
-from app.fleet.store import MemoryStore, Store
+from app.fleet.store import open_store
 from app.observe.logs import log
 from app.observe.masking import Mask
 from app.observe.records import Trace
@@ -25,7 +25,7 @@ class Fleet:
         self._connect = connect
         self.backends = {name: self._new_backend(name, config) for name in config.backends}
         self._first_probes = [backend.probed for backend in self.backends.values()]
-        self.store: Store = MemoryStore(clock)
+        self.store = open_store(config.state, clock)
         self._serving: dict[str, Trace] = {}
         self._watchers: dict[Backend, asyncio.Task[None]] = {}
         self._reconfigured = asyncio.Event()

@@ -1,19 +1,32 @@
 """Where compactions and lessons are kept. Everything in it expires, and any of it may be gone at any time."""
 
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 import msgspec
 
+from app.config import ConfigError
+
 MAX_ENTRIES = 5000  # of each kind, so that a flood of one cannot push out another
 MAX_BYTES = 64 * 2**20
+
+NEEDS_THE_EXTRA = (
+    "state needs the extra 'valkey'. In a clone of failwise, run one of:\n"
+    "  pipx install --force '.[valkey]'\n"
+    "  uv tool install --force '.[valkey]'\n"
+    "  pip install '.[valkey]'\n"
+    "That is the package failwise[valkey]. Or add the client alone: pipx inject failwise valkey"
+)
 
 T = TypeVar("T")
 
 
 class Store(Protocol):
-    """A key is `kind:name`. Writes never wait, and no call raises."""
+    """A key is `kind:name`, and a value is JSON. Writes never wait, and no call raises."""
+
+    is_up: bool
+    faults: Counter[str]
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
 
@@ -32,6 +45,18 @@ def decoded(value: bytes | None, kind: type[T]) -> T | None:
         return None
 
 
+def open_store(url: str | None, clock: Callable[[], float]) -> Store:
+    if url is None:
+        return MemoryStore(clock)
+    try:
+        from app.fleet.shared_store import SharedStore
+    except ModuleNotFoundError as error:
+        if not str(error.name).startswith("valkey"):
+            raise
+        raise ConfigError(NEEDS_THE_EXTRA) from None
+    return SharedStore(url, clock)
+
+
 class Shelf:
     """The entries of one kind, least recently used first."""
 
@@ -45,6 +70,8 @@ class Shelf:
 
 class MemoryStore:
     def __init__(self, clock: Callable[[], float], max_bytes: int = MAX_BYTES) -> None:
+        self.is_up = True
+        self.faults: Counter[str] = Counter()
         self._clock, self._max_bytes = clock, max_bytes
         self._shelves: dict[str, Shelf] = {}
 

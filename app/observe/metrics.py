@@ -13,7 +13,7 @@ from prometheus_client import (
     disable_created_metrics,
     generate_latest,
 )
-from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from app.fleet.backend import Backend
@@ -102,6 +102,14 @@ class FleetGauges(Collector):
         for name, (meaning, read) in BACKEND_GAUGES.items():
             values = {(backend.name,): read(backend) for backend in self._fleet.backends.values()}
             yield _gauge(name, meaning, ["backend"], values)
+        store = self._fleet.store
+        yield _gauge("state_up", "0 while the shared state is unavailable", [], {(): store.is_up})
+        faults = CounterMetricFamily(
+            "failwise_state_faults", "Outages of the shared state, and its bad values", labels=["fault"]
+        )
+        for fault in ("outage", "rubbish"):
+            faults.add_metric([fault], store.faults[fault])
+        yield faults
         walls, aside = self.lessons.walls, dict.fromkeys(self.lessons.aside, 1)
         yield _gauge("memory_wall_tokens", "The estimated prompt size that a target lately refused", TARGET, walls)
         yield _gauge("target_set_aside", "1 while a target is set aside as broken", TARGET, aside)

@@ -1,0 +1,148 @@
+"""One contract for both stores, and what the shared one adds."""
+
+import asyncio
+import json
+import signal
+import subprocess
+import time
+
+import pytest
+
+from app.config import ConfigError
+from app.fleet import shared_store
+from app.fleet.store import open_store
+from tests.deploy.parts import program
+from tests.support.process import eventually, free_port
+from tests.support.redis import Redis
+
+
+@pytest.fixture
+async def opened():
+    stores = []
+
+    def open_one(url):
+        stores.append(open_store(url, time.monotonic))
+        return stores[-1]
+
+    yield open_one
+    for store in stores:
+        await store.aclose()
+
+
+@pytest.fixture(params=["memory", "shared", "shared but down"])
+async def store(request, opened, tmp_path):
+    if request.param != "shared":
+        yield opened(None if request.param == "memory" else f"redis://127.0.0.1:{free_port()}")
+        return
+    server = await Redis(tmp_path).start()
+    yield opened(server.state)
+    await server.close()
+
+
+async def holds(store, key, value):
+    async def check():
+        return await store.get([key]) == [value]
+
+    await eventually(check)
+
+
+async def test_a_write_is_read_at_once_and_the_last_one_wins(store):
+    store.put("k:a", b'"one"', 60)
+    store.put("k:b", '{"text": "想"}'.encode(), 60)
+    assert await store.get(["k:b", "k:none", "k:a"]) == ['{"text": "想"}'.encode(), None, b'"one"']
+    for number in range(20):
+        store.put("k:a", b"%d" % number, 60)
+        assert await store.get(["k:a"]) == [b"%d" % number]
+
+
+async def test_what_is_forgotten_or_expired_is_gone(store):
+    store.put("k:a", b"1", 60)
+    store.put("k:b", b"2", 0.3)
+    assert await store.get(["k:a", "k:b"]) == [b"1", b"2"]
+    store.forget("k:a")
+    assert await store.get(["k:a"]) == [None]
+    await holds(store, "k:b", None)
+
+
+async def test_replicas_see_each_others_writes_and_forgetting(redis, opened):
+    one, other = opened(redis.state), opened(redis.state)
+    one.put("wall:x", b"4000", 60)
+    await holds(other, "wall:x", b"4000")
+    other.forget("wall:x")
+    await holds(one, "wall:x", None)
+
+
+async def test_a_value_in_the_first_format_still_opens(redis, opened):
+    await redis.client.set("failwise:v1:wall:x", b'{"value":4000,"until":4102444800.0,"crc32":3115054057}')
+    assert await opened(redis.state).get(["wall:x"]) == [b"4000"]
+
+
+@pytest.mark.parametrize("rubbish", [b"\xff\x00", b"7", b"[" * 10**5, b'{"value": 1, "until": 1e12, "crc32": 1}'])
+async def test_rubbish_is_ignored_in_favour_of_local_memory(redis, opened, rubbish, caplog):
+    store = opened(redis.state)
+    store.put("k:a", b"1", 60)
+    await eventually(lambda: redis.client.exists("failwise:v1:k:a"))
+    await asyncio.sleep(0.05)
+    await redis.client.set("failwise:v1:k:a", rubbish)
+    await redis.client.lpush("failwise:v1:k:b", "another type")
+    assert [await store.get(["k:a", "k:b"]) for _ in range(3)] == [[b"1", None]] * 3
+    assert (store.is_up, store.faults["rubbish"], caplog.text.count("not ours")) == (True, 3, 1)
+
+
+async def test_only_the_first_read_waits_for_a_frozen_store_and_what_was_learned_meanwhile_is_shared(redis, opened):
+    store = opened(redis.state)
+    await store.get(["k:a"])
+    redis.signal(signal.SIGSTOP)
+    store.put("k:a", b"1", 60)
+    assert (await store.get(["k:a"]), store.is_up) == ([b"1"], False)
+    with pytest.raises(StopIteration):  # it ends without awaiting anything
+        store.get(["k:a"]).send(None)
+    redis.signal(signal.SIGCONT)
+    await eventually(lambda: store.is_up)
+    assert json.loads(await redis.client.get("failwise:v1:k:a"))["value"] == 1
+
+
+async def test_a_slow_store_is_left_alone(redis, opened, monkeypatch):
+    monkeypatch.setattr(shared_store, "SLOW", 0)
+    store = opened(redis.state)
+    for _ in range(2):
+        await store.get(["k:a"])
+    assert not store.is_up
+
+
+async def test_a_store_that_refuses_writes_quotes_no_value_in_the_log(redis, opened, caplog):
+    await redis.client.config_set("maxmemory", 1)
+    store = opened(redis.state)
+    store.put("k:a", b'"a private summary"', 60)
+    await eventually(lambda: not store.is_up)
+    [detail] = [record.fields["detail"] for record in caplog.records]
+    assert ("maxmemory" in detail, "private" in detail) == (True, False)
+
+
+async def test_an_unknown_option_is_refused_without_showing_the_url():
+    with pytest.raises(ConfigError) as refusal:
+        open_store("redis://:secret@127.0.0.1:1?nonsense=1", time.monotonic)
+    assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    ("host", "trusted", "is_up"), [("localhost", True, True), ("localhost", False, False), ("127.0.0.1", True, False)]
+)
+async def test_tls_checks_the_certificate_and_its_name(tmp_path, opened, host, trusted, is_up):
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "cert.pem", free_port()
+    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=localhost"]
+    names = ["-addext", "subjectAltName=DNS:localhost", "-keyout", key, "-out", certificate]
+    subprocess.run([program("openssl"), *request, *names], check=True, capture_output=True)
+    tls = ["--tls-port", port, "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    server = await Redis(tmp_path, *tls).start()
+    try:
+        store = opened(f"rediss://:state-pass%2Fword@{host}:{port}" + f"?ssl_ca_certs={certificate}" * trusted)
+        store.put("k:a", b"1", 60)
+
+        async def settled():
+            return await server.client.exists("failwise:v1:k:a") or not store.is_up
+
+        await eventually(settled)
+        assert await server.client.exists("failwise:v1:k:a") == is_up
+    finally:
+        await server.close()
