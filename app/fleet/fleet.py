@@ -114,6 +114,7 @@ class Fleet:
         told: object = None
         users: set[str] | None = None
         while users is None or users & self._serving.keys():
+            reconfigured = self._reconfigured  # an edit during the probe calls for another
             try:
                 await backend.check_health()
             except Exception:
@@ -125,7 +126,7 @@ class Fleet:
             if users is None and self.backends.get(backend.name) is not backend:
                 users = set(self._serving)
             with suppress(TimeoutError):
-                await asyncio.wait_for(self._reconfigured.wait(), self.config.health.interval)
+                await asyncio.wait_for(reconfigured.wait(), self.config.health.interval)
         await backend.aclose()
         del self._watchers[backend]
 

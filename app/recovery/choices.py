@@ -18,7 +18,7 @@ CHEAP_PREFILL = 500  # tokens: a cache this small is not worth waiting for
 
 class Choices:
     def __init__(self, fleet: Fleet, route: Route, exchange: Exchange, story: Story) -> None:
-        self._backends, self._output_timeout = fleet.backends, fleet.config.timeouts.output
+        self._fleet, self._backends, self._output_timeout = fleet, fleet.backends, fleet.config.timeouts.output
         self._route, self._exchange, self._story = route, exchange, story
         self._routes = (route, *(route.fallbacks if exchange.uses_fallbacks else ()))
         self.lessons = Lessons(
@@ -30,6 +30,16 @@ class Choices:
 
     def backend(self, target: Target) -> Backend:
         return self._backends[target.backend]
+
+    def follow_edits(self) -> None:
+        """Between rounds, so that a request which is still retrying gains from a corrected config."""
+        fleet, old = self._fleet, self._route
+        if fleet.backends is self._backends:
+            return
+        routes = fleet.routes()
+        if route := routes.for_client(old.name) if len(self._routes) > 1 else routes.for_config(old.name):
+            self._backends = self.lessons.backends = fleet.backends
+            self._route, self._routes = route, (route, *route.fallbacks)
 
     async def new_round(self) -> None:
         self._probed.clear()

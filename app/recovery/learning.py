@@ -44,7 +44,8 @@ class Learner:
             log("memory wall fell", backend=target.backend, model=target.model)
         if target in lessons.aside:
             lessons.take_back(target)
-            log("target taken back", backend=target.backend, model=target.model)
+            if backend.failing(target.model):
+                log("target taken back", backend=target.backend, model=target.model)
         backend.note_success(target.model)
 
     def failed(self, backend: Backend, target: Target, size: float, verdict: Verdict) -> None:

@@ -72,6 +72,7 @@ class Run:
                 case Wait(seconds):
                     await asyncio.sleep(seconds + 0.002)  # timers are coarser than the clock
                     self._story.round += 1
+                    self._choices.follow_edits()
                     await self._choices.new_round()
                 case Compress():
                     await self._compress(step)

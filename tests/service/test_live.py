@@ -45,6 +45,16 @@ async def test_an_edit_drops_no_stream_even_from_a_backend_that_it_removes(box, 
     await eventually(is_left_alone)
 
 
+async def test_a_request_that_is_retrying_gains_from_a_corrected_address(box, serve):
+    off, live = await box(), await box()
+    proxy = await serve(off, retry={"deadline": 30})
+    await off.stop()
+    asking = asyncio.create_task(proxy.chat())
+    await eventually(lambda: "then=wait" in proxy.log)
+    await edit(proxy, {"backends": {"a": backend(live)}})
+    assert (await asking).status_code == 200
+
+
 async def test_what_was_learned_outlives_an_edit_and_a_broken_one_changes_nothing(box, serve):
     a, b = await box("omlx"), await box("omlx")
     a.fail(MemoryRefusal())
