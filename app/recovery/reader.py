@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from app.recovery.answer import CONTENT, Answer, Choice, Piece, joined, merge
-from app.recovery.shapes import ENVELOPE, FAILED_FINISHES, KNOWN_IN_CHOICE, decode_reply, expect, split_message
+from app.recovery.shapes import ENVELOPE, FAILED_FINISHES, KNOWN_IN_CHOICE, decode_completion, expect, split_message
 from app.recovery.sse import Event, EventSplitter
 from app.recovery.tool_calls import ToolCalls
 from classifier import Failure, Fault
@@ -87,7 +87,7 @@ class StreamReader:
         if event.data.strip() == b"[DONE]":
             self.done, self._choices_owed = True, 1  # some servers ignore `n`
             return
-        chunk = decode_reply(event.data)
+        chunk = decode_completion(event.data)
         if "choices" not in chunk and "usage" not in chunk and chunk.get("type") != "ping" and not self.finished:
             raise Broken(Failure(body=event.data))  # it may have held output, or be an error in a bare envelope
         choices = expect(chunk.get("choices"), list, "choices") or ()

@@ -1,5 +1,6 @@
 """The shapes of a backend's replies. Anything else is a failure of that backend."""
 
+import gc
 from typing import Any, TypeVar
 
 import msgspec
@@ -14,6 +15,7 @@ ENVELOPE = frozenset({"id", "object", "created", "model", "choices", "usage"})
 KNOWN_IN_CHOICE = frozenset({"index", "delta", "message", "text", "logprobs", "finish_reason"})
 KNOWN_IN_MESSAGE = frozenset({"role", CONTENT, "tool_calls", *REASONING_FIELDS})
 FAILED_FINISHES = frozenset({"error", "abort", "aborted", "cancelled", "network_error", "insufficient_system_resource"})
+MAX_DEPTH = 128  # a value that only just decodes would overflow the stack when it is wrapped and encoded again
 
 T = TypeVar("T")
 
@@ -35,6 +37,21 @@ def decode_reply(data: bytes, status: int | None = None) -> Json:
     if reply.get("error") or reply.get("object") == "error":
         raise Broken(Failure(status, body=data))
     return reply
+
+
+def decode_completion(data: bytes, status: int | None = None) -> Json:
+    """A reply whose parts will be encoded again, and not relayed as bytes."""
+    reply = decode_reply(data, status)
+    if len(data) > 2 * MAX_DEPTH and is_too_deep(reply):
+        raise Broken.by(Fault.GARBLED, f"the reply is nested more than {MAX_DEPTH} levels deep")
+    return reply
+
+
+def is_too_deep(value: object) -> bool:
+    level, depth = [value], 0
+    while level := gc.get_referents(*level):  # the next level down, found in C
+        depth += 1
+    return depth > MAX_DEPTH
 
 
 def split_message(message: Json, index: int, logprobs: Any) -> tuple[list[Piece], list[Any] | None]:
@@ -59,7 +76,7 @@ def split_message(message: Json, index: int, logprobs: Any) -> tuple[list[Piece]
 
 def whole_reply(data: bytes, may_omit_finish_reason: bool) -> Answer:
     """A completion that came in one piece."""
-    reply = decode_reply(data, 200)
+    reply = decode_completion(data, 200)
     choices = expect(reply.get("choices"), list, "choices")
     if not choices:
         raise Broken(Failure(200, body=data))  # perhaps an error in a bare envelope
