@@ -8,13 +8,14 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 CHECK_EVERY = 15  # seconds
 MAX_IDLE = 90  # with no request under way: headers that trickle, or a refused body that goes on
 MAX_STUCK = 120  # with none of the reply read
-MAX_HEAD = 2**18  # bytes of request line and headers
+MAX_HEAD = 2**18  # bytes of request line and headers, or of trailers
 # Java's HTTP client offers this upgrade by default, and the parser would then drop the body.
 H2C_OFFER = re.compile(rb"\r\nupgrade: *h2c(?=\r\n)", re.IGNORECASE)
 
 
 class Connection(HttpToolsProtocol):
-    _head: int | None = 0  # bytes so far; None once the headers are complete
+    _in_headers = True
+    _framing = 0  # bytes in a row that are not body
     _idle = _stuck = 0.0
     _unsent = 0
 
@@ -27,21 +28,24 @@ class Connection(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
-        if self._head is not None:
-            if self._head > MAX_HEAD:
-                self.send_400_response("The request's headers are too large.")
-                return
-            self._head += len(data)
-            if offer := H2C_OFFER.search(data, 0, data.find(b"\r\n\r\n") + 2):
-                data = data[: offer.start()] + data[offer.end() :]
+        if self._framing > MAX_HEAD:
+            self.send_400_response("The request's headers are too large.")
+            return
+        self._framing += len(data)
+        if self._in_headers and (offer := H2C_OFFER.search(data, 0, data.find(b"\r\n\r\n") + 2)):
+            data = data[: offer.start()] + data[offer.end() :]
         super().data_received(data)
 
     def on_headers_complete(self) -> None:
-        self._head, self._idle = None, 0
+        self._in_headers, self._framing, self._idle = False, 0, 0
         super().on_headers_complete()
 
+    def on_body(self, body: bytes) -> None:
+        self._framing = 0
+        super().on_body(body)
+
     def on_message_complete(self) -> None:
-        self._head = 0
+        self._in_headers = True
         super().on_message_complete()
 
     def resume_writing(self) -> None:

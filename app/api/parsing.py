@@ -1,6 +1,7 @@
 """Reads a client's JSON, and names the field that is wrong."""
 
 import gc
+import itertools
 import re
 from typing import Any, TypeVar
 
@@ -12,8 +13,9 @@ from engines.inference import Json
 T = TypeVar("T")
 
 KIND_NAMES = {dict: "an object", list: "an array", str: "a string", int: "an integer", bool: "true or false"}
-# Whole pairs and escaped backslashes are matched too, so that only a true half is left for the group.
-HALF_A_PAIR = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+HIGH, LOW = rb"[89ab][0-9a-f]{2}", rb"[c-f][0-9a-f]{2}"
+HALF_A_PAIR = re.compile(rb"\\ud(?:%b(?!\\ud%b)|(?<!\\ud%b\\ud)%b)" % (HIGH, LOW, HIGH, LOW), re.IGNORECASE)
+MAX_HALVES = 10_000
 MAX_DEPTH = 128
 MAX_BRACKETS = 2_000_000  # `{}` takes 30 times its size once parsed
 MAX_MESSAGES = 50_000
@@ -41,7 +43,16 @@ def _decode(raw: bytes | bytearray) -> Any:
         return msgspec.json.decode(raw)
     except msgspec.DecodeError:
         # JavaScript clients cut strings in the middle of an emoji, and then send that half with every later turn.
-        return msgspec.json.decode(HALF_A_PAIR.sub(lambda match: rb"\ufffd" if match[1] else match[0], raw))
+        return msgspec.json.decode(_without_halves(raw))
+
+
+def _without_halves(raw: bytes | bytearray) -> bytearray:
+    mended = bytearray(raw)
+    for half in itertools.islice(HALF_A_PAIR.finditer(raw), MAX_HALVES):
+        before = raw[max(0, half.start() - 64) : half.start()]
+        if (len(before) - len(before.rstrip(b"\\"))) % 2 == 0:  # or else its backslash is itself escaped
+            mended[half.start() : half.end()] = rb"\ufffd"
+    return mended
 
 
 def _check_depth(body: Json) -> None:

@@ -129,7 +129,10 @@ def _state_url(value: object) -> str:
     except ValueError:
         valid = False
     if not valid:
-        raise ValueError(f"needs a URL such as redis://host:6379 (the schemes are {', '.join(STATE_SCHEMES)})")
+        schemes = ", ".join(STATE_SCHEMES)
+        raise ValueError(f"needs a URL such as redis://host:6379 ({schemes}), with any password percent-encoded")
+    if not re.fullmatch(r"/?[0-9]*/?", parts.path):
+        raise ValueError("only a database's number may follow the host, as in redis://host:6379/1")
     return parts.scheme + url[len(parts.scheme) :]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Annotated
 
 import msgspec
 
@@ -11,6 +12,7 @@ from app.fleet.store import Store, decoded
 WALL_LASTS = 300  # seconds
 ASIDE_FOR = 20
 HOME_LASTS = 3600
+MOST_TOKENS = 2**40
 NEARLY = 0.95  # a prompt this close to a wall meets it too
 
 
@@ -18,8 +20,8 @@ class Home(msgspec.Struct, frozen=True):
     """A conversation's last answered turn."""
 
     place: str
-    size: float  # its prompt, as estimated
-    tokens: int | None  # and as the backend counted it
+    size: Annotated[float, msgspec.Meta(ge=0, le=MOST_TOKENS)]  # its prompt, as estimated
+    tokens: Annotated[int, msgspec.Meta(ge=0, le=MOST_TOKENS)] | None  # and as the backend counted it
 
 
 @dataclass(slots=True)
@@ -37,8 +39,8 @@ class Lessons:
         targets = list(targets)
         keys = [self._key(kind, target) for target in targets for kind in ("wall", "aside")]
         *values, home = await self.store.get([*keys, f"home:{self.conversation}"])
-        walls = (decoded(value, int) for value in values[::2])
-        self.walls = {target: wall for target, wall in zip(targets, walls, strict=True) if wall and wall > 0}
+        walls = (decoded(value, int) or 0 for value in values[::2])
+        self.walls = {target: wall for target, wall in zip(targets, walls, strict=True) if 0 < wall <= MOST_TOKENS}
         self.aside = {target for target, value in zip(targets, values[1::2], strict=True) if decoded(value, bool)}
         self.home = decoded(home, Home)
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import time
 import zlib
 from collections import Counter
@@ -23,6 +24,7 @@ PING_EVERY = 1.0
 CONNECTIONS = 16
 MAX_UNSENT, MAX_UNSENT_BYTES = 2000, 16 * 2**20
 FORGOTTEN, FORGOTTEN_FOR = b"null", 600  # outlasts any lesson that another replica still holds
+LONGEST_COPY = 24 * 3600
 RUBBISH_LOGGED_EVERY = 3600
 
 
@@ -40,7 +42,7 @@ class Entry(msgspec.Struct, frozen=True):
 
 class SharedStore:
     def __init__(self, url: str, clock: Callable[[], float]) -> None:
-        self.is_up = True
+        self.problem: str | None = None
         self.faults: Counter[str] = Counter()
         self._client, self._password = _client_for(url), urlsplit(url).password
         self._local, self._clock = MemoryStore(clock), clock
@@ -51,9 +53,9 @@ class SharedStore:
         self._keeper = asyncio.create_task(self._keep_in_touch())
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        written_meanwhile = self._unsent.keys() & keys
+        newer_here = self._unsent.keys() & keys
         for key, stored in zip(keys, await self._read(keys), strict=False):
-            if stored is not None and key not in written_meanwhile and key not in self._unsent:
+            if stored is not None and key not in newer_here and key not in self._unsent:
                 self._take(key, stored)
         return [None if value == FORGOTTEN else value for value in await self._local.get(keys)]
 
@@ -75,12 +77,12 @@ class SharedStore:
         await asyncio.wait([self._keeper], timeout=1)
         with contextlib.suppress(Exception):
             async with asyncio.timeout(1):
-                if self.is_up:
+                if not self.problem:
                     await self._send()
                 await self._client.connection_pool.disconnect()
 
     async def _read(self, keys: Sequence[str]) -> list[bytes | None]:
-        if not self.is_up:
+        if self.problem:
             return []
         began = time.monotonic()
         try:
@@ -98,7 +100,7 @@ class SharedStore:
         entry = decoded(stored, Entry)
         if entry and entry.crc32 == _checksum(key, bytes(entry.value)):
             # Kept here too, for an outage. A second at least, as the writer's clock may be behind ours.
-            self._local.put(key, bytes(entry.value), max(1, entry.until - time.time()))
+            self._local.put(key, bytes(entry.value), min(max(1, entry.until - time.time()), LONGEST_COPY))
             return
         self.faults["rubbish"] += 1
         if self._clock() > self._rubbish_logged + RUBBISH_LOGGED_EVERY:
@@ -109,10 +111,10 @@ class SharedStore:
         while True:
             try:
                 async with asyncio.timeout(WRITE_TIMEOUT):
-                    await (self._send() if self.is_up else self._reconnect())
+                    await (self._reconnect() if self.problem else self._send())
             except Exception as error:
                 self._lost(error)
-            if not self.is_up:
+            if self.problem:
                 await asyncio.sleep(PING_EVERY)
             elif not self._unsent:
                 self._has_work.clear()
@@ -138,15 +140,14 @@ class SharedStore:
         await self._send()
         async with asyncio.timeout(SLOW / 2):
             await self._client.mget([PREFIX])
-        self.is_up, self._slow_reads = True, 0
+        self.problem, self._slow_reads = None, 0
         log("shared state is back")
 
     def _lost(self, error: Exception) -> None:
-        if self.is_up:
-            self.is_up = False
+        if not self.problem:
             self.faults["outage"] += 1
-            why = "it is too slow" if isinstance(error, TimeoutError) else self._described(error)
-            log("shared state is unavailable; going on from local memory", logging.WARNING, detail=why)
+            self.problem = "it is too slow" if isinstance(error, TimeoutError) else self._described(error)
+            log("shared state is unavailable; going on from local memory", logging.WARNING, detail=self.problem)
 
     def _described(self, error: Exception) -> str:
         text = str(error).rpartition(" of pipeline caused error: ")[2]  # before that it quotes the value
@@ -167,6 +168,9 @@ def _client_for(url: str) -> Valkey:
         pool.make_connection()  # type: ignore[no-untyped-call]
     except (TypeError, ValueError):
         raise ConfigError("state: the URL has an option that is unknown, or a value that does not suit it") from None
+    for option in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        if (file := pool.connection_kwargs.get(option)) and not os.access(file, os.R_OK):
+            raise ConfigError(f"state: cannot read {file}, the URL's {option}")
     return Valkey(connection_pool=pool)
 
 

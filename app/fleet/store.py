@@ -25,7 +25,7 @@ T = TypeVar("T")
 class Store(Protocol):
     """A key is `kind:name`, and a value is JSON. Writes never wait, and no call raises."""
 
-    is_up: bool
+    problem: str | None  # why it is not sharing
     faults: Counter[str]
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
@@ -70,7 +70,7 @@ class Shelf:
 
 class MemoryStore:
     def __init__(self, clock: Callable[[], float], max_bytes: int = MAX_BYTES) -> None:
-        self.is_up = True
+        self.problem: str | None = None
         self.faults: Counter[str] = Counter()
         self._clock, self._max_bytes = clock, max_bytes
         self._shelves: dict[str, Shelf] = {}

@@ -103,7 +103,7 @@ class FleetGauges(Collector):
             values = {(backend.name,): read(backend) for backend in self._fleet.backends.values()}
             yield _gauge(name, meaning, ["backend"], values)
         store = self._fleet.store
-        yield _gauge("state_up", "0 while the shared state is unavailable", [], {(): store.is_up})
+        yield _gauge("state_up", "0 while the shared state is unavailable", [], {(): not store.problem})
         faults = CounterMetricFamily(
             "failwise_state_faults", "Outages of the shared state, and its bad values", labels=["fault"]
         )

@@ -28,7 +28,7 @@ class Made(msgspec.Struct, frozen=True):
 
     engine: str
     route: str
-    window: int
+    window: Annotated[int, msgspec.Meta(ge=0, le=2**53)]
     window_is_guessed: bool
     scale: Annotated[float, msgspec.Meta(gt=0, lt=1e6)]  # that model's tokens for each estimated one
 
@@ -56,6 +56,7 @@ class Compaction(msgspec.Struct, frozen=True):
     def suits(self, messages: list[Message], window: int) -> bool:
         """One that was made for a much smaller window would lose more than it must."""
         question = _question(messages)
+        # A replacement may be the system prompt alone, which is a history only once a question follows.
         is_sound = not disorder(self.replacement) or not disorder([*self.replacement, SOME_QUESTION])
         keeps_question = question >= self.covers or question == self.question
         return is_sound and keeps_question and window <= MUCH_LARGER * self.made.window

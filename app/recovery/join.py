@@ -10,6 +10,7 @@ from classifier import Failure, Fault
 from engines.inference import Broken
 
 OPENING_LENGTH = 24  # a shorter repeat may be the model's own
+MOST_HELD = 32_000  # deltas
 STRAY_THINKING = "<think>\n\n</think>\n\n"  # some llama-server builds start a continuation with it
 CLOSING_MARKS = ",.;:!?)"
 CODE_LINE = re.compile(r"^[ \t]|[={}<>;_\\]|\w[(\[]")
@@ -50,6 +51,8 @@ class Join:
                 self._start = (self._start + piece.text).lstrip()[: len(STRAY_THINKING) + 4 * OPENING_LENGTH]
             elif piece.text.strip() and not self._start:
                 raise CannotContinue("began to think afresh")
+        if len(self._pieces) > MOST_HELD:
+            raise CannotContinue("wrote more than can be held until it is checked")
         start = self._start.removeprefix(STRAY_THINKING).lstrip()
         if any(start.startswith(opening) for opening in self._openings):
             raise CannotContinue("started afresh")

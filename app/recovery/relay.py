@@ -5,6 +5,7 @@ import msgspec
 
 from app.fleet.backend import JSON, Backend
 from app.recovery.exchange import Exchange, read_whole
+from app.recovery.reader import MAX_ANSWER
 from app.recovery.shapes import decode_reply
 from app.recovery.sse import EventSplitter
 from app.recovery.story import Attempt
@@ -14,8 +15,7 @@ from engines.inference import Broken, Json
 
 MAX_REPLY = 256 * 2**20
 WAV_SIZE_UNKNOWN = 2**31 - 2**16  # from here up, a streaming encoder's placeholder
-
-_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw]).decode  # vectors stay unparsed
+MAX_PARTS = 500_000  # objects and fields, or lines: each costs time and memory however short it is
 
 
 class Relay(Exchange):
@@ -27,29 +27,43 @@ class Relay(Exchange):
         return msgspec.json.encode({**self.body, "model": self._model})
 
 
+class Row(msgspec.Struct):
+    embedding: msgspec.Raw = msgspec.Raw(b"null")  # vectors stay unparsed
+
+
+class Rows(msgspec.Struct):
+    data: list[Row] | None = None
+    results: list[Row] | None = None
+
+
 class ListRelay(Relay):
     """Embeddings and rerank: a whole reply has a list of results."""
 
     async def read(self, response: httpx.Response, watchdog: Watchdog) -> None:
         data = await read_whole(response, watchdog, MAX_REPLY)
+        if data.count(b"{") + data.count(b'":') > MAX_PARTS:
+            raise Broken.by(Fault.GARBLED, f"a reply of more than {MAX_PARTS} parts")
         try:
-            fields = _decode_fields(data)
+            reply = msgspec.json.decode(data, type=Rows | list[Row])
         except (ValueError, RecursionError):
-            raise Broken.by(Fault.GARBLED, "the reply is not JSON") from None
-        if isinstance(fields, list) and fields and "texts" in self.body:  # rerank in the style of TEI
+            raise Broken.by(Fault.GARBLED, "the reply is not a list of results") from None
+        if isinstance(reply, list) and reply and "texts" in self.body:  # rerank in the style of TEI
             self.reply = data
-        elif isinstance(fields, dict) and any(_is_filled_list(fields.get(name)) for name in ("data", "results")):
-            self._check_count(fields.get("data"))
+        elif isinstance(reply, Rows) and (rows := reply.data or reply.results):
+            self._check_vectors(rows)
+            fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
             self.reply = msgspec.json.encode({**fields, "model": self._model})
         else:
             raise Broken(Failure(200, body=data))
 
-    def _check_count(self, vectors: msgspec.Raw | None) -> None:
+    def _check_vectors(self, rows: list[Row]) -> None:
         """A caller pairs vectors with inputs by position, so a missing one would corrupt its index."""
-        inputs = self.body.get("input")
-        if not isinstance(inputs, list) or all(isinstance(each, int) for each in inputs):  # one input, as tokens
+        if not self.path.endswith("/embeddings"):
             return
-        if vectors and _is_filled_list(vectors) and len(_decode_fields(vectors)) < len(inputs):
+        inputs = self.body["input"]
+        is_batch = isinstance(inputs, list) and not all(isinstance(each, int) for each in inputs)  # or one, as tokens
+        vectors = sum(len(row.embedding) > 2 and row.embedding != Row().embedding for row in rows)
+        if vectors < (len(inputs) if is_batch else 1):
             raise Broken.by(Fault.DROPPED, "there are fewer vectors than inputs")
 
 
@@ -86,7 +100,7 @@ async def _read_checked(response: httpx.Response, watchdog: Watchdog) -> tuple[b
     if "html" in kind:
         raise Broken.by(Fault.GARBLED, "the reply is a web page")
     if "json" in kind or data[:256].lstrip().startswith(b'{"error"'):
-        decode_reply(data, 200)
+        decode_reply(data[:MAX_ANSWER], 200)
     elif "event-stream" in kind:
         _check_events(data)
     return data, kind or "application/octet-stream"
@@ -99,6 +113,8 @@ def _media_type(response: httpx.Response) -> str:
 
 
 def _check_events(data: bytes) -> None:
+    if data.count(b"\n") + data.count(b"\r") > MAX_PARTS:
+        raise Broken.by(Fault.GARBLED, f"a reply of more than {MAX_PARTS} lines")
     last: Json = {}
     for event in EventSplitter().feed(data + b"\n\n"):
         if event.is_error:
@@ -106,8 +122,3 @@ def _check_events(data: bytes) -> None:
         last = {"type": ".done"} if event.data.strip() == b"[DONE]" else decode_reply(event.data)
     if not str(last.get("type")).endswith(".done"):
         raise Broken.by(Fault.DROPPED, "the stream ended before its last event")
-
-
-def _is_filled_list(value: msgspec.Raw | None) -> bool:
-    opening = bytes(memoryview(value)[:64]) if value is not None else b""
-    return opening.startswith(b"[") and not opening[1:].lstrip().startswith(b"]")

@@ -13,6 +13,7 @@ from app.recovery.join import Cut, Join
 from engines.inference import Engine
 
 LONGEST_WORD = 32  # characters held back while no space comes
+MOST_HELD = 512  # deltas
 LONGEST_HOLD = 256  # the same, while the text ends in the start of a stop string
 # Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese have no spaces between words.
 UNSPACED = re.compile("[\u0e00-\u109f\u1780-\u17ff\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
@@ -88,6 +89,9 @@ class Seam:
         while cut and held[cut - 1].text.isspace():
             cut -= 1
         held.append(piece)
+        if len(held) > MOST_HELD:  # endless whitespace
+            self._held, self.is_exact = [], False
+            return [self._sent(ready) for ready in held]
         if not cut:
             return []
         before, after = joined(held[:cut]), joined(held[cut:])

@@ -3,6 +3,7 @@ import re
 from app.simulator import MemoryRefusal, Model, Reply
 from tests.support.process import free_port
 from tests.support.proxy import backend
+from tests.support.redis import Redis
 
 
 async def test_a_sound_setup_passes_and_nothing_is_loaded(box, doctor):
@@ -113,3 +114,13 @@ async def test_each_outcome_of_loading_a_plugin_is_a_finding(box, doctor, tmp_pa
     assert "ok the plugin good loads" in said
     assert "PROBLEM the plugin bad failed: RuntimeError: boom" in said
     assert "warning compression.engine: there is none named 'mine'" in said
+
+
+async def test_the_shared_state_is_checked_and_its_password_not_printed(box, doctor, tmp_path):
+    backends, redis = {"a": backend(await box("omlx"))}, await Redis(tmp_path).start()
+    try:
+        assert (await doctor(backends=backends, state=redis.state))[0] == 0
+        status, said = await doctor(backends=backends, state=redis.state.replace("state-pass", "mistyped"))
+    finally:
+        await redis.close()
+    assert (status, "AuthenticationError" in said, "mistyped" in said) == (1, True, False)

@@ -43,6 +43,7 @@ START = "backends:\n  studio:\n    url: box\n"
         ("health: {interval: 0}", "more than 0"),
         ("listen: 70000", "0 to 65535"),
         ("state: http://box", "redis://"),
+        ("state: redis://box/db1", "number"),
         ("tasks: {a-b: }", "letters, digits and underscores"),
         ("\tengine: omlx", "tab"),
         ("api_keys: 'open\n\n", "not valid YAML"),

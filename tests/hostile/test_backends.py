@@ -93,3 +93,14 @@ async def test_nonsense_in_discovery_spoils_that_box_only(box, serve):
     assert (await answer(proxy, False))[1]["x-failwise-backend"] == "e"
     assert [model["id"] for model in (await proxy.http.get("/v1/models")).json()["data"]] == ["odd", "m"]
     assert "crashed" not in proxy.log
+
+
+async def test_embeddings_without_a_vector_for_each_input_go_elsewhere(box, serve):
+    lists = [[None], [0] * 10**6, [{}] * 10**6, [{"embedding": None}], [{"embedding": []}], [{"index": 0}]]
+    models = {f"m{n}": 8192 for n in range(len(lists))}
+    bad = await box(models=models)
+    proxy = await serve(bad, await box(models=models))
+    for model, data in zip(models, lists, strict=True):
+        bad.fail(Reply(200, {"data": data}))
+        reply = await proxy.http.post("/v1/embeddings", json={"model": model, "input": "tide"})
+        assert (reply.status_code, reply.headers["x-failwise-backend"]) == (200, "b")

@@ -54,12 +54,14 @@ async def test_a_request_that_never_ends_is_cut_off(box, impatient):
     attacks = [
         until_cut_off(proxy, CHUNKED, b"1\r\n \r\n", 0.1),
         until_cut_off(proxy, CHUNKED, b"10000\r\n%b\r\n" % (b" " * 2**16), 0.01),
+        until_cut_off(proxy, CHUNKED + b"0\r\n", b"X: %b\r\n" % (b"y" * 2**16), 0.01),
         until_cut_off(proxy, b"", b"", 0.1),
         until_cut_off(proxy, POST, b"X: y\r\n", 0.1),
         until_cut_off(proxy, POST + b"X: ", b"y" * 2**16, 0.01),
     ]
-    trickled, endless, *_ = await asyncio.wait_for(asyncio.gather(*attacks), 30)
+    trickled, endless, trailers, *_ = await asyncio.wait_for(asyncio.gather(*attacks), 30)
     assert (trickled[9:12], endless[9:12], a.requests) == (b"408", b"413", [])
+    assert trailers[9:12] in (b"400", b""), "it was left to run into the time limit"
     assert (await proxy.chat()).status_code == 200
 
 
@@ -96,6 +98,10 @@ async def test_odd_text_stays_text(box, serve):
     assert a.requests[0].messages[0]["content"] == "cut \ufffd, whole 🙂, \\ud83d"
     assert (await post(model="m\r\nx-evil: 1\x1b[2J\ud83d", messages=QUESTION)).status_code == 404
     assert (await post(messages=[{}] * 50_001)).json()["error"]["param"] == "messages"
+    process = psutil.Process(proxy.process.pid)
+    before = process.memory_info().rss
+    assert (await proxy.http.post("/v1/chat/completions", content=b'{"model":"' + b"\\" * 2**23)).status_code == 400
+    assert process.memory_info().rss - before < 64 * 2**20
     assert "brackets" in (await post(messages=QUESTION, junk=[[]] * 2_000_001)).text
 
     for header, statuses in [

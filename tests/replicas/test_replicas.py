@@ -6,7 +6,9 @@ import itertools
 import json
 import signal
 import sys
+import time
 
+from app.fleet.store import open_store
 from app.simulator import TEXT, Answer, MemoryRefusal, Stall
 from tests.deploy.parts import DEPLOY, program
 from tests.support.chat import QUESTION, Streamed, conversation
@@ -165,3 +167,13 @@ async def test_without_the_extra_the_start_fails_with_the_command_that_installs_
     assert await proxy.exited() == 2
     assert "pipx install --force '.[valkey]'" in proxy.log
     assert "Traceback" not in proxy.log
+
+
+async def test_absurd_numbers_in_the_store_are_ignored(box, serve, redis):
+    a = await box()
+    writer = open_store(redis.state, time.monotonic)
+    writer.put(f"wall:{a.url} m", b"9" * 400, 60)
+    await stored(redis, "wall")
+    await writer.aclose()
+    proxy = await serve(a, state=redis.state)
+    assert ((await proxy.chat()).status_code, await proxy.metric("memory_wall_tokens")) == (200, 0)

@@ -86,7 +86,7 @@ async def test_rubbish_is_ignored_in_favour_of_local_memory(redis, opened, rubbi
     await redis.client.set("failwise:v1:k:a", rubbish)
     await redis.client.lpush("failwise:v1:k:b", "another type")
     assert [await store.get(["k:a", "k:b"]) for _ in range(3)] == [[b"1", None]] * 3
-    assert (store.is_up, store.faults["rubbish"], caplog.text.count("not ours")) == (True, 3, 1)
+    assert (not store.problem, store.faults["rubbish"], caplog.text.count("not ours")) == (True, 3, 1)
 
 
 async def test_only_the_first_read_waits_for_a_frozen_store_and_what_was_learned_meanwhile_is_shared(redis, opened):
@@ -94,11 +94,11 @@ async def test_only_the_first_read_waits_for_a_frozen_store_and_what_was_learned
     await store.get(["k:a"])
     redis.signal(signal.SIGSTOP)
     store.put("k:a", b"1", 60)
-    assert (await store.get(["k:a"]), store.is_up) == ([b"1"], False)
+    assert (await store.get(["k:a"]), not store.problem) == ([b"1"], False)
     with pytest.raises(StopIteration):  # it ends without awaiting anything
         store.get(["k:a"]).send(None)
     redis.signal(signal.SIGCONT)
-    await eventually(lambda: store.is_up)
+    await eventually(lambda: not store.problem)
     assert json.loads(await redis.client.get("failwise:v1:k:a"))["value"] == 1
 
 
@@ -107,14 +107,14 @@ async def test_a_slow_store_is_left_alone(redis, opened, monkeypatch):
     store = opened(redis.state)
     for _ in range(2):
         await store.get(["k:a"])
-    assert not store.is_up
+    assert store.problem
 
 
 async def test_a_store_that_refuses_writes_quotes_no_value_in_the_log(redis, opened, caplog):
     await redis.client.config_set("maxmemory", 1)
     store = opened(redis.state)
     store.put("k:a", b'"a private summary"', 60)
-    await eventually(lambda: not store.is_up)
+    await eventually(lambda: store.problem)
     [detail] = [record.fields["detail"] for record in caplog.records]
     assert ("maxmemory" in detail, "private" in detail) == (True, False)
 
@@ -140,7 +140,7 @@ async def test_tls_checks_the_certificate_and_its_name(tmp_path, opened, host, t
         store.put("k:a", b"1", 60)
 
         async def settled():
-            return await server.client.exists("failwise:v1:k:a") or not store.is_up
+            return await server.client.exists("failwise:v1:k:a") or store.problem
 
         await eventually(settled)
         assert await server.client.exists("failwise:v1:k:a") == is_up

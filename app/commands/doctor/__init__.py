@@ -8,7 +8,7 @@ from app.commands.configured import add_config_arguments, add_listen_argument
 from app.commands.doctor.backends import check_backend
 from app.commands.doctor.findings import Finding, Report, ok, problem, warning
 from app.commands.doctor.routes import check_routes, configured_targets
-from app.commands.doctor.setup import check_listen, check_plugins
+from app.commands.doctor.setup import check_listen, check_plugins, check_state
 from app.commands.doctor.trial import try_model
 from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
 from app.config import Config, ConfigError, NoBackends, find_config, load_config
@@ -46,8 +46,10 @@ async def _examine(args: argparse.Namespace, report: Report) -> None:
     report.mask = Mask.of(config)
     about_plugins, task_models = await check_plugins(config)
     report.section("Config", [*findings, await check_listen(config.listen), *about_plugins])
+    if config.state:
+        report.section("Shared state", [await check_state(config.state)])
     if config.backends:
-        async with contextlib.aclosing(Fleet(config)) as fleet:
+        async with contextlib.aclosing(Fleet(config.model_copy(update={"state": None}))) as fleet:
             await _examine_fleet(fleet, task_models, report, args.tries)
 
 

@@ -1,20 +1,40 @@
-"""Checks of this machine's side: the listen address and the plugins."""
+"""Checks of this machine's side: the listen address, the shared state and the plugins."""
 
+import asyncio
 import contextlib
 import errno
 import logging
+import time
 from collections.abc import Iterator
 from typing import NoReturn
 
 from app.commands.doctor.findings import Finding, ok, problem, warning
 from app.commands.nearby import is_failwise
 from app.config import Config, ConfigError, Listen
+from app.fleet.store import open_store
 from app.observe import logs
 from app.observe.masking import Mask
 from app.plugins import Plugins
 from app.server import listen_on
 
+STATE_WRITES_WITHIN = 0.5  # seconds
 LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+async def check_state(url: str) -> Finding:
+    try:
+        store = open_store(url, time.monotonic)
+    except ConfigError as error:
+        return problem(
+            str(error).partition("\n")[0], "\n".join(["correct that, or remove state", *str(error).splitlines()[1:]])
+        )
+    async with contextlib.aclosing(store):
+        store.put("doctor:check", b"true", 10)
+        await asyncio.sleep(STATE_WRITES_WITHIN)
+        await store.get(["doctor:check"])
+        if store.problem:
+            return problem(store.problem, "check the address and the password in state, and that the server runs")
+    return ok("it takes writes and answers reads")
 
 
 async def check_listen(listen: Listen) -> Finding:
