@@ -26,7 +26,7 @@ _NOISE = re.compile(
 _QUOTE = re.compile(
     r"(?!(?<=[\])])'s\b)"  # the apostrophe of messages[2]'s opens nothing
     r"""(?<![A-Za-z0-9])(?:'(?:[^']++|(?<=\w)'(?=[a-z]))*+(?:'|\Z)|"(?:[^"\\]++|\\.)*+"?|`[^`]*+`?)"""
-    r"|“[^“”]*+”|「[^「」]*+」|«[^«»]*+»"
+    r"|“[^“”]*+”|„[^„“”]*+[“”]|「[^「」]*+」|«[^«»]*+»"
 )
 _REPORTS = re.compile(r"(?:error|exception|template|reason|failed|said|detail|message(?==)|desc)\W{1,4}\Z", re.I)
 _LOAD_FAILED = re.compile(r"load (?:model )?\S{1,200}: \Z")

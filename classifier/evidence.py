@@ -8,6 +8,7 @@ from functools import cache
 from classifier import quantities
 from classifier.echo import without_echoes, without_names
 from classifier.envelope import Contents
+from classifier.languages import translated
 
 # The rules read this much from each end of the backend's own words: a traceback ends with its cause.
 READ_EACH_END = 2048
@@ -16,6 +17,7 @@ PARTS_EACH_END = 64  # of its fields, and of its sentences
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z][a-z])|(?<=[A-Z]{2})(?=[A-Z][a-z]{2})")
 _CJK = "[\u3040-\u9fff\uac00-\ud7af]"  # written with no space before or after a Latin word
 _JOINER = re.compile(rf"_|(?<=[a-z])-(?=[a-z])|(?<=[a-z])(?={_CJK})|(?<={_CJK})(?=[a-z])")
+_PLAIN = str.maketrans("’", "'", "\u0307")  # lowering the Turkish İ leaves a dot behind
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _SENTENCE_END = re.compile(r"[.!?](?:\s|$)|[\n。！]")
 _ADVICE = re.compile(
@@ -24,7 +26,9 @@ _ADVICE = re.compile(
     r"|if you|to (?:continue|increase|fix)|you (?:can|may)|hint)\b"
     r"|\bplease\b|[请請](?!求)|\bbitte\b|\bveuillez\b|\bpor favor\b)(?:(?!because|since )[^:;,，])*+"
 )
+_CLAUSE_END = re.compile(r"(?<=[,;:，、；])")
 _STATED_STATUS = re.compile(r"(?:error code|status(?: code)?|http|returned|^)[ :=]{0,2}([45]\d\d)\b(?! tokens)")
+_SHORTEN = translated("shorten")
 _STATUS = re.compile(r"[45][0-9][0-9]")
 
 
@@ -43,7 +47,7 @@ Test = Callable[[Evidence], bool]
 
 def gather(status: int | None, contents: Contents) -> Evidence:
     text = _THOUSANDS.sub("", _spell(_own_words(contents.prose)))
-    facts = (_ADVICE.sub("", sentence.strip()) for sentence in _ends(_SENTENCE_END.split(text)))
+    facts = (_without_advice(sentence.strip()) for sentence in _ends(_SENTENCE_END.split(text)))
     return Evidence(
         status=_innermost_status(status, contents.codes, text),
         codes=_spell("\n".join(dict.fromkeys(contents.codes))[:READ_EACH_END]),
@@ -52,6 +56,12 @@ def gather(status: int | None, contents: Contents) -> Evidence:
         tokens=quantities.tokens(text, contents.numbers),
         fields=contents.numbers,
     )
+
+
+def _without_advice(sentence: str) -> str:
+    """Other languages may put the verb last, so there the whole clause goes."""
+    clauses = _CLAUSE_END.split(_ADVICE.sub("", sentence))
+    return "".join(clause for clause in clauses if not _pattern(_SHORTEN).search(clause))
 
 
 def _own_words(prose: list[str]) -> str:
@@ -69,7 +79,7 @@ def _ends(parts: list[str]) -> list[str]:
 
 def _spell(text: str) -> str:
     """OutOfMemory, out_of_memory and out-of-memory all become the same words."""
-    return _JOINER.sub(" ", _CAMEL.sub(" ", text).lower()).replace("’", "'")
+    return _JOINER.sub(" ", _CAMEL.sub(" ", text).lower()).translate(_PLAIN)
 
 
 def _innermost_status(status: int | None, codes: list[str], text: str) -> int | None:
@@ -111,7 +121,7 @@ def names(vocabulary: str) -> Test:
     return either(coded(vocabulary), says(vocabulary))
 
 
-def status(*statuses: int) -> Test:
+def status(*statuses: int | None) -> Test:
     return lambda evidence: evidence.status in statuses
 
 

@@ -25,6 +25,7 @@ def prompt_clearly_fits(evidence: Evidence) -> bool:
 
 
 _OTHER_LIMITS = f"{w.TIMED_OUT}|{w.OTHER_LIMITS}|{w.SETTING}"
+_TWO_COUNTS = r"\d{3}[^\d.]{2}.{0,120}\d{3}|length\D{1,30}\d\d\D{2,60}\d\d"
 
 ABOUT_TOKENS = mentions(f"{w.TOKENS}|{w.CONTEXT}")
 CODED = coded(
@@ -47,14 +48,17 @@ _SOMETHING_IS_TOO_LONG = either(
     both(says(w.EXCEEDS, unless=_OTHER_LIMITS), says(r"(?:max|limit).{0,12}\d tokens", unless=_OTHER_LIMITS)),
     says(w.TOKEN_COUNT, w.EXCEEDS, unless=_OTHER_LIMITS),
     says(w.PROMPT, w.TOO_LONG, unless=f"{_OTHER_LIMITS}|string"),
+    says(w.PROMPT, w.LENGTH, w.EXCEEDS, unless=f"{_OTHER_LIMITS}|string"),
+    # A count set against a limit needs no verb, so this holds in any wording and language.
     says(
-        w.PROMPT,
-        r"length|input size|长度|長さ|길이|länge|longueur|longitud|độ dài",
-        w.EXCEEDS,
-        unless=f"{_OTHER_LIMITS}|string",
+        _TWO_COUNTS,
+        f"{w.PROMPT}|{w.WINDOW}",
+        f"{w.TOKEN_COUNT}|{w.WINDOW}|(?:input|prompt) length|positions",
+        w.LIMIT,
+        unless=f"{_OTHER_LIMITS}|{w.OUTPUT}|{w.SIZE}|string|tensor|shape",
     ),
     says("(?:input|prompt) length error"),
-    mentions("reduce the length of the messages"),
+    mentions(w.FEWER_MESSAGES),
 )
 # No window is named and no counts are given: it may as well be memory, a rate or a queue.
 WEAK = both(_SOMETHING_IS_TOO_LONG, never(FIRM))

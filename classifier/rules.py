@@ -41,9 +41,15 @@ MEMORY = (
     ),
     _memory("memory-short", says(w.MEMORY, f"{_SHORT}|{w.STRAINED}", unless=w.NOT_A_SHORTAGE)),
     _memory(
-        "hardware-too-small", says(w.HARDWARE, r"too (?:large|big|long) for|(?:not|n't) fit|can (?:hold|fit)|room for")
+        "hardware-too-small",
+        either(
+            says(w.HARDWARE, r"too (?:large|big|long) for|(?:not|n't) fit|can (?:hold|fit|spare)|room for"),
+            says(w.HARDWARE, w.FAILED, r"(?:full|whole|entire) model|all (?:\w{1,5} )?layers"),
+        ),
     ),
-    _memory("allocation-failed", says(w.ALLOCATION_FAILED)),
+    _memory(
+        "allocation-failed", either(says(w.ALLOCATION_FAILED), says(w.ALLOCATE, w.FAILED, "buffer|gpu|cache|tensor"))
+    ),
     _memory(
         "memory-sizes",
         either(
@@ -99,6 +105,7 @@ ACCOUNT = (
         None,
         either(
             mentions(w.UNPAID),
+            says(r"[$€£¥] ?\d|\d ?(?:usd|eur)\b", "limit|budget|quota|remaining", unless=w.ILL_FORMED),
             says(w.MONEY, f"{_SHORT}|inactive|not (?:active|enabled)|expired"),
             says("budget", _SHORT, unless=f"{w.TOKENS}|{w.CONTEXT}|{w.PROMPT}|{w.OUTPUT}|retry|time"),
             # An allowance that no short wait restores.
@@ -181,7 +188,7 @@ REQUEST = (
         None,
         either(
             coded("(?:model|deployment) not (?:found|exist)|(?:invalid|unknown) model"),
-            says(w.MODEL, w.ABSENT, unless="vision|mmproj|parameter|attribute"),
+            says(f"{w.MODEL}|alias|preset", w.ABSENT, unless="vision|mmproj|parameter|attribute"),
         ),
     ),
     Rule(
@@ -190,8 +197,21 @@ REQUEST = (
     Rule("template-refused", Reason.FORMAT_ERROR, None, either(says(w.TEMPLATE), coded("field validation"))),
     Rule("busy", Reason.OVERLOADED, Cause.BUSY, either(names(w.BUSY), says(w.QUEUE, f"{_SHORT}|{w.TIMED_OUT}"))),
     Rule("upstream-gone", Reason.CONNECTION, None, says(w.DISCONNECTED)),
-    # Few languages have their words for "not enough" in the vocabulary, and an error seldom names memory otherwise.
-    _memory("memory-named", says(w.MEMORY, r"[^\x00-\x7f§]", unless=w.NOT_A_SHORTAGE)),
+    # Engines answer 500 to whatever their request parser throws.
+    Rule(
+        "field-refused",
+        Reason.FORMAT_ERROR,
+        None,
+        both(says(w.REQUEST_PART, w.ILL_FORMED, unless=w.ENGINE_PART), status(None, 500)),
+    ),
+    # There are more ways to say "not enough" than any list holds, and an error seldom names memory otherwise.
+    _memory("memory-named", says(w.MEMORY, unless=f"{w.NOT_A_SHORTAGE}|{w.ILL_FORMED}")),
+    Rule(
+        "come-back-later",
+        Reason.OVERLOADED,
+        Cause.BUSY,
+        both(mentions(w.FOR_NOW), status(400, 409), never(says(w.ILL_FORMED))),
+    ),
 )
 
 
