@@ -16,7 +16,6 @@ from engines.context.contract import Job
 from engines.context.pipeline import protected
 from engines.context.roles import disorder, in_order
 from engines.context.trim import TrimEngine
-from engines.context.units import in_marked_order
 
 PROSE = "The build of src/main.py failed with error 42, so read the log and say why. " * 4
 IMAGE = "data:image/png;base64,AAAA"
@@ -53,7 +52,7 @@ def _check_trim(chat: Chat) -> None:
     count, before = Job(0, 1.0, _no_task).count, msgspec.json.encode(chat.messages)
     fixed = count(protected(chat.messages))
     job = Job(max(fixed, (fixed + count(chat.messages)) // 2), 1.0, _no_task)
-    short = RUNNER.run(TrimEngine().compress(in_marked_order(chat.messages), job))
+    short = RUNNER.run(TrimEngine().compress(chat.messages, job))
     assert not disorder(short)
     assert count(short) <= job.budget
     assert msgspec.json.encode(chat.messages) == before

@@ -4,17 +4,20 @@ import functools
 
 from app.api import conversation
 from app.api.dialects.base import Dialect
+from app.api.errors import ApiError
 from app.api.parsing import optional
 from app.api.request import Request
 from app.fleet.routes import Route
 from app.observe.masking import Mask
 from app.recovery import fingerprint
+from app.recovery.answer import Answer
 from app.recovery.auxiliary import route_for
 from app.recovery.chat import Chat
 from app.recovery.generation import Emit
 from app.recovery.shorten import COMPRESSION, Shortener
+from classifier import Fault
 from engines.context.size import BYTES_PER_TOKEN
-from engines.inference import Json
+from engines.inference import Broken, Json
 
 
 def translate(request: Request, body: Json) -> tuple[Dialect, Emit | None]:
@@ -30,6 +33,7 @@ async def converse(request: Request) -> None:
     dialect, emit = translate(request, body)
     chat = Chat(dialect.request, emit, request.config.stream.resume)
     chat.thinks, chat.prefills = dialect.thinks, dialect.prefills
+    chat.check = functools.partial(_check, dialect)
     chat.conversation = conversation.conversation_key(request.caller, request.client.headers, body, chat.messages)
     plugins.touch(chat.conversation)
     route = await request.recover(body["model"], chat, functools.partial(_shortener, request, chat))
@@ -37,6 +41,14 @@ async def converse(request: Request) -> None:
     await request.reply.finish(dialect, chat.answer)
     if plugins.has_hooks:
         plugins.after_answer(_hook_fields(request, body, chat), route, int(chat.size * BYTES_PER_TOKEN))
+
+
+def _check(dialect: Dialect, answer: Answer) -> None:
+    """What the client could not be given is a failed attempt, so another sample gets its chance."""
+    try:
+        dialect.check(answer)
+    except ApiError as error:
+        raise Broken.by(Fault.GARBLED, error.message) from None
 
 
 def _shortener(request: Request, chat: Chat, route: Route) -> Shortener | None:

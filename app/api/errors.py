@@ -8,8 +8,11 @@ unless the request itself is at fault.
 import math
 from dataclasses import dataclass
 
+import msgspec
+
 from app.observe.masking import Mask
 from app.recovery.runner import Failed
+from app.recovery.shapes import is_too_deep
 from classifier import Cause, Reason, Verdict
 from engines.inference import Json, Page
 
@@ -98,8 +101,10 @@ def _output_budget(verdict: Verdict) -> ApiError:
 def _as_it_came(failed: Failed, mask: Mask) -> ApiError:
     assert failed.failure
     status, body = failed.failure.status or 0, failed.failure.body
-    text = mask.keys(body if isinstance(body, str) else body.decode(errors="replace"))
-    original = Page(200, {}, text.encode()).json()
+    original = Page(200, {}, body.encode() if isinstance(body, str) else body).json()
+    # Encoded afresh, so that no escape in its JSON can hide a key.
+    masked = "" if is_too_deep(original) else mask.keys(msgspec.json.encode(original).decode())
+    original = Page(200, {}, masked.encode()).json()
     error = ApiError(status if status >= 400 else 400, mask.keys(failed.verdict.message), failed.verdict.reason)
     error.original = original if original.get("error") else None
     return error

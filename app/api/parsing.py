@@ -1,6 +1,5 @@
 """Reads a client's JSON, and names the field that is wrong."""
 
-import gc
 import itertools
 import re
 from typing import Any, TypeVar
@@ -8,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from app.api.errors import ApiError, bad_request
+from app.recovery.shapes import MAX_DEPTH, is_too_deep
 from engines.inference import Json
 
 T = TypeVar("T")
@@ -16,7 +16,6 @@ KIND_NAMES = {dict: "an object", list: "an array", str: "a string", int: "an int
 HIGH, LOW = rb"[89ab][0-9a-f]{2}", rb"[c-f][0-9a-f]{2}"
 HALF_A_PAIR = re.compile(rb"\\ud(?:%b(?!\\ud%b)|(?<!\\ud%b\\ud)%b)" % (HIGH, LOW, HIGH, LOW), re.IGNORECASE)
 MAX_HALVES = 10_000
-MAX_DEPTH = 128
 MAX_BRACKETS = 2_000_000  # `{}` takes 30 times its size once parsed
 MAX_MESSAGES = 50_000
 
@@ -34,7 +33,8 @@ def parse_object(raw: bytes | bytearray) -> Json:
         raise bad_request("The body must be a JSON object.")
     if isinstance(body.get("messages"), list) and len(body["messages"]) > MAX_MESSAGES:
         raise bad_request(f"messages has more than {MAX_MESSAGES} items.", "messages")
-    _check_depth(body)
+    if is_too_deep(body):
+        raise too_deep()
     return body
 
 
@@ -53,14 +53,6 @@ def _without_halves(raw: bytes | bytearray) -> bytearray:
         if (len(before) - len(before.rstrip(b"\\"))) % 2 == 0:  # or else its backslash is itself escaped
             mended[half.start() : half.end()] = rb"\ufffd"
     return mended
-
-
-def _check_depth(body: Json) -> None:
-    level: list[Any] = [body]
-    for _ in range(MAX_DEPTH + 1):
-        if not (level := gc.get_referents(*level)):  # the next level down, ten times as fast as a loop of ours
-            return
-    raise too_deep()
 
 
 def too_deep() -> ApiError:

@@ -1,5 +1,6 @@
 """Where compactions and lessons are kept. Everything in it expires, and any of it may be gone at any time."""
 
+import zlib
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
@@ -10,6 +11,8 @@ from app.config import ConfigError
 
 MAX_ENTRIES = 5000  # of each kind, so that a flood of one cannot push out another
 MAX_BYTES = 64 * 2**20
+PACKED_FROM = 512  # bytes: most compactions lie unused for a day, in memory that the model could have
+PACKED = b"x"  # how zlib's output starts, and no JSON does
 
 NEEDS_THE_EXTRA = (
     "state needs the extra 'valkey'. In a clone of failwise, run one of:\n"
@@ -81,6 +84,8 @@ class MemoryStore:
     def put(self, key: str, value: bytes, seconds: float) -> None:
         shelf, now = self._shelf(key), self._clock()
         shelf.remove(key)
+        if len(value) > PACKED_FROM:
+            value = zlib.compress(value, level=1)
         if len(value) > self._max_bytes:
             return
         shelf.entries[key] = (value, now + seconds)
@@ -102,7 +107,8 @@ class MemoryStore:
         if key not in entries or entries[key][1] <= self._clock():
             return None
         entries.move_to_end(key)
-        return entries[key][0]
+        value = entries[key][0]
+        return zlib.decompress(value) if value.startswith(PACKED) else value
 
     def _shelf(self, key: str) -> Shelf:
         kind = key.partition(":")[0]

@@ -27,6 +27,7 @@ from app.plugins.threads import Call, SideLoop, on_loop
 from engines.context.contract import ContextEngine, Job, Message
 from engines.context.summarize import SummarizeEngine
 from engines.context.trim import TrimEngine
+from engines.context.units import in_marked_order
 
 if TYPE_CHECKING:
     from app.fleet.routes import Route
@@ -120,7 +121,8 @@ class Plugins:
         if name == "off":
             return name, messages
         if template := self._templates.get(name):
-            if result := await self._compress_on_clone(conversation, template, messages, job):
+            ordered = await asyncio.to_thread(in_marked_order, messages)  # as its result must be
+            if result := await self._compress_on_clone(conversation, template, ordered, job):
                 return name, result
             name = STAND_IN
         return name, await self._built_in[name].compress(messages, job)

@@ -1,5 +1,7 @@
 """Chat completions: the one kind of request that is compressed, and whose broken stream is continued."""
 
+from collections.abc import Callable
+
 from app.fleet.backend import Backend, Target
 from app.recovery.answer import Answer, Piece
 from app.recovery.generation import Emit, Generation, limit_output
@@ -28,6 +30,7 @@ class Chat(Generation):
         self.short: list[Message] | None = None  # the compressed history
         self.tools_size = value_tokens(body.get("tools"))
         super().__init__(CHAT, body, self.size_with(self.messages), emit)
+        self.check: Callable[[Answer], None] = lambda answer: None  # may raise Broken
         self._seam: Seam | None = None
         self._attempt: Attempt | None = None
         self._would_not_continue: set[Target] = set()
@@ -94,6 +97,7 @@ class Chat(Generation):
             raise
 
     def _whole(self, answer: Answer) -> Answer:
+        self.check(answer)
         try:
             if self._seam:
                 self._seam.finish(answer)

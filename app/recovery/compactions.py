@@ -51,7 +51,11 @@ class Compaction(msgspec.Struct, frozen=True):
         return cls(short, len(whole), _question(whole), made)
 
     def applied_to(self, messages: list[Message]) -> list[Message]:
-        return in_marked_order(self.replacement + messages[self.covers :])
+        return in_marked_order(self.unordered(messages))
+
+    def unordered(self, messages: list[Message]) -> list[Message]:
+        """For an engine: merging neighbours would make a long message part of the question that follows it."""
+        return self.replacement + messages[self.covers :]
 
     def suits(self, messages: list[Message], window: int) -> bool:
         """One that was made for a much smaller window would lose more than it must."""

@@ -6,7 +6,15 @@ from typing import Any
 import msgspec
 
 from app.recovery.answer import CONTENT, Answer, Choice, Piece, joined, merge
-from app.recovery.shapes import ENVELOPE, FAILED_FINISHES, KNOWN_IN_CHOICE, decode_completion, expect, split_message
+from app.recovery.shapes import (
+    ENVELOPE,
+    FAILED_FINISHES,
+    KNOWN_IN_CHOICE,
+    MAX_CHOICES,
+    decode_completion,
+    expect,
+    split_message,
+)
 from app.recovery.sse import Event, EventSplitter
 from app.recovery.tool_calls import ToolCalls
 from classifier import Failure, Fault
@@ -15,7 +23,7 @@ from engines.inference.error_text import trusted_length
 
 MAX_ANSWER = 16 * 2**20  # bytes kept of one answer
 MAX_FRUITLESS = 8 * 2**20  # bytes in a row of keep-alives, comments or empty chunks
-MAX_CHOICES = 4096
+ORDINARY_EVENT = 8192  # bytes
 MAX_SUSPECT = 2000  # pieces
 MAX_EXTRA_FIELDS = 32
 SMALLEST_PIECE = 16  # bytes that a piece is charged at least, which bounds their number too
@@ -87,6 +95,8 @@ class StreamReader:
         if event.data.strip() == b"[DONE]":
             self.done, self._choices_owed = True, 1  # some servers ignore `n`
             return
+        if len(event.data) > ORDINARY_EVENT:  # parts of it that are not text may be held too
+            self._keep(len(event.data) - ORDINARY_EVENT)
         chunk = decode_completion(event.data)
         if "choices" not in chunk and "usage" not in chunk and chunk.get("type") != "ping" and not self.finished:
             raise Broken(Failure(body=event.data))  # it may have held output, or be an error in a bare envelope

@@ -16,6 +16,7 @@ KNOWN_IN_CHOICE = frozenset({"index", "delta", "message", "text", "logprobs", "f
 KNOWN_IN_MESSAGE = frozenset({"role", CONTENT, "tool_calls", *REASONING_FIELDS})
 FAILED_FINISHES = frozenset({"error", "abort", "aborted", "cancelled", "network_error", "insufficient_system_resource"})
 MAX_DEPTH = 128  # a value that only just decodes would overflow the stack when it is wrapped and encoded again
+MAX_CHOICES = 4096
 
 T = TypeVar("T")
 
@@ -80,6 +81,8 @@ def whole_reply(data: bytes, may_omit_finish_reason: bool) -> Answer:
     choices = expect(reply.get("choices"), list, "choices")
     if not choices:
         raise Broken(Failure(200, body=data))  # perhaps an error in a bare envelope
+    if len(choices) > MAX_CHOICES:
+        raise Broken.by(Fault.GARBLED, f"more than {MAX_CHOICES} choices")
     read = [_whole_choice(expect(c, dict, "a choice") or {}, i, may_omit_finish_reason) for i, c in enumerate(choices)]
     extra = {name: value for name, value in reply.items() if name not in ENVELOPE}
     return Answer(read, expect(reply.get("usage"), dict, "usage"), extra, reply)

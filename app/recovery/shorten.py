@@ -11,7 +11,6 @@ from app.recovery.policy import Compress
 from app.recovery.story import MIN_OUTPUT
 from engines.context.contract import Job, Message
 from engines.context.pipeline import protected
-from engines.context.units import in_marked_order
 
 COMPRESSION = "compression"  # the built-in task
 FILL = 0.65  # of the free room; the rest is for later turns
@@ -60,7 +59,7 @@ class Shortener:
         budget = await asyncio.to_thread(self._budget, step, job)
         if budget is None:
             return False
-        before = self.chat.short or await asyncio.to_thread(in_marked_order, whole)
+        before = self.compaction.unordered(whole) if self.compaction else whole
         engine, after = await self.compress(before, replace(job, budget=budget))
         made = Made(engine, step.candidate.route, step.window, step.candidate.window is None, step.scale)
         compaction = Compaction.of(whole, after, made)

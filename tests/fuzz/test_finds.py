@@ -34,7 +34,6 @@ def test_a_reply_may_be_nested_128_levels_deep():
     assert caught.value.failure.fault is Fault.GARBLED
 
 
-@pytest.mark.xfail(strict=True, raises=RecursionError, reason="object_in takes arguments of any depth that decodes")
 def test_arguments_that_only_just_decode_do_not_overflow_the_stack_later():
     limit = sys.getrecursionlimit()
     for depth in range(limit - 150, limit):
@@ -42,12 +41,10 @@ def test_arguments_that_only_just_decode_do_not_overflow_the_stack_later():
         sse.check(encoded({"choices": [{"message": {"tool_calls": [{"function": function}]}}]}))
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="the two are merged before the engine sees them")
 def test_a_long_user_message_just_before_the_question_can_be_trimmed():
     chat.check(encoded({"messages": [{"role": "user", "content": text} for text in (PROSE * 20, "And now?")]}))
 
 
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="keys are masked before the JSON is decoded")
 def test_a_key_with_a_json_escape_in_it_is_masked():
     escaped = envelopes.KEY.encode().replace(b"-", rb"\u002d")
     envelopes.check(b'400||{"error":{"code":"content_filter","message":"Refused for %b"}}' % escaped)

@@ -33,6 +33,8 @@ HOSTILE = {
     "an endless tool call": Reply(
         200, endless(b":\n", delta(tool_calls=[{"function": {"arguments": "x" * 999}}])), SSE
     ),
+    "endless blanks with luggage": Reply(200, endless(b":\n", delta(content=" ", luggage="x" * 60_000)), SSE),
+    "countless choices": Reply(200, {"choices": [{"text": "x", "finish_reason": "stop"}] * 5000}),
     "a gzip bomb": Reply(200, BOMB, JSON | {"Content-Encoding": "gzip"}),
     "a gzip bomb as an error": Reply(500, BOMB, JSON | {"Content-Encoding": "gzip"}),
     "null": Reply(200, b"null", JSON),

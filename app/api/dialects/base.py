@@ -24,6 +24,10 @@ class Dialect(ABC):
     def error_body(error: ApiError) -> Json:
         return error.openai_body()
 
+    def check(self, answer: Answer) -> None:
+        """Raises ApiError for an answer that cannot be said in this dialect."""
+        return
+
     def streams_error(self, error: ApiError) -> bool:
         """Whether a streaming client must get this error as an event, even before any output."""
         return False

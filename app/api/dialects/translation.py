@@ -4,6 +4,7 @@ import msgspec
 
 from app.api.dialects.fields import without_none
 from app.api.errors import bad_request
+from app.recovery.shapes import is_too_deep
 from engines.context.contract import Message
 from engines.context.labels import REFERENCE, labelled
 from engines.context.messages import BREAK, is_media, part_text, text_part
@@ -34,9 +35,10 @@ def tool_result(call_id: str, parts: list[Json]) -> list[Message]:
 
 def object_in(arguments: str) -> Json | None:
     try:
-        return msgspec.json.decode(arguments, type=dict)
+        fields: Json = msgspec.json.decode(arguments, type=dict)
     except (ValueError, RecursionError):
         return None
+    return None if is_too_deep(fields) else fields
 
 
 def tool_call(call_id: str, name: str, arguments: str) -> Json:

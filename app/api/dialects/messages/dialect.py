@@ -24,6 +24,9 @@ class MessagesDialect(Dialect):
     def error_body(error: ApiError) -> Json:
         return error_of(error)
 
+    def check(self, answer: Answer) -> None:
+        outcome_of(answer, self.request)
+
     def whole(self, answer: Answer) -> Json:
         choice, outcome = answer.choices[0], outcome_of(answer, self.request)
         content = [prose_block(BLOCK_TYPES[voice], text) for voice, text in spoken(choice.pieces())]

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable
 
 from app.api.dialects.base import Dialect
-from app.api.dialects.outcome import broken_answer, outcome_of, spoken
+from app.api.dialects.outcome import Outcome, broken_answer, outcome_of, spoken
 from app.api.dialects.responses.compaction import compaction_item
 from app.api.dialects.responses.events import Events
 from app.api.dialects.responses.input import History
@@ -64,6 +64,12 @@ class ResponsesDialect(Dialect):
     def streams_error(self, error: ApiError) -> bool:
         return error.code == OVERFLOW_CODE  # older Codex versions know it only inside response.failed
 
+    def check(self, answer: Answer) -> None:
+        self._outcome(answer)
+
+    def _outcome(self, answer: Answer) -> Outcome:
+        return outcome_of(answer, self.request, lambda call: is_raw_input(call, self._toolbox))
+
     def whole(self, answer: Answer) -> Json:
         self._say(answer.choices[0].pieces())
         return self._finished(answer)
@@ -94,7 +100,7 @@ class ResponsesDialect(Dialect):
 
     def _finished(self, answer: Answer) -> Json:
         choice = answer.choices[0]
-        cut_by, calls = outcome_of(answer, self.request, lambda call: is_raw_input(call, self._toolbox))
+        cut_by, calls = self._outcome(answer)
         reason = INCOMPLETE_REASONS[cut_by] if cut_by else None
         status, usage = "incomplete" if reason else "completed", usage_of(answer, self.request)
         self._events.close("completed" if choice.tool_calls else status)
