@@ -112,3 +112,9 @@ async def test_a_summary_call_that_was_answered_is_not_made_again():
         return answers.pop()
 
     assert [await history.once(NEXT_TURN, summarise) for _ in range(2)] == ["first", "first"]
+
+
+async def test_a_long_user_message_just_before_the_question_is_cut():
+    short = await Memory().shortened([{"role": "user", "content": "the tide " * 4000}, NEXT_TURN[1]])
+    assert Chat({"messages": short}).size < 2000
+    assert "And then?" in str(short[-1])
