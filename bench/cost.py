@@ -7,6 +7,7 @@ peer must listen. A command runs in a temporary folder, so give it absolute path
 
 import argparse
 import asyncio
+import functools
 import math
 import os
 import platform
@@ -67,7 +68,14 @@ class Run:
                 usage = None if name == DIRECT else Usage.of_listener(port)
                 figures.idle = usage.memory() if usage else None
                 for label, load in workloads.WORKLOADS.items():
-                    figures.costs[label] = await workloads.measure(http, usage, self._boxes, load, self._options.scale)
+                    measure = functools.partial(workloads.measure, http, usage, self._boxes, load, self._options.scale)
+                    try:
+                        figures.costs[label] = await measure()
+                    except BenchError as error:
+                        if not is_peer:
+                            raise
+                        print(f"{name}, {label}: {error}; measuring it once more")  # only its cost is being judged
+                        figures.costs[label] = await measure()
         except BenchError as error:
             raise BenchError(f"{name}: {error}") from error
         return figures

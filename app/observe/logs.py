@@ -20,6 +20,7 @@ def log(event: str, level: int = logging.INFO, *, trace: bool = False, **fields:
 
 
 def configure(style: str) -> None:
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown, and not free
     handler = logging.StreamHandler(sys.stderr)
     handler.setFormatter(JsonLines() if style == "json" else TextLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)

@@ -142,7 +142,7 @@ class StreamReader:
 
     def _screen(self, piece: Piece) -> None:
         """Holds back whole pieces that may turn out to be the engine's error, dressed as text."""
-        if not self._errors_as_text:
+        if not self._errors_as_text or (not self._suspect and trusted_length(piece.text) == len(piece.text)):
             self._accept(piece)
             return
         self._suspect.append(piece)
