@@ -24,7 +24,7 @@ class Client:
         self.started = False
         self._receive, self._send = receive, send
 
-    async def body(self, limit: int) -> bytearray:
+    async def body(self, limit: int) -> bytes | bytearray:
         declared = self.headers.get("content-length", "")
         if declared.isdecimal() and int(declared) > limit:
             raise _too_large(limit)
@@ -39,9 +39,12 @@ class Client:
                 raise ApiError(408, "The body did not arrive in time.", "request_timeout") from None
             if message["type"] == "http.disconnect":
                 raise ClientGone
-            body += message.get("body", b"")
-            if len(body) > limit:
+            part: bytes = message.get("body", b"")
+            if len(body) + len(part) > limit:
                 raise _too_large(limit)
+            if not body and not message.get("more_body"):
+                return part
+            body += part
             if not message.get("more_body"):
                 return body
 

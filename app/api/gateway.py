@@ -1,14 +1,18 @@
-"""The ASGI entry. Inference goes straight to its handler, past the framework; the rest goes to FastAPI."""
+"""The ASGI entry. Inference and health checks go straight to their handlers; the rest goes to FastAPI."""
 
-from starlette.types import Message, Receive, Scope, Send
+import asyncio
+import importlib
+
+import msgspec
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from app.api.access import admit
 from app.api.client import Client
 from app.api.dialects.base import Dialect
 from app.api.errors import ApiError
 from app.api.inference import ENDPOINTS
+from app.api.keyless import CHECKS, PAGE_FILES
 from app.api.origins import check_host, check_origin, preflight_headers
-from app.api.pages import KEYLESS, PAGE_FILES, build_pages
 from app.api.request import Request
 from app.recovery.answer import new_id
 from app.service import Service
@@ -17,7 +21,7 @@ from app.service import Service
 class Gateway:
     def __init__(self, service: Service) -> None:
         self._service = service
-        self._pages = build_pages(service)
+        self._pages: ASGIApp | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         client = Client(scope, receive, send)
@@ -32,9 +36,12 @@ class Gateway:
                 await client.start(204, headers)
                 await client.write(b"", more=False)
                 return
+            if client.path in CHECKS:
+                await self._check(client)
+                return
             if client.path in PAGE_FILES:
                 check_host(client, self._service.config)
-            elif client.path not in KEYLESS:
+            else:
                 admit(client, self._service.config)
             if endpoint and "upgrade" in client.headers:  # on this status Codex turns to HTTP at once
                 raise ApiError(426, "failwise serves no WebSocket: send a POST.", "unknown_route")
@@ -51,4 +58,15 @@ class Gateway:
             else:
                 await send(message)
 
+        if self._pages is None:  # importing FastAPI is a fifth of the start, and inference need not wait for it
+            pages = await asyncio.to_thread(importlib.import_module, "app.api.pages")
+            self._pages = self._pages or pages.build_pages(self._service)
         await self._pages({**scope, "path": client.path}, receive, with_our_headers)
+
+    async def _check(self, client: Client) -> None:
+        if client.method not in ("GET", "HEAD"):
+            client.always["allow"] = "GET, HEAD"
+            raise ApiError(405, f"{client.path} takes a GET.", "unknown_route")
+        holds, otherwise = CHECKS[client.path]
+        status, said = (200, "ok") if holds(self._service.fleet) else (503, otherwise)
+        await client.reply(status, {}, msgspec.json.encode({"status": said}))

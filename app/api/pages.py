@@ -11,16 +11,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from app.api.errors import ApiError
+from app.api.keyless import PAGE_FILES
 from app.api.models import describe, find_route
 from app.observe.status import status
 from app.service import Service
 
-KEYLESS = ("/health", "/ready")
-PAGE_FILES = {  # they hold no data, so they need no key
-    "/": ("index.html", "text/html"),
-    "/status.css": ("status.css", "text/css"),
-    "/status.js": ("status.js", "text/javascript"),
-}
 PAGE_HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
@@ -35,14 +30,6 @@ PAGE_HEADERS = {
 def build_pages(service: Service) -> FastAPI:
     app = FastAPI(openapi_url=None, redirect_slashes=False)
     fleet, started = service.fleet, int(time.time())
-
-    @app.api_route("/health", methods=["GET", "HEAD"])
-    async def health() -> Response:
-        return _state(fleet.has_started, "starting")
-
-    @app.api_route("/ready", methods=["GET", "HEAD"])
-    async def ready() -> Response:
-        return _state(any(backend.up for backend in fleet.backends.values()), "no backend is up")
 
     @app.get("/metrics")
     async def metrics() -> Response:
@@ -93,7 +80,3 @@ def _serve_file(app: FastAPI, path: str, name: str, media_type: str) -> None:
     @app.api_route(path, methods=["GET", "HEAD"])
     async def file() -> Response:
         return Response(content, headers=PAGE_HEADERS, media_type=media_type)
-
-
-def _state(good: bool, otherwise: str) -> Response:
-    return JSONResponse({"status": "ok" if good else otherwise}, 200 if good else 503)

@@ -1,6 +1,7 @@
 """Reads a client's JSON, and names the field that is wrong."""
 
 import itertools
+import random
 import re
 from typing import Any, TypeVar
 
@@ -17,11 +18,12 @@ HIGH, LOW = rb"[89ab][0-9a-f]{2}", rb"[c-f][0-9a-f]{2}"
 HALF_A_PAIR = re.compile(rb"\\ud(?:%b(?!\\ud%b)|(?<!\\ud%b\\ud)%b)" % (HIGH, LOW, HIGH, LOW), re.IGNORECASE)
 MAX_HALVES = 10_000
 MAX_BRACKETS = 2_000_000  # `{}` takes 30 times its size once parsed
+PRIME_STRIDES = (53, 59, 61, 67, 71, 73, 79, 83, 89, 97)
 MAX_MESSAGES = 50_000
 
 
 def parse_object(raw: bytes | bytearray) -> Json:
-    if len(raw) > MAX_BRACKETS and raw.count(b"{") + raw.count(b"[") > MAX_BRACKETS:
+    if _has_too_many_brackets(raw):
         raise bad_request(f"The body has more than {MAX_BRACKETS} opening brackets.")
     try:
         body = _decode(raw)
@@ -36,6 +38,20 @@ def parse_object(raw: bytes | bytearray) -> Json:
     if is_too_deep(body):
         raise too_deep()
     return body
+
+
+def _has_too_many_brackets(raw: bytes | bytearray) -> bool:
+    """A sample clears any ordinary body. Its stride is random, so that a body cannot be laid out to slip between."""
+    if len(raw) <= MAX_BRACKETS:
+        return False
+    stride = random.choice(PRIME_STRIDES)
+    return (
+        _brackets(raw[random.randrange(stride) :: stride]) * stride > MAX_BRACKETS / 4 and _brackets(raw) > MAX_BRACKETS
+    )
+
+
+def _brackets(raw: bytes | bytearray) -> int:
+    return raw.count(b"{") + raw.count(b"[")
 
 
 def _decode(raw: bytes | bytearray) -> Any:

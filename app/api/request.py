@@ -54,7 +54,7 @@ class Request:
         self.trace.outcome, self.trace.status, self.trace.reason = outcome, error.status, reason
         await self.reply.fail(error)
 
-    async def raw_body(self) -> bytearray:
+    async def raw_body(self) -> bytes | bytearray:
         return await self.client.body(int(self.config.limits.max_body_mb * 2**20))
 
     async def json_body(self) -> Json:

@@ -3,7 +3,8 @@
 import re
 
 from app.api.inference import ENDPOINTS
-from app.api.pages import PAGE_FILES, build_pages
+from app.api.keyless import CHECKS, PAGE_FILES
+from app.api.pages import build_pages
 from app.config import Config
 from app.reload import NEED_A_RESTART
 from app.service import Service
@@ -35,7 +36,7 @@ async def test_routes_are_those_that_are_served():
     service = Service(Config())
     pages = build_pages(service).routes
     await service.aclose()
-    served = {route("POST", path) for path in ENDPOINTS}
+    served = {route("POST", path) for path in ENDPOINTS} | {route("GET", path) for path in CHECKS}
     served |= {route(method, page.path) for page in pages for method in page.methods - {"HEAD"}}
 
     documented = set()
