@@ -157,4 +157,5 @@ def _first(patterns: tuple[str, ...], text: str) -> int | None:
 
 def _size(patterns: tuple[str, ...], text: str) -> int | None:
     found = _search(patterns, text)
-    return round(float(found[1].replace(",", ".")) * _BYTES[found[2][0]]) if found else None
+    size = round(float(found[1].replace(",", ".")) * _BYTES[found[2][0]]) if found else None
+    return size if size is None or size < 2**63 else None  # beyond that it is no amount, and other programs choke

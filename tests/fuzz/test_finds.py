@@ -48,3 +48,7 @@ def test_a_long_user_message_just_before_the_question_can_be_trimmed():
 def test_a_key_with_a_json_escape_in_it_is_masked():
     escaped = envelopes.KEY.encode().replace(b"-", rb"\u002d")
     envelopes.check(b'400||{"error":{"code":"content_filter","message":"Refused for %b"}}' % escaped)
+
+
+def test_an_absurd_number_of_bytes_is_no_amount():
+    envelopes.check(b"413||Request body of 999999999999999 GB exceeds the limit of 999999999999 TB")
