@@ -86,8 +86,8 @@ def _seconds(wait: float | None) -> int:
 def _overflow(verdict: Verdict) -> ApiError:
     figures = " for this model's context window."
     if window := verdict.window:
-        tokens = max(verdict.prompt_tokens or 0, window)
-        figures = f": {tokens} tokens > {window} maximum. This model's maximum context length is {window} tokens."
+        counts = f": {max(verdict.prompt_tokens, window)} tokens > {window} maximum" if verdict.prompt_tokens else ""
+        figures = f"{counts}. This model's maximum context length is {window} tokens."
     message = f"prompt is too long{figures} Please reduce the length of the messages."
     return ApiError(400, message, OVERFLOW_CODE, param="messages")
 

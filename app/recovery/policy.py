@@ -195,11 +195,13 @@ class Policy:
         return min(told, key=_how_telling)[1] if told else Verdict(Reason.CONNECTION, rule=Fault.UNREACHABLE)
 
     def _overflow(self, candidate: Candidate) -> Verdict:
-        tokens = self.story.tokens(candidate) if candidate.window else None
+        is_a_guess = self.story.standing(candidate).least_scale and candidate.route not in self.story.scales
+        tokens = self.story.tokens(candidate) if candidate.window and not is_a_guess else None
         verdict = Verdict(Reason.CONTEXT_OVERFLOW, rule=TOO_LARGE)
         return replace(verdict, prompt_tokens=tokens, window=candidate.window)
 
 
-def _how_telling(told: tuple[Standing, Verdict]) -> tuple[bool, bool, int]:
+def _how_telling(told: tuple[Standing, Verdict]) -> tuple[bool, bool, int, float]:
     standing, verdict = told
-    return verdict.reason is not Reason.OVERLOADED, standing.fallback, MOST_TELLING_FIRST.index(verdict.reason)
+    place = MOST_TELLING_FIRST.index(verdict.reason)
+    return verdict.reason is not Reason.OVERLOADED, standing.fallback, place, verdict.wait or 0

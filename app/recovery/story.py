@@ -9,7 +9,9 @@ from classifier import Cause, Fault, Reason, Verdict
 MIN_OUTPUT = 1024
 MAX_RESTARTS = 5
 SEEMS_TO_FIT = 0.75  # of the window
-SEEMS_TO_FIT_ITS_OWN_FIGURE = 0.33  # where the error names the window, only a gross mismatch is doubted
+SEEMS_TO_FIT_ITS_OWN_FIGURE = (
+    0.33  # where the error names a window that is news to us, only a gross mismatch is doubted
+)
 SURELY_EXCEEDS = 1.5
 DOUBTED = "overflow-doubted"
 TOO_LARGE = "exceeds-known-window"
@@ -156,7 +158,7 @@ class Story:
         candidate = attempt.candidate
         tokens, window = self.tokens(candidate, attempt.short), verdict.window or candidate.window
         if verdict.should_compress and verdict.prompt_tokens is None:
-            share = SEEMS_TO_FIT_ITS_OWN_FIGURE if verdict.window else SEEMS_TO_FIT
+            share = SEEMS_TO_FIT_ITS_OWN_FIGURE if window != candidate.window else SEEMS_TO_FIT
             believed = self.short_size is not None or self.standing(candidate).doubted
             if tokens < share * window if window else not believed:
                 return replace(verdict, reason=Reason.OVERLOADED, rule=DOUBTED)

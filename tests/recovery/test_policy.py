@@ -243,6 +243,22 @@ def test_a_busy_fallback_does_not_hide_the_clients_mistake():
     assert (play.steps, play.verdict) == (["a", "f"], MALFORMED)
 
 
+@pytest.mark.parametrize(("known", "compresses"), [(8192, False), (131072, True), (None, True)])
+def test_an_error_that_only_repeats_the_known_window_is_words_alone(known, compresses):
+    play = Play([own("a", window=known)], size=4000).against(a=[replace(WORDS_ONLY, window=8192)])
+    assert ("compress" in play.steps) == compresses
+
+
+def test_a_guessed_size_is_not_told_to_the_client_as_a_count():
+    play = Play([own("a", window=4096)], size=3500, compress=False).against(a=WORDS_ONLY)
+    assert (play.verdict.prompt_tokens, play.verdict.window) == (None, 4096)
+
+
+def test_the_client_is_told_the_shortest_wait():
+    a, b = (Verdict(Reason.RATE_LIMIT, wait=wait) for wait in (300, 4))
+    assert Play([own("a"), own("b")], deadline=1).against(a=a, b=b).verdict.wait == 4
+
+
 def test_with_no_known_window_words_are_tried_once_more_first():
     assert Play([own("a")]).against(a=[WORDS_ONLY] * 2).steps == ["a", "wait", "a", "compress", "a-short"]
 
