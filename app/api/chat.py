@@ -14,8 +14,9 @@ from app.recovery.answer import Answer
 from app.recovery.auxiliary import route_for
 from app.recovery.chat import Chat
 from app.recovery.generation import Emit
-from app.recovery.shorten import COMPRESSION, Shortener
+from app.recovery.shorten import Shortener
 from classifier import Fault
+from engines.context.contract import SUMMARY_TASK
 from engines.context.size import BYTES_PER_TOKEN
 from engines.inference import Broken, Json
 
@@ -57,7 +58,7 @@ def _shortener(request: Request, chat: Chat, route: Route) -> Shortener | None:
         return None
 
     def summariser_window() -> int | None:
-        model = service.plugins.task(COMPRESSION).model
+        model = service.plugins.task(SUMMARY_TASK).model
         named = route_for(service.fleet, model, None)
         return service.fleet.largest_window(named) if named else None
 

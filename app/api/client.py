@@ -66,8 +66,7 @@ class Client:
         await self.write(body, more=False)
 
     async def refuse(self, error: ApiError, body: object, headers: Mapping[str, str]) -> None:
-        wait = {"retry-after": str(error.retry_after)} if error.retry_after else {}
-        await self.reply(error.status, {"x-failwise-reason": error.code, **headers, **wait}, msgspec.json.encode(body))
+        await self.reply(error.status, {**error.headers(), **headers}, msgspec.json.encode(body))
 
 
 def _header_value(text: str) -> bytes:

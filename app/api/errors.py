@@ -14,7 +14,8 @@ from app.observe.masking import Mask
 from app.recovery.runner import Failed
 from app.recovery.shapes import is_too_deep
 from classifier import Cause, Reason, Verdict
-from engines.inference import Json, Page
+from engines.inference import Json
+from engines.inference.base import json_object
 
 DEFAULT_WAIT, MAX_WAIT = 15, 60
 INVALID = "invalid_request_error"
@@ -48,6 +49,10 @@ class ApiError(Exception):
     param: str | None = None
     retry_after: int | None = None
     original: Json | None = None  # a backend's own error, to be passed on as it came
+
+    def headers(self) -> dict[str, str]:
+        wait = {"retry-after": str(self.retry_after)} if self.retry_after else {}
+        return {"x-failwise-reason": self.code, **wait}
 
     def openai_body(self) -> Json:
         error = {"message": self.message, "type": self.kind, "param": self.param, "code": self.code}
@@ -101,10 +106,10 @@ def _output_budget(verdict: Verdict) -> ApiError:
 def _as_it_came(failed: Failed, mask: Mask) -> ApiError:
     assert failed.failure
     status, body = failed.failure.status or 0, failed.failure.body
-    original = Page(200, {}, body.encode() if isinstance(body, str) else body).json()
+    original = json_object(body)
     # Encoded afresh, so that no escape in its JSON can hide a key.
     masked = "" if is_too_deep(original) else mask.keys(msgspec.json.encode(original).decode())
-    original = Page(200, {}, masked.encode()).json()
+    original = json_object(masked)
     error = ApiError(status if status >= 400 else 400, mask.keys(failed.verdict.message), failed.verdict.reason)
     error.original = original if original.get("error") else None
     return error

@@ -58,8 +58,7 @@ def build_pages(service: Service) -> FastAPI:
 
     @app.exception_handler(ApiError)
     async def refuse(_: Request, error: ApiError) -> Response:
-        wait = {"retry-after": str(error.retry_after)} if error.retry_after else {}
-        return JSONResponse(error.openai_body(), error.status, {"x-failwise-reason": error.code, **wait})
+        return JSONResponse(error.openai_body(), error.status, error.headers())
 
     @app.exception_handler(HTTPException)
     async def no_such_route(request: Request, error: HTTPException) -> Response:

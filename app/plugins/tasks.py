@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from app.config import ConfigError, TaskConfig
 from app.config.explain import problems
+from engines.context.contract import SUMMARY_TASK
 
 DEFAULT_MODEL = "auto"
 DEFAULT_TIMEOUT = 60.0
@@ -32,9 +33,7 @@ class Task:
     plugin: str | None = None
 
 
-COMPRESSION = Task(
-    "compression", "Compression", "Summarises the older part of a conversation.", TaskConfig(timeout=300)
-)
+COMPRESSION = Task(SUMMARY_TASK, "Compression", "Summarises the older part of a conversation.", TaskConfig(timeout=300))
 
 
 def check_key(key: object, taken: Iterable[Task]) -> None:

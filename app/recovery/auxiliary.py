@@ -12,8 +12,8 @@ from app.plugins import TaskSettings
 from app.recovery.answer import new_id
 from app.recovery.chat import Chat
 from app.recovery.runner import Run
-from app.recovery.shorten import COMPRESSION, Shortener
-from engines.context.contract import Job, Message
+from app.recovery.shorten import Shortener
+from engines.context.contract import SUMMARY_TASK, Job, Message
 from engines.context.trim import TrimEngine
 
 LONGEST_SUMMARY = 2048  # tokens
@@ -41,7 +41,7 @@ async def ask(
         if route is None:
             log("no backend serves a task's model", logging.WARNING, task=task.key, model=task.model)
             raise TaskFailed(f"no backend serves {task.model!r}, the model of the task {task.key}")
-        is_summary = task.key == COMPRESSION
+        is_summary = task.key == SUMMARY_TASK
         chat = _summary(fleet, route, task, messages) if is_summary else Chat(_body(task, messages))
         trims = not is_summary and fleet.config.compression.engine != "off"
         shortener = Shortener(chat, TrimEngine.name, _trim, _no_tasks) if trims else None

@@ -9,10 +9,9 @@ from app.recovery.chat import Chat
 from app.recovery.compactions import Compaction, History, Made
 from app.recovery.policy import Compress
 from app.recovery.story import MIN_OUTPUT
-from engines.context.contract import Job, Message
+from engines.context.contract import SUMMARY_TASK, Job, Message
 from engines.context.pipeline import protected
 
-COMPRESSION = "compression"  # the built-in task
 FILL = 0.65  # of the free room; the rest is for later turns
 MIN_ROOM = 32  # tokens to answer in, below which compressing is pointless
 
@@ -34,7 +33,7 @@ class Shortener:
 
     async def recall(self, window: int) -> Made | None:
         if self.history and (found := await self.history.recall(window)):
-            self._use(found)
+            self._use(found, found.applied_to(self.chat.messages))
             return found.made
         return None
 
@@ -44,9 +43,8 @@ class Shortener:
             return await self._compact(step)
         async with self.history.alone():
             found = await self.history.recall(step.window)
-            if found and found != self.compaction and self._is_shorter(found):
-                self._use(found)  # another request has just made it
-                return True
+            if found and found != self.compaction and self._use_if_shorter(found):
+                return True  # another request has just made it
             if not await self._compact(step):
                 return False
             assert self.compaction
@@ -62,15 +60,11 @@ class Shortener:
         before = self.compaction.unordered(whole) if self.compaction else whole
         engine, after = await self.compress(before, replace(job, budget=budget))
         made = Made(engine, step.candidate.route, step.window, step.candidate.window is None, step.scale)
-        compaction = Compaction.of(whole, after, made)
-        if not self._is_shorter(compaction):
-            return False
-        self._use(compaction)
-        return True
+        return self._use_if_shorter(Compaction.of(whole, after, made))
 
     async def _run_task(self, key: str, messages: list[Message]) -> str:
         call = functools.partial(self.run_task, key, messages)
-        return await (self.history.once(messages, call) if self.history and key == COMPRESSION else call())
+        return await (self.history.once(messages, call) if self.history and key == SUMMARY_TASK else call())
 
     def _budget(self, step: Compress, job: Job) -> int | None:
         """Tokens for the messages, or None where the parts that must stay leave no room."""
@@ -81,9 +75,11 @@ class Shortener:
         output = min(self.chat.asked_output or MIN_OUTPUT, room // 4)
         return fixed + int(FILL * (room - output))
 
-    def _is_shorter(self, compaction: Compaction) -> bool:
-        return self.chat.size_with(compaction.applied_to(self.chat.messages)) < self.size
+    def _use_if_shorter(self, compaction: Compaction) -> bool:
+        short = compaction.applied_to(self.chat.messages)
+        if is_shorter := self.chat.size_with(short) < self.size:
+            self._use(compaction, short)
+        return is_shorter
 
-    def _use(self, compaction: Compaction) -> None:
-        self.compaction, self.engine = compaction, compaction.made.engine
-        self.chat.short = compaction.applied_to(self.chat.messages)
+    def _use(self, compaction: Compaction, short: list[Message]) -> None:
+        self.compaction, self.engine, self.chat.short = compaction, compaction.made.engine, short

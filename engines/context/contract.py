@@ -8,6 +8,8 @@ from engines.context.size import message_tokens
 
 Message = dict[str, Any]
 
+SUMMARY_TASK = "compression"  # the built-in auxiliary task
+
 
 @dataclass(frozen=True, slots=True)
 class Job:

@@ -5,12 +5,10 @@ import logging
 from dataclasses import dataclass
 
 from engines.context.briefing import Sizes, portions, request, sizes_for, summary_in
-from engines.context.contract import Job, Message
+from engines.context.contract import SUMMARY_TASK, Job, Message
 from engines.context.cuts import size_of
 from engines.context.digest import excerpts, fitted, is_digest, is_excerpt, lines_of
 from engines.context.pipeline import Plan, plan
-
-TASK = "compression"
 
 log = logging.getLogger("failwise.context")
 
@@ -54,7 +52,7 @@ def _work_for(draft: Plan, sizes: Sizes) -> _Work:
 async def _revised(notes: str, portion: list[str], sizes: Sizes, job: Job) -> str:
     """Empty if the call failed. Only the kind of failure is logged, since its text may quote the prompt."""
     try:
-        answer = await job.run_task(TASK, await asyncio.to_thread(request, notes, portion, sizes.summary))
+        answer = await job.run_task(SUMMARY_TASK, await asyncio.to_thread(request, notes, portion, sizes.summary))
     except Exception as error:
         log.warning("A summary call failed (%s); excerpts serve instead", type(error).__name__)
         return ""

@@ -43,10 +43,7 @@ class Page:
 
     def json(self) -> Json:
         """Empty unless this is a 200 with a JSON object, so that nonsense reads as "not told"."""
-        try:
-            return msgspec.json.decode(self.body, type=dict) if self.status == 200 else {}
-        except (ValueError, RecursionError):
-            return {}
+        return json_object(self.body) if self.status == 200 else {}
 
 
 class Call(Protocol):
@@ -120,6 +117,14 @@ class Engine:
     async def load(self, call: Call, model: str) -> None:
         """Only for an engine that truncates silently: make it tell this model's window."""
         raise NotImplementedError
+
+
+def json_object(text: bytes | str) -> Json:
+    """Empty unless it is one."""
+    try:
+        return msgspec.json.decode(text, type=dict)
+    except (ValueError, RecursionError):
+        return {}
 
 
 def rows(document: Json, key: str) -> list[Json]:
