@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from app.config import Config, ConfigError, find_config
-from app.observe.logs import log
+from app.core.logs import log
 from app.service import Service
 
 POLL_EVERY = 0.5  # seconds

@@ -13,7 +13,7 @@ import uvicorn
 from app.api.gateway import Gateway
 from app.config import ConfigError, Listen
 from app.connection import Connection
-from app.observe.logs import log
+from app.core.logs import log
 from app.service import Service
 
 DRAIN = 45  # seconds for answers to finish after SIGTERM

@@ -2,15 +2,15 @@
 
 import functools
 
+from app.compression.compactions import Compactions
 from app.config import Config
+from app.core.logs import RequestLog
+from app.core.records import Observer
 from app.fleet.fleet import Fleet
-from app.observe.logs import RequestLog
 from app.observe.metrics import Metrics
 from app.observe.recent import Recent
-from app.observe.records import Observer
 from app.plugins import Plugins
 from app.recovery.auxiliary import ask
-from app.recovery.compactions import Compactions
 
 
 class Service:

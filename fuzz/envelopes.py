@@ -7,7 +7,7 @@ import msgspec
 
 from app.api.dialects.messages import MessagesDialect
 from app.api.errors import MAX_WAIT, final_error
-from app.observe.masking import Mask
+from app.core.masking import Mask
 from app.recovery.runner import Failed
 from classifier import Cause, Failure, Reason, Verdict, classify
 from fuzz.mutation import Mutator, encoded, words_in

@@ -9,8 +9,8 @@ from app.api import conversation
 from app.api.dialects.base import Dialect
 from app.api.errors import ApiError
 from app.api.parsing import parse_object
-from app.recovery import fingerprint
-from app.recovery.answer import Piece
+from app.core import fingerprint
+from app.core.answer import Piece
 from app.recovery.chat import Chat
 from engines.context.contract import Job
 from engines.context.pipeline import protected

@@ -13,10 +13,10 @@ from app.api.dialects.chat import ChatDialect, CompletionsDialect
 from app.api.dialects.messages import MessagesDialect
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError
-from app.recovery.answer import Answer, Piece, joined
-from app.recovery.reader import StreamReader
-from app.recovery.seam import Seam
-from app.recovery.shapes import whole_reply
+from app.core.answer import Answer, Piece, joined
+from app.upstream.holdback import Holdback
+from app.upstream.reader import StreamReader
+from app.upstream.shapes import whole_reply
 from classifier import Failure
 from engines.inference import ENGINES, Broken
 from fuzz.mutation import Mutator, encoded, words_in
@@ -115,7 +115,7 @@ def _deliver(pieces: list[Piece], answer: Answer | None, continues: bool) -> Non
         for dialect in _dialects():
             with contextlib.suppress(ApiError):
                 msgspec.json.encode(dialect.whole(answer))
-    seam, engine, sent = Seam(["END"]), ENGINES["omlx"], []
+    seam, engine, sent = Holdback(["END"]), ENGINES["omlx"], []
     seam.begin(engine)
     if continues:
         sent = seam.take([Piece(text) for text in BEGUN])

@@ -7,14 +7,14 @@ from app.api.dialects.base import Dialect
 from app.api.errors import ApiError
 from app.api.parsing import optional
 from app.api.request import Request
-from app.fleet.routes import Route
-from app.observe.masking import Mask
-from app.recovery import fingerprint
-from app.recovery.answer import Answer
+from app.compression.compressor import Compressor
+from app.core import fingerprint
+from app.core.answer import Answer
+from app.core.masking import Mask
+from app.core.route import Route
 from app.recovery.auxiliary import route_for
 from app.recovery.chat import Chat
 from app.recovery.generation import Emit
-from app.recovery.shorten import Shortener
 from classifier import Fault
 from engines.context.contract import SUMMARY_TASK
 from engines.context.size import BYTES_PER_TOKEN
@@ -52,7 +52,7 @@ def _check(dialect: Dialect, answer: Answer) -> None:
         raise Broken.by(Fault.GARBLED, error.message) from None
 
 
-def _shortener(request: Request, chat: Chat, route: Route) -> Shortener | None:
+def _shortener(request: Request, chat: Chat, route: Route) -> Compressor | None:
     service, engine = request.service, request.config.compression.engine
     if "off" in (engine, request.client.headers.get("x-failwise-compression", "").strip().lower()):
         return None
@@ -62,7 +62,7 @@ def _shortener(request: Request, chat: Chat, route: Route) -> Shortener | None:
         named = route_for(service.fleet, model, None)
         return service.fleet.largest_window(named) if named else None
 
-    return Shortener(
+    return Compressor(
         chat,
         service.plugins.engine_name(chat.conversation),
         functools.partial(service.plugins.compress, chat.conversation),

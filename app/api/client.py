@@ -8,7 +8,7 @@ import msgspec
 from starlette.types import Receive, Scope, Send
 
 from app.api.errors import ApiError
-from app.recovery.watchdog import ClientGone
+from app.upstream.watchdog import ClientGone
 
 BODY_PAUSE = 30  # seconds with no byte of the body
 BODY_TIME = 300  # seconds for all of it

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from app.recovery import fingerprint
+from app.core import fingerprint
 from engines.context.contract import Message
 from engines.inference import Json
 from engines.inference.base import section

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from app.observe.masking import Mask
+from app.core.masking import Mask
 from app.recovery.runner import Failed
-from app.recovery.shapes import is_too_deep
+from app.upstream.shapes import is_too_deep
 from classifier import Cause, Reason, Verdict
 from engines.inference import Json
 from engines.inference.base import json_object

@@ -14,7 +14,7 @@ from app.api.inference import ENDPOINTS
 from app.api.keyless import CHECKS, PAGE_FILES
 from app.api.origins import check_host, check_origin, preflight_headers
 from app.api.request import Request
-from app.recovery.answer import new_id
+from app.core.answer import new_id
 from app.service import Service
 
 

@@ -3,8 +3,8 @@
 from datetime import UTC, datetime
 
 from app.api.errors import DEFAULT_WAIT, ApiError
+from app.core.route import Route
 from app.fleet.fleet import Fleet
-from app.fleet.routes import Route
 from engines.inference import Json
 
 MAX_LISTED = 50

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from app.api.errors import ApiError, bad_request
-from app.recovery.shapes import MAX_DEPTH, is_too_deep
+from app.upstream.shapes import MAX_DEPTH, is_too_deep
 from engines.inference import Json
 
 T = TypeVar("T")

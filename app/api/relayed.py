@@ -4,7 +4,7 @@ from app.api.errors import bad_request
 from app.api.multipart import field_span
 from app.api.parsing import required
 from app.api.request import Request
-from app.recovery.relay import ListRelay, Relay, Speech, Transcription
+from app.upstream.relay import ListRelay, Relay, Speech, Transcription
 from engines.context.size import longest_input, value_tokens
 
 

@@ -10,9 +10,9 @@ import msgspec
 from app.api.client import Client
 from app.api.dialects.base import Dialect
 from app.api.errors import ApiError
-from app.observe.records import Trace
-from app.recovery.answer import Answer, Piece
-from app.recovery.watchdog import ClientGone
+from app.core.answer import Answer, Piece
+from app.core.records import Trace
+from app.upstream.watchdog import ClientGone
 
 LONGEST_QUIET = 15  # seconds, once a stream has begun
 STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}

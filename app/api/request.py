@@ -11,15 +11,15 @@ from app.api.errors import SEE_LOG, ApiError, final_error, overloaded
 from app.api.models import find_route
 from app.api.parsing import parse_object, required
 from app.api.reply import Reply
-from app.fleet.routes import Route
-from app.observe.logs import log
-from app.observe.masking import Mask
-from app.observe.records import Outcome, Trace
+from app.compression.compressor import Compressor
+from app.core.logs import log
+from app.core.masking import Mask
+from app.core.records import Outcome, Trace
+from app.core.route import Route
 from app.recovery.exchange import Exchange
 from app.recovery.runner import Failed, Run
-from app.recovery.shorten import Shortener
-from app.recovery.watchdog import ClientGone
 from app.service import Service
+from app.upstream.watchdog import ClientGone
 from engines.inference import Json
 
 
@@ -63,7 +63,7 @@ class Request:
         return body
 
     async def recover(
-        self, model: str, exchange: Exchange, shortener_for: Callable[[Route], Shortener | None] = lambda route: None
+        self, model: str, exchange: Exchange, shortener_for: Callable[[Route], Compressor | None] = lambda route: None
     ) -> Route:
         """Returns once the exchange holds a whole answer."""
         fleet = self.service.fleet

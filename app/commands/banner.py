@@ -3,10 +3,10 @@
 import contextlib
 import logging
 
+from app.core.logs import JsonLines, printable
+from app.core.masking import Mask
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.observe.logs import JsonLines, printable
-from app.observe.masking import Mask
 from engines.inference import Json
 
 MAX_SHOWN = 12  # models of one backend

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from app.config import ConfigError
-from app.observe import logs
+from app.core import logs
 
 Command = Callable[[argparse.Namespace], int]
 

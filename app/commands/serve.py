@@ -16,7 +16,7 @@ from app.commands.banner import announce
 from app.commands.configured import add_config_arguments, add_listen_argument, explains_config_errors
 from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
 from app.config import Config, NoBackends, find_config, load_config
-from app.observe import logs
+from app.core import logs
 from app.reload import Reloader, stamp_of
 from app.server import Server, allow_more_open_files, base_url, listen_on
 from app.service import Service

@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 from app.commands.configured import explains_config_errors
 from app.config import Config, load_config
-from app.observe import logs
+from app.core import logs
 from app.plugins import Plugins
 
 COLUMNS = {"KEY": "key", "NAME": "display_name", "MODEL": "model", "TIMEOUT": "timeout", "DESCRIPTION": "description"}

@@ -4,16 +4,15 @@ import asyncio
 import functools
 import logging
 from collections.abc import Callable
-from typing import NamedTuple
 
 import httpx
 import msgspec
 
 from app.config import BackendConfig
-from app.fleet.gate import Gate, Ticket
+from app.core.logs import log
 from app.fleet.network import NETWORK_ERRORS, as_broken, read_up_to
+from app.fleet.queue import AdmissionQueue, Slot
 from app.fleet.sizes import Sizes, ratio, remember
-from app.observe.logs import log
 from classifier import Fault, Verdict, classify
 from engines.context.size import text_tokens
 from engines.inference import ENGINES, GENERIC, Broken, Json, ModelInfo, Page, Survey, recognise
@@ -27,15 +26,7 @@ JSON = "application/json"
 Clock = Callable[[], float]
 
 
-class Target(NamedTuple):
-    backend: str
-    model: str
-
-    def __str__(self) -> str:
-        return f"{self.backend}/{self.model}"
-
-
-class Pulse:
+class Activity:
     """Set by any byte of any answer: a box that is too busy for a probe is still alive."""
 
     beat = False
@@ -51,8 +42,8 @@ class Backend:
         self.problem: Verdict | None = None  # why it is not up
         self.probed = asyncio.Event()
         self.sizes = Sizes(clock)
-        self.gate = Gate(config.max_concurrency, clock)
-        self.pulse = Pulse()
+        self.queue = AdmissionQueue(config.max_concurrency, clock)
+        self.activity = Activity()
         self._missed_probes = 0
         self._failing: dict[str, int] = {}  # by model: requests in a row that it failed
         self._evicting = asyncio.Lock()
@@ -62,8 +53,8 @@ class Backend:
     def configure(self, config: BackendConfig, connect_timeout: float) -> None:
         self.config, self.connect_timeout = config, connect_timeout
         self.engine = ENGINES.get(config.engine, self.engine)
-        self.gate.limit = config.max_concurrency
-        self.gate.admit_waiting()
+        self.queue.limit = config.max_concurrency
+        self.queue.admit_waiting()
         self._headers = {"accept-encoding": "identity", "user-agent": "failwise"}
         if config.api_key:
             self._headers["authorization"] = f"Bearer {config.api_key}"
@@ -129,17 +120,17 @@ class Backend:
             self.probed.set()
 
     def _may_be_only_busy(self) -> bool:
-        return self.pulse.beat or (bool(self.gate.running) and not self.engine.answers_while_busy)
+        return self.activity.beat or (bool(self.queue.running) and not self.engine.answers_while_busy)
 
     async def check_health(self) -> None:
         """A probe, and an end to the requests in flight once the box has proved asleep."""
         await self.probe()
         rule = self.problem and self.problem.rule
         is_silent = rule == Fault.UNREACHABLE or (rule == Fault.SILENCE and self.engine.answers_while_busy)
-        self._missed_probes = self._missed_probes + 1 if is_silent and not self.pulse.beat else 0
-        self.pulse.beat = False
+        self._missed_probes = self._missed_probes + 1 if is_silent and not self.activity.beat else 0
+        self.activity.beat = False
         if self._missed_probes >= ASLEEP_AFTER:
-            self.gate.abort_all("it has stopped answering its probes")
+            self.queue.abort_all("it has stopped answering its probes")
 
     def failing(self, model: str) -> int:
         return self._failing.get(model, 0)
@@ -155,9 +146,9 @@ class Backend:
         """Tokens that the requests running on this model may have to share."""
         return self.window(model) if self.engine.shares_its_cache else None
 
-    async def admits(self, ticket: Ticket, patience: float) -> bool:
-        if ticket.admitted and not (await asyncio.wait([ticket.admitted], timeout=patience))[0]:
-            self.gate.admit_waiting()  # the turns may have lapsed
+    async def admits(self, slot: Slot, patience: float) -> bool:
+        if slot.admitted and not (await asyncio.wait([slot.admitted], timeout=patience))[0]:
+            self.queue.admit_waiting()  # the turns may have lapsed
             return False
         if self._evicting.locked():  # its model may be the one that is going
             async with self._evicting:
@@ -168,7 +159,7 @@ class Backend:
         """Whether a model was unloaded."""
         async with self._evicting:
             try:
-                model = await self.engine.find_idle(self.call, lambda: self.gate.models_in_use() | wanted())
+                model = await self.engine.find_idle(self.call, lambda: self.queue.models_in_use() | wanted())
                 if model is None:
                     return False
                 await self.engine.unload(functools.partial(self.call, timeout=UNLOAD_TIMEOUT), model)

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from app.config import Config
+from app.core.logs import log
+from app.core.masking import Mask
+from app.core.records import Trace
+from app.core.route import Route
 from app.fleet.backend import Backend, Clock
-from app.fleet.lessons import Lessons
 from app.fleet.network import Connect, Transport
-from app.fleet.routes import Route, Routes
+from app.fleet.observations import Observations
+from app.fleet.routes import Routes
 from app.fleet.store import open_store
-from app.observe.logs import log
-from app.observe.masking import Mask
-from app.observe.records import Trace
 
 MAX_LOGGED = 12  # models
 
@@ -102,12 +103,12 @@ class Fleet:
         largest = max(filter(None, windows), default=None)
         return min(filter(None, (largest, route.context_window)), default=None)
 
-    async def lessons(self) -> Lessons:
+    async def observations(self) -> Observations:
         """About every target that clients can reach."""
-        routes, lessons = self.routes(), Lessons(self.store, self.backends)
+        routes, observations = self.routes(), Observations(self.store, self.backends)
         offered = filter(None, map(routes.for_client, routes.names()))
-        await lessons.refresh({t for route in offered for each in (route, *route.fallbacks) for t in each.targets})
-        return lessons
+        await observations.refresh({t for route in offered for each in (route, *route.fallbacks) for t in each.targets})
+        return observations
 
     async def _watch(self, backend: Backend) -> None:
         """Until the backend has left the config, and the last request that began before then has ended."""

@@ -1,23 +1,13 @@
 """From a model's name to the targets that may answer for it. No I/O."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from app.config import Config, ModelConfig
-from app.fleet.backend import Target
+from app.core.route import Route, Target
 from engines.inference.base import MAX_NAME
 
 Listings = Mapping[str, Collection[str]]  # each discovering backend's model ids, in the config's order
-
-
-@dataclass(frozen=True, slots=True)
-class Route:
-    name: str
-    targets: tuple[Target, ...]
-    fallbacks: tuple["Route", ...] = ()
-    overflow_to_fallback: bool = False
-    context_window: int | None = None
 
 
 class Routes:

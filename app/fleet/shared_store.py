@@ -14,8 +14,8 @@ import msgspec
 from valkey.asyncio import BlockingConnectionPool, Valkey
 
 from app.config import ConfigError
+from app.core.logs import log
 from app.fleet.store import MemoryStore, decoded
-from app.observe.logs import log
 
 PREFIX = "failwise:v1:"  # a new format of the values gets a new number
 READ_TIMEOUT, WRITE_TIMEOUT = 0.5, 3.0

@@ -1,4 +1,4 @@
-"""Where compactions and lessons are kept. Everything in it expires, and any of it may be gone at any time."""
+"""Where compactions and observations are kept. Everything in it expires, and any of it may be gone at any time."""
 
 import zlib
 from collections import Counter, OrderedDict

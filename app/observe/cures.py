@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from app.fleet.backend import Backend, Target
-from app.fleet.routes import Route
+from app.core.route import Route, Target
+from app.fleet.backend import Backend
 from engines.inference.base import Engine
 
 FREE_MEMORY = "Free memory on the box, or raise its memory ceiling."

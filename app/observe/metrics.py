@@ -16,10 +16,10 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from app.core.records import Action, AttemptRecord, Outcome, Trace
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.fleet.lessons import Lessons
-from app.observe.records import Action, AttemptRecord, Outcome, Trace
+from app.fleet.observations import Observations
 from classifier import Cause, Reason
 
 SECONDS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
@@ -27,9 +27,9 @@ MAX_ZEROED = 50  # models; a cloud lists hundreds
 TARGET = ["backend", "model"]
 BACKEND_GAUGES: dict[str, tuple[str, Callable[[Backend], float | None]]] = {
     "backend_up": ("1 while the backend answers its probes", lambda backend: backend.up),
-    "backend_running": ("Requests that failwise has in flight there", lambda backend: len(backend.gate.running)),
-    "backend_waiting": ("Requests queued for it in failwise", lambda backend: len(backend.gate.waiting)),
-    "backend_turn_tokens": ("Tokens let in at once, while requests take turns", lambda backend: backend.gate.budget),
+    "backend_running": ("Requests that failwise has in flight there", lambda backend: len(backend.queue.running)),
+    "backend_waiting": ("Requests queued for it in failwise", lambda backend: len(backend.queue.waiting)),
+    "backend_turn_tokens": ("Tokens let in at once, while requests take turns", lambda backend: backend.queue.budget),
 }
 
 
@@ -52,7 +52,7 @@ class Metrics:
             self._recoveries.labels(action)
 
     async def page(self) -> bytes:
-        self._gauges.lessons = await self._fleet.lessons()
+        self._gauges.observations = await self._fleet.observations()
         self._start_at_zero()
         return generate_latest(self.registry)
 
@@ -96,7 +96,7 @@ class FleetGauges(Collector):
 
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
-        self.lessons = Lessons(fleet.store, fleet.backends)
+        self.observations = Observations(fleet.store, fleet.backends)
 
     def collect(self) -> Iterator[Metric]:
         for name, (meaning, read) in BACKEND_GAUGES.items():
@@ -110,7 +110,7 @@ class FleetGauges(Collector):
         for fault in ("outage", "rubbish"):
             faults.add_metric([fault], store.faults[fault])
         yield faults
-        walls, aside = self.lessons.walls, dict.fromkeys(self.lessons.aside, 1)
+        walls, aside = self.observations.walls, dict.fromkeys(self.observations.aside, 1)
         yield _gauge("memory_wall_tokens", "The estimated prompt size that a target lately refused", TARGET, walls)
         yield _gauge("target_set_aside", "1 while a target is set aside as broken", TARGET, aside)
 

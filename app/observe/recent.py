@@ -5,7 +5,7 @@ from collections import deque
 from itertools import chain, islice
 from typing import NamedTuple
 
-from app.observe.records import AttemptRecord, Outcome, Trace
+from app.core.records import AttemptRecord, Outcome, Trace
 
 KEPT = 500  # of each outcome, so that a flood of one cannot push out another
 RETRYING = "retrying"

@@ -3,14 +3,14 @@
 import time
 from datetime import UTC, datetime
 
-from app.fleet.backend import Backend, Target
+from app.core.masking import Mask
+from app.core.records import AttemptRecord
+from app.core.route import Route, Target
+from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.fleet.lessons import Lessons
-from app.fleet.routes import Route
+from app.fleet.observations import Observations
 from app.observe.cures import FREE_MEMORY, cures
-from app.observe.masking import Mask
 from app.observe.recent import RETRYING, Seen
-from app.observe.records import AttemptRecord
 from classifier import Cause, Verdict
 from engines.inference import Json
 
@@ -19,18 +19,18 @@ ATTEMPTS_AT_EACH_END = 10
 
 async def status(fleet: Fleet, config_error: str | None, needs_restart: list[str], requests: list[Seen]) -> Json:
     described = [describe_request(seen) for seen in requests]  # before the await, in which one may end
-    lessons = await fleet.lessons()
+    observations = await fleet.observations()
     table, mask = fleet.routes(), Mask.of(fleet.config)
     routes = [route for route in map(table.for_client, table.names()) if route]
     return {
         "config": {"error": config_error and mask.keys(config_error), "needs_restart": needs_restart},
-        "backends": [_backend(backend, routes, lessons, mask) for backend in fleet.backends.values()],
+        "backends": [_backend(backend, routes, observations, mask) for backend in fleet.backends.values()],
         "models": [_route(fleet, route) for route in routes],
         "requests": described,
     }
 
 
-def _backend(backend: Backend, routes: list[Route], lessons: Lessons, mask: Mask) -> Json:
+def _backend(backend: Backend, routes: list[Route], observations: Observations, mask: Mask) -> Json:
     survey, problem = backend.survey, backend.problem
     reachable = (target for route in routes for each in (route, *route.fallbacks) for target in each.targets)
     models = dict.fromkeys(target.model for target in reachable if target.backend == backend.name)
@@ -39,24 +39,24 @@ def _backend(backend: Backend, routes: list[Route], lessons: Lessons, mask: Mask
         "state": "up" if backend.up else "down" if problem else "starting",
         "problem": problem and _verdict(problem, mask.words(problem.message)),
         "engine": backend.engine.name if survey else None,
-        "running": len(backend.gate.running),
-        "waiting": len(backend.gate.waiting),
-        "turn_tokens": backend.gate.budget,
+        "running": len(backend.queue.running),
+        "waiting": len(backend.queue.waiting),
+        "turn_tokens": backend.queue.budget,
         "memory_used": survey.memory_used if survey and backend.up else None,  # a survey outlives an outage
         "memory_limit": survey and survey.memory_limit,
-        "models": [_target(backend, model, routes, lessons) for model in models],
+        "models": [_target(backend, model, routes, observations) for model in models],
     }
 
 
-def _target(backend: Backend, model: str, routes: list[Route], lessons: Lessons) -> Json:
+def _target(backend: Backend, model: str, routes: list[Route], observations: Observations) -> Json:
     target = Target(backend.name, model)
-    estimated = lessons.walls.get(target)
+    estimated = observations.walls.get(target)
     wall = max(1, round(estimated * backend.sizes.scale(model))) if estimated else None
     return {
         "name": model,
         "window": backend.window(model),
         "loaded": backend.describe(model).loaded,
-        "set_aside": target in lessons.aside,
+        "set_aside": target in observations.aside,
         "wall": wall,
         "cures": cures(backend, model, wall, routes) if wall else [],
     }

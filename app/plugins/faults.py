@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
-from app.observe.logs import log
+from app.core.logs import log
 
 Kind = Literal["load", "hook", "hook_timeout", "hook_dropped", "clone", "compress", "shutdown"]
 

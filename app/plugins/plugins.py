@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from app.config import Config, ConfigError
 from app.config.values import BUILT_IN_COMPRESSION
-from app.observe.logs import log
+from app.core.logs import log
 from app.plugins import sources
 from app.plugins.clone import Template
 from app.plugins.context import PluginContext, Registered, RunTask
@@ -30,7 +30,7 @@ from engines.context.trim import TrimEngine
 from engines.context.units import in_marked_order
 
 if TYPE_CHECKING:
-    from app.fleet.routes import Route
+    from app.core.route import Route
 
 Ask = Callable[[TaskSettings, list[Message], "Route | None"], Awaitable[str]]
 

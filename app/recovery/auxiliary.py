@@ -4,15 +4,15 @@ import asyncio
 import logging
 from typing import NoReturn
 
+from app.compression.compressor import Compressor
+from app.core.answer import new_id
+from app.core.logs import log
+from app.core.records import Observer, Trace
+from app.core.route import Route
 from app.fleet.fleet import Fleet
-from app.fleet.routes import Route
-from app.observe.logs import log
-from app.observe.records import Observer, Trace
 from app.plugins import TaskSettings
-from app.recovery.answer import new_id
 from app.recovery.chat import Chat
 from app.recovery.runner import Run
-from app.recovery.shorten import Shortener
 from engines.context.contract import SUMMARY_TASK, Job, Message
 from engines.context.trim import TrimEngine
 
@@ -44,7 +44,7 @@ async def ask(
         is_summary = task.key == SUMMARY_TASK
         chat = _summary(fleet, route, task, messages) if is_summary else Chat(_body(task, messages))
         trims = not is_summary and fleet.config.compression.engine != "off"
-        shortener = Shortener(chat, TrimEngine.name, _trim, _no_tasks) if trims else None
+        shortener = Compressor(chat, TrimEngine.name, _trim, _no_tasks) if trims else None
         trace = Trace("", id=new_id("task_"), route=route.name, task=task.key)
         await Run(fleet, observer, route, chat, trace, shortener).until_answered()
     assert chat.answer

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
-from app.fleet.backend import Backend, Target
-from app.recovery.answer import Answer, Piece
+from app.core.answer import Answer, Piece
+from app.core.route import Target
+from app.fleet.backend import Backend
 from app.recovery.generation import Emit, Generation, limit_output
-from app.recovery.join import CannotContinue
-from app.recovery.seam import Seam
-from app.recovery.story import Attempt
+from app.recovery.state import Attempt
+from app.upstream.continuation import CannotContinue
+from app.upstream.holdback import Holdback
 from engines.context.contract import Message
 from engines.context.messages import text_of
 from engines.context.roles import in_order
@@ -31,12 +32,12 @@ class Chat(Generation):
         self.tools_size = value_tokens(body.get("tools"))
         super().__init__(CHAT, body, self.size_with(self.messages), emit)
         self.check: Callable[[Answer], None] = lambda answer: None  # may raise Broken
-        self._seam: Seam | None = None
+        self._seam: Holdback | None = None
         self._attempt: Attempt | None = None
         self._would_not_continue: set[Target] = set()
         if emit and resume and body.get("n") in (None, 1):
             last = self.messages[-1]
-            self._seam = Seam(_stops(body), text_of(last) if last["role"] == "assistant" else "", _wants_json(body))
+            self._seam = Holdback(_stops(body), text_of(last) if last["role"] == "assistant" else "", _wants_json(body))
 
     def size_with(self, messages: list[Message]) -> float:
         return self.tools_size + history_tokens(messages)
@@ -115,7 +116,7 @@ class Chat(Generation):
             self._would_not_continue.add(self._attempt.candidate.target)
 
 
-def _with_answer_begun(messages: list[Message], seam: Seam) -> list[Message]:
+def _with_answer_begun(messages: list[Message], seam: Holdback) -> list[Message]:
     """Where the client began the answer itself, its message is extended."""
     *earlier, last = messages if messages[-1]["role"] == "assistant" else [*messages, {"role": "assistant"}]
     begun = {**last, "content": text_of(last) + seam.text}

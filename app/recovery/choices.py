@@ -1,13 +1,13 @@
 """The targets that could serve one request, as the fleet sees them from moment to moment."""
 
-from app.fleet.backend import Backend, Target
+from app.core.fingerprint import digest
+from app.core.route import Route, Target
+from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.fleet.lessons import Lessons
-from app.fleet.routes import Route
+from app.fleet.observations import Observations
+from app.fleet.scheduler import BUSIER_BY, ranked
 from app.recovery.exchange import Exchange
-from app.recovery.fingerprint import digest
-from app.recovery.ranking import BUSIER_BY, ranked
-from app.recovery.story import Candidate, Story
+from app.recovery.state import Candidate, RecoveryState
 from classifier import Fault
 from engines.inference import Broken
 
@@ -17,11 +17,11 @@ CHEAP_PREFILL = 500  # tokens: a cache this small is not worth waiting for
 
 
 class Choices:
-    def __init__(self, fleet: Fleet, route: Route, exchange: Exchange, story: Story) -> None:
+    def __init__(self, fleet: Fleet, route: Route, exchange: Exchange, story: RecoveryState) -> None:
         self._fleet, self._backends, self._output_timeout = fleet, fleet.backends, fleet.config.timeouts.output
         self._route, self._exchange, self._story = route, exchange, story
         self._routes = (route, *(route.fallbacks if exchange.uses_fallbacks else ()))
-        self.lessons = Lessons(
+        self.observations = Observations(
             fleet.store, fleet.backends, exchange.conversation and digest(exchange.conversation, route.name)
         )
         self._probed: set[Target] = set()
@@ -38,15 +38,15 @@ class Choices:
             return
         routes = fleet.routes()
         if route := routes.for_client(old.name) if len(self._routes) > 1 else routes.for_config(old.name):
-            self._backends = self.lessons.backends = fleet.backends
+            self._backends = self.observations.backends = fleet.backends
             self._route, self._routes = route, (route, *route.fallbacks)
 
     async def new_round(self) -> None:
         self._probed.clear()
-        await self.lessons.refresh(target for route in self._routes for target in route.targets)
+        await self.observations.refresh(target for route in self._routes for target in route.targets)
 
     def is_working(self, target: Target) -> bool:
-        return self.backend(target).up and target not in self.lessons.aside
+        return self.backend(target).up and target not in self.observations.aside
 
     def best_window(self) -> int:
         """The largest among the model's targets that are in working order, or 0."""
@@ -92,7 +92,7 @@ class Choices:
         return is_hidden and target not in self._loaded
 
     def _candidate(self, route: Route, target: Target, continuable: bool) -> Candidate:
-        backend, story, lessons = self.backend(target), self._story, self.lessons
+        backend, story, observations = self.backend(target), self._story, self.observations
         told = backend.window(target.model) or (None if self._must_load(target) else backend.engine.assumed_window)
         window = min(filter(None, (told, route.context_window)), default=None)
         counted = self._measured.get(target) or self._scale_of_last_turn(target, window)
@@ -116,26 +116,26 @@ class Choices:
             scale=scale,
             in_doubt=in_doubt,
             continuable=continuable,
-            aside=target in lessons.aside,
-            walled=lessons.meets_wall(target, story.size_of(short=is_cramped)),
+            aside=target in observations.aside,
+            walled=observations.meets_wall(target, story.size_of(short=is_cramped)),
             holds_cache=self._holds_cache(target),
-            load=backend.gate.load,
-            full=not backend.gate.has_room(int(story.size * scale)),
+            load=backend.queue.load,
+            full=not backend.queue.has_room(int(story.size * scale)),
             may_evict=backend.config.evict_idle,
         )
 
     def _holds_cache(self, target: Target) -> bool:
         """A short prompt that is merely sent again, as in a batch, must not pile up on one box."""
-        home, gate = self.lessons.home, self.backend(target).gate
-        if not (home and self.lessons.is_home(target)):
+        home, queue = self.observations.home, self.backend(target).queue
+        if not (home and self.observations.is_home(target)):
             return False
         is_worth_a_wait = home.size > CHEAP_PREFILL or self._story.size > home.size
-        return is_worth_a_wait or (gate.load < BUSIER_BY and gate.has_room(0))
+        return is_worth_a_wait or (queue.load < BUSIER_BY and queue.has_room(0))
 
     def _scale_of_last_turn(self, target: Target, window: int | None) -> float | None:
         """Where what has been added since cannot change whether it fits. Measuring would cost Ollama its cache."""
-        home = self.lessons.home
-        if not (window and home and home.tokens and home.size >= 1 and self.lessons.is_home(target)):
+        home = self.observations.home
+        if not (window and home and home.tokens and home.size >= 1 and self.observations.is_home(target)):
             return None
         growth = self._story.size - home.size
         still_good = growth < SMALL_GROWTH * window or home.tokens + growth * IN_DOUBT[1] < window

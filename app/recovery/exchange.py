@@ -6,8 +6,8 @@ import httpx
 
 from app.fleet.backend import JSON, Backend
 from app.fleet.network import body_of
-from app.recovery.story import Attempt
-from app.recovery.watchdog import Watchdog
+from app.recovery.state import Attempt
+from app.upstream.watchdog import Watchdog
 from classifier import Fault
 from engines.context.size import sample_of
 from engines.inference import Broken, Json

@@ -6,14 +6,14 @@ from collections.abc import Awaitable, Callable
 import httpx
 import msgspec
 
+from app.core.answer import Answer, Piece
 from app.fleet.backend import Backend
 from app.fleet.network import body_of
-from app.recovery.answer import Answer, Piece
 from app.recovery.exchange import Exchange, read_whole
-from app.recovery.reader import MAX_ANSWER, StreamReader
-from app.recovery.shapes import whole_reply
-from app.recovery.story import Attempt
-from app.recovery.watchdog import Watchdog
+from app.recovery.state import Attempt
+from app.upstream.reader import MAX_ANSWER, StreamReader
+from app.upstream.shapes import whole_reply
+from app.upstream.watchdog import Watchdog
 from engines.inference import GENERIC, Broken, Json
 
 OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "n_predict")

@@ -1,9 +1,10 @@
 """What one request's attempts teach the fleet."""
 
-from app.fleet.backend import Backend, Target
-from app.fleet.gate import Ticket
-from app.fleet.lessons import Lessons
-from app.observe.logs import log
+from app.core.logs import log
+from app.core.route import Target
+from app.fleet.backend import Backend
+from app.fleet.observations import Observations
+from app.fleet.queue import Slot
 from classifier import Fault, Reason, Verdict
 from engines.inference.base import as_window
 
@@ -24,26 +25,26 @@ THE_BOXS_FAULT = frozenset(
 
 
 class Learner:
-    def __init__(self, lessons: Lessons, is_one_prompt: bool) -> None:
-        self._lessons, self._is_one_prompt = lessons, is_one_prompt
+    def __init__(self, observations: Observations, is_one_prompt: bool) -> None:
+        self._observations, self._is_one_prompt = observations, is_one_prompt
         self._blamed: set[Target] = set()
 
     def starting(self, backend: Backend, target: Target) -> None:
         """A trial is one request, so the others keep away until it has ended."""
-        if backend.failing(target.model) >= BROKEN_AFTER and target not in self._lessons.aside:
-            self._lessons.set_aside(target)
+        if backend.failing(target.model) >= BROKEN_AFTER and target not in self._observations.aside:
+            self._observations.set_aside(target)
 
     def answered(self, backend: Backend, target: Target, size: float, counted: int | None) -> None:
-        lessons = self._lessons
-        backend.gate.open_up(OPENING_A_POOL if backend.shared_pool(target.model) else OPENING_UP)
-        lessons.settle(target, size, counted)
+        observations = self._observations
+        backend.queue.open_up(OPENING_A_POOL if backend.shared_pool(target.model) else OPENING_UP)
+        observations.settle(target, size, counted)
         if counted and self._is_one_prompt:
             backend.sizes.learn_scale(target.model, size, counted)
-        if lessons.meets_wall(target, size):
-            lessons.drop_wall(target)
+        if observations.meets_wall(target, size):
+            observations.drop_wall(target)
             log("memory wall fell", backend=target.backend, model=target.model)
-        if target in lessons.aside:
-            lessons.take_back(target)
+        if target in observations.aside:
+            observations.take_back(target)
             if backend.failing(target.model):
                 log("target taken back", backend=target.backend, model=target.model)
         backend.note_success(target.model)
@@ -58,22 +59,22 @@ class Learner:
                 backend.sizes.learn_window(target.model, window, backend.describe(target.model).window)
             backend.sizes.learn_scale(target.model, size, verdict.prompt_tokens or 0)
 
-    def ran_out_of_memory(self, backend: Backend, target: Target, size: float, ticket: Ticket, refused: bool) -> bool:
+    def ran_out_of_memory(self, backend: Backend, target: Target, size: float, slot: Slot, refused: bool) -> bool:
         """Returns whether the crowd alone explains it. An abort in mid-answer says nothing of the prompt's size."""
-        gate, pool, others = backend.gate, backend.shared_pool(target.model), ticket.crowd - ticket.tokens
-        if others > (0 if pool else ticket.tokens / 2):
-            before = gate.budget
-            gate.take_turns(min(pool, ticket.crowd / 2) if pool else max(FEWEST_TOKENS, ticket.crowd / 2))
-            if gate.budget != before:
-                log("taking turns", backend=target.backend, tokens_at_once=gate.budget)
+        queue, pool, others = backend.queue, backend.shared_pool(target.model), slot.crowd - slot.tokens
+        if others > (0 if pool else slot.tokens / 2):
+            before = queue.budget
+            queue.take_turns(min(pool, slot.crowd / 2) if pool else max(FEWEST_TOKENS, slot.crowd / 2))
+            if queue.budget != before:
+                log("taking turns", backend=target.backend, tokens_at_once=queue.budget)
             if pool:
                 return True
         elif not pool and not others:
-            gate.stop_taking_turns()  # it fails alone too, so a crowd was not the cause
+            queue.stop_taking_turns()  # it fails alone too, so a crowd was not the cause
         if refused:
-            if not self._lessons.meets_wall(target, size):
+            if not self._observations.meets_wall(target, size):
                 log("memory wall learned", backend=target.backend, model=target.model, estimated_tokens=int(size))
-            self._lessons.hit_wall(target, size)
+            self._observations.hit_wall(target, size)
         return False
 
     def _blame(self, backend: Backend, target: Target) -> None:
@@ -82,6 +83,6 @@ class Learner:
             return
         self._blamed.add(target)
         if (failing := backend.note_failure(target.model)) >= BROKEN_AFTER:
-            self._lessons.set_aside(target)
+            self._observations.set_aside(target)
             if failing == BROKEN_AFTER:
                 log("target set aside", backend=target.backend, model=target.model)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from app.config import RetryConfig
-from app.recovery.story import TOO_LARGE, Attempt, Candidate, Standing, Story
+from app.recovery.state import TOO_LARGE, Attempt, Candidate, RecoveryState, Standing
 from classifier import Cause, Fault, Reason, Verdict
 
 MAX_COMPRESSIONS = 3
@@ -66,7 +66,7 @@ Step = Attempt | Wait | Compress | Evict | Reorder | GiveUp
 class Policy:
     """One decision. It reads the story, and leaves it to the runner to write down what comes of the step."""
 
-    story: Story
+    story: RecoveryState
     candidates: Sequence[Candidate]
     retry: RetryConfig
     overflow_to_fallback: bool

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from app.observe.records import Action, AttemptRecord, Observer, Trace
+from app.core.records import Action, AttemptRecord, Observer, Trace
 from app.recovery.policy import Compress, Evict, GiveUp, Reorder, Step, Wait
-from app.recovery.story import DOUBTED, Attempt
+from app.recovery.state import DOUBTED, Attempt
 from classifier import Verdict
 
 DOUBT = "it says overflow, but the request seems to fit; if the window is smaller than we think, set context_window"

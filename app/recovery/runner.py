@@ -4,21 +4,21 @@ import asyncio
 import random
 from dataclasses import replace
 
+from app.compression.compressor import Compressor
+from app.core.masking import Mask
+from app.core.records import Action, Observer, Trace
+from app.core.route import Route
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.fleet.gate import QUEUE_IS_FULL, Ticket
-from app.fleet.routes import Route
-from app.observe.masking import Mask
-from app.observe.records import Action, Observer, Trace
-from app.recovery.attempt import try_once
+from app.fleet.queue import QUEUE_IS_FULL, Slot
 from app.recovery.choices import Choices
 from app.recovery.exchange import Exchange
 from app.recovery.learning import Learner
 from app.recovery.policy import Compress, Evict, GiveUp, Policy, Reorder, Step, Wait
 from app.recovery.reporter import Reporter
-from app.recovery.shorten import Shortener
-from app.recovery.story import QUEUE_FULL, Attempt, Candidate, Story
-from app.recovery.watchdog import Watchdog
+from app.recovery.state import QUEUE_FULL, Attempt, Candidate, RecoveryState
+from app.upstream.attempt import try_once
+from app.upstream.watchdog import Watchdog
 from classifier import Cause, Failure, Reason, Verdict, classify
 from engines.inference import Broken
 
@@ -43,13 +43,13 @@ class Run:
         route: Route,
         exchange: Exchange,
         trace: Trace,
-        shortener: Shortener | None,
+        shortener: Compressor | None,
     ) -> None:
         self._fleet, self._config, self._clock = fleet, fleet.config, fleet.clock
         self._route, self._exchange, self._shortener = route, exchange, shortener
-        self._story = Story(exchange.size, exchange.asked_output, may_compress=shortener is not None)
+        self._story = RecoveryState(exchange.size, exchange.asked_output, may_compress=shortener is not None)
         self._choices = Choices(fleet, route, exchange, self._story)
-        self._learner = Learner(self._choices.lessons, exchange.keeps_to_window)
+        self._learner = Learner(self._choices.observations, exchange.keeps_to_window)
         self._reporter = Reporter(observer, trace)
         self._failure: Failure | None = None
 
@@ -94,11 +94,11 @@ class Run:
         """Returns whether the request is answered. If not, something has failed, or more is known than before."""
         target, began = attempt.candidate.target, self._clock()
         backend = self._choices.backend(target)
-        watchdog = Watchdog(self._config.timeouts, backend.pulse)
+        watchdog = Watchdog(self._config.timeouts, backend.activity)
         tokens = self._story.tokens(attempt.candidate, attempt.short) + ANSWER_ROOM
-        ticket = Ticket(target.model, tokens, self._reporter.trace.began, watchdog.trip)
+        slot = Slot(target.model, tokens, self._reporter.trace.began, watchdog.trip)
         try:
-            if not await self._get_ready(attempt.candidate, backend, ticket, watchdog):
+            if not await self._get_ready(attempt.candidate, backend, slot, watchdog):
                 return False
         except Broken as broken:
             self._starting(attempt, backend)
@@ -106,22 +106,22 @@ class Run:
         else:
             failure = await self._send(attempt, backend, watchdog)
         finally:
-            backend.gate.leave(ticket)
+            backend.queue.leave(slot)
         if failure is None:
             self._answered(attempt, backend, self._clock() - began)
             return True
-        verdict = self._failed(attempt, backend, _verdict_on(failure), ticket, watchdog.has_output)
+        verdict = self._failed(attempt, backend, _verdict_on(failure), slot, watchdog.has_output)
         masked = replace(verdict, message=Mask.of(self._config).detail(verdict, self._exchange.body))
         self._reporter.failed(self._clock() - began, failure.status, masked)
         self._failure = failure
         return False
 
-    async def _get_ready(self, candidate: Candidate, backend: Backend, ticket: Ticket, watchdog: Watchdog) -> bool:
+    async def _get_ready(self, candidate: Candidate, backend: Backend, slot: Slot, watchdog: Watchdog) -> bool:
         """Waits for its turn. False means that the choice should be made again. Raises Broken."""
         queued = self._clock()
         try:
-            backend.gate.join(ticket)
-            while not await backend.admits(ticket, RECONSIDER_EVERY):
+            backend.queue.join(slot)
+            while not await backend.admits(slot, RECONSIDER_EVERY):
                 if await self._can_do_better(candidate):
                     return False
         finally:
@@ -168,16 +168,14 @@ class Run:
             # Clients that compact by the usage they are told would otherwise never do so.
             answer.add_tokens(prompt=story.tokens(candidate) - story.tokens(candidate, short=True))
 
-    def _failed(
-        self, attempt: Attempt, backend: Backend, verdict: Verdict, ticket: Ticket, had_output: bool
-    ) -> Verdict:
+    def _failed(self, attempt: Attempt, backend: Backend, verdict: Verdict, slot: Slot, had_output: bool) -> Verdict:
         story, target, size = self._story, attempt.candidate.target, self._story.size_of(attempt.short)
         if had_output:
             story.made_output()
         verdict = story.failed(attempt, verdict, self._clock())
         self._learner.failed(backend, target, size, verdict)
         if verdict.cause is Cause.MEMORY_CEILING:
-            was_the_crowd = self._learner.ran_out_of_memory(backend, target, size, ticket, refused=not had_output)
+            was_the_crowd = self._learner.ran_out_of_memory(backend, target, size, slot, refused=not had_output)
             story.short_of_memory = None if was_the_crowd else attempt.candidate
         if continued := self._exchange.continued_size():
             story.must_continue(continued)
@@ -199,7 +197,7 @@ class Run:
         made_room = await self._choices.backend(target).evict_idle(lambda: self._fleet.models_wanted(target.backend))
         self._story.asked_for_room(step.candidate, made_room)
         if made_room:
-            self._choices.lessons.drop_wall(target)
+            self._choices.observations.drop_wall(target)
             self._reporter.repaired(Action.EVICT)
 
 

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from app.config import Config
-from app.observe.records import Action, Outcome
+from app.core.records import Action, Outcome
 from app.plugins.faults import Kind
 from app.service import Service
 from classifier.verdict import Cause, Reason

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from app.api.dialects.chat import ChatDialect
-from app.recovery.shapes import whole_reply
+from app.upstream.shapes import whole_reply
 from tests.support.chat import QUESTION
 
 

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from app.api.dialects.messages import MessagesDialect
 from app.api.errors import ApiError, overloaded
-from app.recovery.answer import Answer, Choice, Piece
+from app.core.answer import Answer, Choice, Piece
 
 EVENT = TypeAdapter(RawMessageStreamEvent)
 

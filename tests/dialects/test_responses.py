@@ -10,7 +10,7 @@ from openai.types.responses import Response, ResponseStreamEvent
 
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError, overloaded
-from app.recovery.answer import Answer, Choice, Piece
+from app.core.answer import Answer, Choice, Piece
 from app.simulator import TEXT, Abort, MemoryRefusal, SlowPrefill, ToolCall
 from app.simulator import Answer as Script
 from tests.support.chat import QUESTION, conversation

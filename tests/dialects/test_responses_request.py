@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError
-from app.recovery.answer import Answer, Choice
+from app.core.answer import Answer, Choice
 from app.simulator.prompt import template_complaint
 from engines.context.messages import text_of
 from engines.context.roles import disorder

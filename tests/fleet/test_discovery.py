@@ -1,7 +1,7 @@
 import httpx
 import pytest
 
-from app.fleet.backend import Target
+from app.core.route import Target
 from app.fleet.network import is_local, proxy_for
 from classifier import Cause, Reason
 from tests.support.mocked import mocked_fleet

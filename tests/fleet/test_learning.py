@@ -5,10 +5,10 @@ import asyncio
 import pytest
 
 from app.config import Config
+from app.core.records import Observer, Trace
 from app.fleet import backend as backend_module
 from app.fleet.fleet import Fleet
-from app.fleet.lessons import ASIDE_FOR, WALL_LASTS
-from app.observe.records import Observer, Trace
+from app.fleet.observations import ASIDE_FOR, WALL_LASTS
 from app.recovery.chat import Chat
 from app.recovery.runner import Failed, Run
 from app.simulator import Frozen, MemoryRefusal, Model, Reply, SlowPrefill
@@ -187,7 +187,7 @@ async def test_one_oversized_prompt_does_not_make_small_ones_take_turns(box, ben
     a.fail(MemoryRefusal())
     with pytest.raises(Failed):
         await fleet.ask(LARGE)
-    assert fleet.fleet.backends["a"].gate.budget is None
+    assert fleet.fleet.backends["a"].queue.budget is None
     slow.cancel()
 
 

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from app.recovery.shapes import decode_completion
+from app.upstream.shapes import decode_completion
 from classifier import Fault
 from engines.inference import Broken
 from fuzz import chat, envelopes, sse

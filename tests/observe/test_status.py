@@ -7,9 +7,9 @@ import re
 import httpx
 import pytest
 
-from app.fleet.backend import Target
+from app.core.records import AttemptRecord, Observer, Outcome, Trace
+from app.core.route import Target
 from app.observe.recent import KEPT, LISTED, Recent
-from app.observe.records import AttemptRecord, Observer, Outcome, Trace
 from app.observe.status import describe_request, status
 from app.simulator import MemoryRefusal, Reply
 from classifier import Reason, Verdict
@@ -70,9 +70,9 @@ async def test_a_wall_offers_only_cures_that_would_help(engine, other_loaded, ev
     backend.engine = ENGINES[engine]
     backend.survey = Survey({"m": ModelInfo(32768, True), "other": ModelInfo(4096, other_loaded)})
     backend.sizes.learn_scale("m", 1000, 2000)
-    lessons = await fleet.lessons()
-    lessons.hit_wall(Target("a", "m"), wall / 2)
-    lessons.set_aside(Target("a", "other"))
+    observations = await fleet.observations()
+    observations.hit_wall(Target("a", "m"), wall / 2)
+    observations.set_aside(Target("a", "other"))
 
     walled, other = (await status(fleet, None, [], []))["backends"][0]["models"]
     assert (walled["wall"], walled["set_aside"]) == (wall, False)

@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from app.observe.logs import TextLines
+from app.core.logs import TextLines
 
 
 def hooks(*callbacks):

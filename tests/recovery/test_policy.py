@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from app.config import RetryConfig
-from app.fleet.backend import Target
+from app.core.route import Target
 from app.recovery.policy import Compress, GiveUp, Policy, Wait
-from app.recovery.story import Attempt, Candidate, Story
+from app.recovery.state import Attempt, Candidate, RecoveryState
 from classifier import Cause, Reason, Verdict
 
 MEMORY = Verdict(Reason.OVERLOADED, Cause.MEMORY_CEILING)
@@ -32,7 +32,7 @@ class Play:
 
     def __init__(self, candidates, size=1000, asked=None, compress=True, to_fallback=False, took=0, **retry):
         self.candidates, self.retry, self.to_fallback, self.took = candidates, RetryConfig(**retry), to_fallback, took
-        self.story, self.now, self.steps, self.verdict = Story(size, asked, compress), 0.0, [], None
+        self.story, self.now, self.steps, self.verdict = RecoveryState(size, asked, compress), 0.0, [], None
 
     def against(self, **replies):
         while len(self.steps) < 5000:

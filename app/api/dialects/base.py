@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import msgspec
 
 from app.api.errors import ApiError
-from app.recovery.answer import Answer, Piece
+from app.core.answer import Answer, Piece
 from engines.inference import Json
 
 

@@ -8,7 +8,7 @@ import msgspec
 from app.api.dialects.base import Dialect, data_event
 from app.api.errors import ApiError, bad_request
 from app.api.parsing import check_shape, optional, required
-from app.recovery.answer import CONTENT, Answer, Choice, Piece, new_id
+from app.core.answer import CONTENT, Answer, Choice, Piece, new_id
 from engines.inference import Json
 
 

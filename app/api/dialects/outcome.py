@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from app.api.dialects.translation import object_in, prompt_size
 from app.api.errors import ApiError
-from app.recovery.answer import Answer, Piece
+from app.core.answer import Answer, Piece
 from engines.context.size import text_tokens, value_tokens
 from engines.inference import Json
 

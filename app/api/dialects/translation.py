@@ -4,7 +4,7 @@ import msgspec
 
 from app.api.dialects.fields import without_none
 from app.api.errors import bad_request
-from app.recovery.shapes import is_too_deep
+from app.upstream.shapes import is_too_deep
 from engines.context.contract import Message
 from engines.context.labels import REFERENCE, labelled
 from engines.context.messages import BREAK, is_media, part_text, text_part

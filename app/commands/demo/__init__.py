@@ -11,7 +11,7 @@ import textwrap
 from app.commands.demo.heard import Heard
 from app.commands.demo.scenes import CALM, SCENES
 from app.commands.demo.stage import Played, Stage, set_stage
-from app.observe import logs
+from app.core import logs
 from app.simulator.pair import MODEL, WINDOW
 
 WIDTH = 79

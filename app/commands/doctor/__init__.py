@@ -12,10 +12,10 @@ from app.commands.doctor.setup import check_listen, check_plugins, check_state
 from app.commands.doctor.trial import try_model
 from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
 from app.config import Config, ConfigError, NoBackends, find_config, load_config
+from app.core import logs
+from app.core.masking import Mask
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.observe import logs
-from app.observe.masking import Mask
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

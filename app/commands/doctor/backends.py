@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from app.commands.banner import window_text
 from app.commands.doctor.findings import Finding, counted, ok, problem, warning
+from app.core.masking import Mask
 from app.fleet.backend import Backend
-from app.observe.masking import Mask
 from classifier import Cause, Fault, Reason, Verdict
 
 MAX_SHOWN = 20  # models

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from app.observe.logs import printable
-from app.observe.masking import Mask
+from app.core.logs import printable
+from app.core.masking import Mask
 
 WIDTH = 79
 MARGIN = 11

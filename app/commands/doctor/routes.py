@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from app.commands.doctor.findings import Finding, ok, problem, warning
 from app.config.errors import nearest
-from app.fleet.backend import Target
+from app.core.route import Target
 from app.fleet.fleet import Fleet
 from app.plugins.tasks import DEFAULT_MODEL
 

@@ -11,9 +11,9 @@ from typing import NoReturn
 from app.commands.doctor.findings import Finding, ok, problem, warning
 from app.commands.nearby import is_failwise
 from app.config import Config, ConfigError, Listen
+from app.core import logs
+from app.core.masking import Mask
 from app.fleet.store import open_store
-from app.observe import logs
-from app.observe.masking import Mask
 from app.plugins import Plugins
 from app.server import listen_on
 

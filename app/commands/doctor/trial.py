@@ -9,13 +9,13 @@ import msgspec
 
 from app.commands.doctor.backends import cure_for, told
 from app.commands.doctor.findings import Finding, ok, problem, warning
+from app.core.answer import Choice
+from app.core.masking import Mask
 from app.fleet.backend import MAX_PAGE, Backend
 from app.fleet.network import NETWORK_ERRORS, as_broken, read_up_to
-from app.observe.masking import Mask
-from app.recovery.answer import Choice
-from app.recovery.join import OPENING_LENGTH, CannotContinue, Cut, Join
-from app.recovery.reader import StreamReader
-from app.recovery.shapes import whole_reply
+from app.upstream.continuation import OPENING_LENGTH, CannotContinue, Continuation, Cut
+from app.upstream.reader import StreamReader
+from app.upstream.shapes import whole_reply
 from classifier import Failure, Fault, Reason, classify
 from engines.inference import Broken, Json
 
@@ -48,7 +48,7 @@ async def _try_continuing(backend: Backend, model: str, text: str, mask: Mask, t
     sent, held = opening.groups()
     body = _request(backend, model, [QUESTION, {"role": "assistant", "content": sent}])
     backend.engine.ask_to_continue(body)
-    join = Join(Cut("", sent, held, is_json=False), backend.engine.drops_leading_space)
+    join = Continuation(Cut("", sent, held, is_json=False), backend.engine.drops_leading_space)
     try:
         rest = await _chat(backend, body, timeout)
         join.take(list(rest.pieces()))

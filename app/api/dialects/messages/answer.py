@@ -2,7 +2,7 @@
 
 from app.api.dialects.outcome import FILTERED, LENGTH, Call, Outcome, tokens_of
 from app.api.errors import ApiError
-from app.recovery.answer import Answer, Choice, new_id
+from app.core.answer import Answer, Choice, new_id
 from engines.inference import Json
 
 CUT_SHORT = {LENGTH: "max_tokens", FILTERED: "refusal"}

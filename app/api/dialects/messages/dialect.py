@@ -6,7 +6,7 @@ from app.api.dialects.messages.request import to_chat, wants_thinking
 from app.api.dialects.outcome import outcome_of, spoken
 from app.api.dialects.translation import ends_in_prefill, named_event
 from app.api.errors import ApiError
-from app.recovery.answer import Answer, Piece, new_id
+from app.core.answer import Answer, Piece, new_id
 from engines.context.messages import as_json
 from engines.inference import Json
 

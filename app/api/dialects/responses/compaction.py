@@ -2,7 +2,7 @@
 
 from app.api.dialects.fields import unsupported
 from app.api.parsing import required
-from app.recovery.answer import new_id
+from app.core.answer import new_id
 from engines.inference import Json
 
 MARK = "failwise-summary:"

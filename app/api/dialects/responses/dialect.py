@@ -23,7 +23,7 @@ from app.api.dialects.responses.tools import Toolbox
 from app.api.dialects.translation import chat_request, ends_in_prefill
 from app.api.errors import OVERFLOW_CODE, ApiError
 from app.api.parsing import optional
-from app.recovery.answer import Answer, Piece, new_id
+from app.core.answer import Answer, Piece, new_id
 from engines.inference import Json
 
 # The settings that a response repeats, and what it says where the request had none.

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from app.api.dialects.responses.output import Voice
 from app.api.dialects.translation import named_event
-from app.recovery.answer import new_id
+from app.core.answer import new_id
 from engines.inference import Json
 
 # For each kind of call: the field that arrives in deltas, and the name of those events.

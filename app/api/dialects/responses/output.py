@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from app.api.dialects.outcome import FILTERED, LENGTH, Call, tokens_of
 from app.api.dialects.responses.tools import CUSTOM, SEARCH, Toolbox
-from app.recovery.answer import Answer, new_id
+from app.core.answer import Answer, new_id
 from engines.context.size import text_tokens
 from engines.inference import Json
 from engines.inference.base import count, section

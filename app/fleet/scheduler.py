@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from app.recovery.story import Candidate
+from app.recovery.state import Candidate
 
 BUSIER_BY = 3
 

@@ -1,8 +1,8 @@
 import pytest
 
-from app.fleet.backend import Target
-from app.recovery.ranking import ranked
-from app.recovery.story import Candidate
+from app.core.route import Target
+from app.fleet.scheduler import ranked
+from app.recovery.state import Candidate
 
 
 @pytest.mark.parametrize(

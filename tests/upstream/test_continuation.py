@@ -8,10 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.recovery.answer import Answer, Choice, Piece, joined
-from app.recovery.join import CannotContinue
-from app.recovery.reader import StreamReader
-from app.recovery.seam import Seam
+from app.core.answer import Answer, Choice, Piece, joined
+from app.upstream.continuation import CannotContinue
+from app.upstream.holdback import Holdback
+from app.upstream.reader import StreamReader
 from engines.inference import ENGINES, Broken
 from tests.support.wire import ABORT_EVENT, ABORT_TEXT, STOP, said
 
@@ -33,7 +33,7 @@ def stream(engine, tokens, is_continuation, breaks_after, shares_delta):
 
 def client_reads(tokens, attempts, seam=None):
     """Each attempt is (engine, deltas before the break or None, whether the abort shares a delta)."""
-    seam, read = seam or Seam(), ""
+    seam, read = seam or Holdback(), ""
     ends = ["", *itertools.accumulate(tokens)]
     for engine, breaks_after, shares_delta in attempts:
         seam.begin(engine)
@@ -82,7 +82,7 @@ def pieces(*texts):
 
 
 def broken_after(*texts, then=LLAMA, **options):
-    seam = Seam(**options)
+    seam = Holdback(**options)
     seam.begin(LLAMA)
     seam.take(pieces(*texts))
     seam.begin(then)
@@ -99,14 +99,14 @@ OPENING = ["The", " lighthouse", " keeper", " climbed", " the", " stairs"]
 
 
 def test_only_the_last_word_is_held_back():
-    seam = Seam()
+    seam = Holdback()
     seam.begin(OMLX)
     assert joined(seam.take(pieces("One", " light", "house", " kee", "per"))) == "One lighthouse"
     assert joined(seam.take(pieces("守", "塔", "人"))) == " keeper守塔"
 
 
 def test_nothing_is_held_where_no_target_could_continue():
-    seam = Seam()
+    seam = Holdback()
     seam.begin(ENGINES["ollama"], holds=False)
     assert (joined(seam.take(pieces("One", " two"))), seam.is_exact) == ("One two", False)
 

@@ -5,11 +5,11 @@ import msgspec
 
 from app.fleet.backend import JSON, Backend
 from app.recovery.exchange import Exchange, read_whole
-from app.recovery.reader import MAX_ANSWER
-from app.recovery.shapes import decode_reply
-from app.recovery.sse import EventSplitter
-from app.recovery.story import Attempt
-from app.recovery.watchdog import Watchdog
+from app.recovery.state import Attempt
+from app.upstream.reader import MAX_ANSWER
+from app.upstream.shapes import decode_reply
+from app.upstream.sse import EventSplitter
+from app.upstream.watchdog import Watchdog
 from classifier import Failure, Fault
 from engines.inference import Broken, Json
 

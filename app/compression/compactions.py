@@ -8,8 +8,8 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from app.core import fingerprint
 from app.fleet.store import Store, decoded
-from app.recovery import fingerprint
 from engines.context.contract import Message
 from engines.context.messages import calls_of
 from engines.context.roles import disorder

@@ -8,8 +8,8 @@ import io
 import re
 from collections.abc import Sequence
 
-from app.recovery.answer import Answer, Piece, joined
-from app.recovery.join import Cut, Join
+from app.core.answer import Answer, Piece, joined
+from app.upstream.continuation import Continuation, Cut
 from engines.inference import Engine
 
 LONGEST_WORD = 32  # characters held back while no space comes
@@ -22,7 +22,7 @@ OPAQUE_OUTPUT = frozenset({"refusal", "audio", "function_call"})  # cannot be ha
 BYTES_PER_TOKEN = 4
 
 
-class Seam:
+class Holdback:
     def __init__(self, stops: Sequence[str] = (), prefill: str = "", is_json: bool = False) -> None:
         self.tokens = 0  # about how many have been sent, of the answer now under way
         self.is_exact = True  # the cut is one that can be continued from
@@ -31,7 +31,7 @@ class Seam:
         self._tail = ""  # of the sent text
         self._went_on = ""  # what was held after it, when an attempt broke
         self._held: list[Piece] = []
-        self._join: Join | None = None
+        self._join: Continuation | None = None
         self._tokens_before = 0  # this attempt
         self._holds = self._counts_deltas = True
 
@@ -56,7 +56,9 @@ class Seam:
         self._went_on = joined(self._held) or self._went_on
         self._held, self._holds, self._counts_deltas = [], holds, engine.one_token_a_delta
         if self.has_text:
-            self._join = Join(Cut(self._prefill, self.text, self._went_on, self._is_json), engine.drops_leading_space)
+            self._join = Continuation(
+                Cut(self._prefill, self.text, self._went_on, self._is_json), engine.drops_leading_space
+            )
         else:
             self.tokens, self._reasoning = 0, io.StringIO(newline="")
         self._tokens_before = self.tokens

@@ -7,7 +7,7 @@ import sys
 import traceback
 from datetime import datetime
 
-from app.observe.records import AttemptRecord, Outcome, Trace
+from app.core.records import AttemptRecord, Outcome, Trace
 
 FORMATS = ("text", "json")
 BARE_VALUE = re.compile(r"[\w./:@+-]+", re.ASCII)

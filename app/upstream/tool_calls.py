@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from app.recovery.answer import new_id
+from app.core.answer import new_id
 from classifier import Fault
 from engines.inference import Broken, Json
 

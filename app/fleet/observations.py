@@ -6,7 +6,8 @@ from typing import Annotated
 
 import msgspec
 
-from app.fleet.backend import Backend, Target
+from app.core.route import Target
+from app.fleet.backend import Backend
 from app.fleet.store import Store, decoded
 
 WALL_LASTS = 300  # seconds
@@ -16,7 +17,7 @@ MOST_TOKENS = 2**40
 NEARLY = 0.95  # a prompt this close to a wall meets it too
 
 
-class Home(msgspec.Struct, frozen=True):
+class LastTurn(msgspec.Struct, frozen=True):
     """A conversation's last answered turn."""
 
     place: str
@@ -25,7 +26,7 @@ class Home(msgspec.Struct, frozen=True):
 
 
 @dataclass(slots=True)
-class Lessons:
+class Observations:
     """One request's view of the store. What the request learns goes into both."""
 
     store: Store
@@ -33,7 +34,7 @@ class Lessons:
     conversation: str = ""
     walls: dict[Target, int] = field(default_factory=dict)  # in estimated tokens
     aside: set[Target] = field(default_factory=set)
-    home: Home | None = None
+    home: LastTurn | None = None
 
     async def refresh(self, targets: Iterable[Target]) -> None:
         targets = list(targets)
@@ -42,7 +43,7 @@ class Lessons:
         walls = (decoded(value, int) or 0 for value in values[::2])
         self.walls = {target: wall for target, wall in zip(targets, walls, strict=True) if 0 < wall <= MOST_TOKENS}
         self.aside = {target for target, value in zip(targets, values[1::2], strict=True) if decoded(value, bool)}
-        self.home = decoded(home, Home)
+        self.home = decoded(home, LastTurn)
 
     def meets_wall(self, target: Target, size: float) -> bool:
         return target in self.walls and size >= NEARLY * self.walls[target]
@@ -68,7 +69,7 @@ class Lessons:
 
     def settle(self, target: Target, size: float, tokens: int | None) -> None:
         if self.conversation:
-            home = Home(self._place(target), size, tokens)
+            home = LastTurn(self._place(target), size, tokens)
             self.store.put(f"home:{self.conversation}", msgspec.json.encode(home), HOME_LASTS)
 
     def _key(self, kind: str, target: Target) -> str:

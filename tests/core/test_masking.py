@@ -3,8 +3,8 @@ import logging
 
 import pytest
 
-from app.observe.logs import JsonLines, TextLines
-from app.observe.masking import Mask
+from app.core.logs import JsonLines, TextLines
+from app.core.masking import Mask
 from classifier import Reason, Verdict
 from tests.support.wire import ABORT
 

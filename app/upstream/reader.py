@@ -5,8 +5,8 @@ from typing import Any
 
 import msgspec
 
-from app.recovery.answer import CONTENT, Answer, Choice, Piece, joined, merge
-from app.recovery.shapes import (
+from app.core.answer import CONTENT, Answer, Choice, Piece, joined, merge
+from app.upstream.shapes import (
     ENVELOPE,
     FAILED_FINISHES,
     KNOWN_IN_CHOICE,
@@ -15,8 +15,8 @@ from app.recovery.shapes import (
     expect,
     split_message,
 )
-from app.recovery.sse import Event, EventSplitter
-from app.recovery.tool_calls import ToolCalls
+from app.upstream.sse import Event, EventSplitter
+from app.upstream.tool_calls import ToolCalls
 from classifier import Failure, Fault
 from engines.inference import Broken, Json
 from engines.inference.error_text import trusted_length

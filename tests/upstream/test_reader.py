@@ -1,7 +1,7 @@
 import pytest
 
-from app.recovery.answer import joined
-from app.recovery.reader import StreamReader
+from app.core.answer import joined
+from app.upstream.reader import StreamReader
 from classifier import Cause, Reason, classify
 from engines.inference import Broken
 from tests.support.wire import ABORT_EVENT, ABORT_TEXT, DONE, STOP, delta, event, said

@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from app.recovery.answer import CONTENT, Answer, Choice, Piece, joined
-from app.recovery.tool_calls import ToolCalls
+from app.core.answer import CONTENT, Answer, Choice, Piece, joined
+from app.upstream.tool_calls import ToolCalls
 from classifier import Failure, Fault
 from engines.context.size import REASONING_FIELDS
 from engines.inference import Broken, Json

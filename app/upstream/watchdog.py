@@ -5,7 +5,7 @@ import math
 from types import TracebackType
 
 from app.config import TimeoutsConfig
-from app.fleet.backend import Pulse
+from app.fleet.backend import Activity
 from classifier import Fault
 from engines.inference import Broken
 
@@ -17,7 +17,7 @@ class ClientGone(Exception):
 
 
 class Watchdog:
-    def __init__(self, timeouts: TimeoutsConfig, pulse: Pulse) -> None:
+    def __init__(self, timeouts: TimeoutsConfig, pulse: Activity) -> None:
         self.expects_bytes = True  # false where an engine may be quietly writing a tool call
         self.has_output = False
         self._timeouts, self._pulse = timeouts, pulse

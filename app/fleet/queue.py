@@ -15,7 +15,7 @@ QUEUE_IS_FULL = Failure()
 
 
 @dataclass(eq=False, slots=True)
-class Ticket:
+class Slot:
     model: str
     tokens: int  # its prompt, and some room for its answer
     arrived: float  # the request, so that a retry keeps its place
@@ -24,11 +24,11 @@ class Ticket:
     admitted: asyncio.Future[None] | None = None
 
 
-class Gate:
+class AdmissionQueue:
     def __init__(self, limit: int | None, clock: Callable[[], float]) -> None:
         self.limit = limit
-        self.running: set[Ticket] = set()
-        self.waiting: list[Ticket] = []
+        self.running: set[Slot] = set()
+        self.waiting: list[Slot] = []
         self._clock = clock
         self._tokens = 0
         self._budget, self._budget_until = 0.0, -math.inf
@@ -43,32 +43,32 @@ class Gate:
         return int(self._budget) if self._clock() < self._budget_until else None
 
     def models_in_use(self) -> set[str]:
-        return {ticket.model for ticket in (*self.running, *self.waiting)}
+        return {slot.model for slot in (*self.running, *self.waiting)}
 
     def has_room(self, tokens: int) -> bool:
         return not self.waiting and self._admits(tokens)
 
-    def join(self, ticket: Ticket) -> None:
+    def join(self, slot: Slot) -> None:
         """Lets it in, or queues it. Raises Broken. The caller leaves in any case, cancellation included."""
-        if self.has_room(ticket.tokens):
-            self._admit(ticket)
+        if self.has_room(slot.tokens):
+            self._admit(slot)
             return
         if len(self.waiting) >= MAX_WAITING:
             raise Broken(QUEUE_IS_FULL)
-        ticket.admitted = asyncio.get_running_loop().create_future()
-        bisect.insort(self.waiting, ticket, key=lambda each: each.arrived)
+        slot.admitted = asyncio.get_running_loop().create_future()
+        bisect.insort(self.waiting, slot, key=lambda each: each.arrived)
         self.admit_waiting()
 
-    def leave(self, ticket: Ticket) -> None:
-        if ticket in self.running:
-            ticket.crowd = max(ticket.crowd, self._tokens)
-            self.running.remove(ticket)
-            self._tokens -= ticket.tokens
+    def leave(self, slot: Slot) -> None:
+        if slot in self.running:
+            slot.crowd = max(slot.crowd, self._tokens)
+            self.running.remove(slot)
+            self._tokens -= slot.tokens
             if len(self.running) == 1:  # the last of a crowd to fail must not think that it ran alone
                 [last] = self.running
-                last.crowd = max(last.crowd, last.tokens + ticket.tokens)
-        elif ticket in self.waiting:
-            self.waiting.remove(ticket)
+                last.crowd = max(last.crowd, last.tokens + slot.tokens)
+        elif slot in self.waiting:
+            self.waiting.remove(slot)
         if self.waiting:  # once the caller has had its say on the budget
             asyncio.get_running_loop().call_soon(self.admit_waiting)
 
@@ -86,8 +86,8 @@ class Gate:
     def abort_all(self, why: str) -> None:
         while self.waiting:  # to meet the same end
             self._admit(self.waiting.pop(0))
-        for ticket in self.running:
-            ticket.abort(Broken.by(Fault.UNREACHABLE, why))
+        for slot in self.running:
+            slot.abort(Broken.by(Fault.UNREACHABLE, why))
 
     def admit_waiting(self) -> None:
         while self.waiting and self._admits(self.waiting[0].tokens):
@@ -99,9 +99,9 @@ class Gate:
         budget = self.budget
         return budget is None or not self.running or self._tokens + tokens <= budget
 
-    def _admit(self, ticket: Ticket) -> None:
-        self.running.add(ticket)
-        self._tokens += ticket.tokens
-        ticket.crowd = self._tokens
-        if ticket.admitted:
-            ticket.admitted.set_result(None)
+    def _admit(self, slot: Slot) -> None:
+        self.running.add(slot)
+        self._tokens += slot.tokens
+        slot.crowd = self._tokens
+        if slot.admitted:
+            slot.admitted.set_result(None)

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from app.fleet.backend import Target
+from app.core.route import Target
 from classifier import Cause, Fault, Reason, Verdict
 
 MIN_OUTPUT = 1024
@@ -64,7 +64,7 @@ class Standing:
 
 
 @dataclass(slots=True)
-class Story:
+class RecoveryState:
     size: float  # the whole prompt, in estimated tokens
     asked_output: int | None = None
     may_compress: bool = False

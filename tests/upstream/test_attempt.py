@@ -6,11 +6,11 @@ import httpx
 import pytest
 
 from app.config import TimeoutsConfig
-from app.fleet.backend import Target
-from app.recovery.attempt import try_once
+from app.core.route import Target
 from app.recovery.chat import Chat
-from app.recovery.story import Attempt, Candidate
-from app.recovery.watchdog import Watchdog
+from app.recovery.state import Attempt, Candidate
+from app.upstream.attempt import try_once
+from app.upstream.watchdog import Watchdog
 from classifier import Cause, Reason, classify
 from tests.support.mocked import mocked_fleet
 from tests.support.wire import ABORT, STOP, said
@@ -27,7 +27,7 @@ async def attempt(reply, engine="generic", max_tokens=None, **fields):
     fleet, router = mocked_fleet(backends={"a": {"url": "http://a.test", "engine": engine, "api_key": "box-key"}})
     route = router.post("/v1/chat/completions").mock(side_effect=[reply])
     chat, step = Chat({**REQUEST, **fields}), Attempt(Candidate(Target("a", "m"), "coder"), max_tokens=max_tokens)
-    failure = await try_once(chat, step, fleet.backends["a"], Watchdog(TimeoutsConfig(), fleet.backends["a"].pulse))
+    failure = await try_once(chat, step, fleet.backends["a"], Watchdog(TimeoutsConfig(), fleet.backends["a"].activity))
     return chat.answer or classify(failure), route.calls.last.request
 
 

@@ -5,10 +5,10 @@ import functools
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
+from app.compression.compactions import Compaction, History, Made
 from app.recovery.chat import Chat
-from app.recovery.compactions import Compaction, History, Made
 from app.recovery.policy import Compress
-from app.recovery.story import MIN_OUTPUT
+from app.recovery.state import MIN_OUTPUT
 from engines.context.contract import SUMMARY_TASK, Job, Message
 from engines.context.pipeline import protected
 
@@ -17,7 +17,7 @@ MIN_ROOM = 32  # tokens to answer in, below which compressing is pointless
 
 
 @dataclass(slots=True)
-class Shortener:
+class Compressor:
     chat: Chat
     engine: str  # its name
     compress: Callable[[list[Message], Job], Awaitable[tuple[str, list[Message]]]]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
-from app.recovery.answer import Choice, Piece, joined
+from app.core.answer import Choice, Piece, joined
 from classifier import Failure, Fault
 from engines.inference import Broken
 
@@ -33,7 +33,7 @@ class Cut:
     is_json: bool
 
 
-class Join:
+class Continuation:
     def __init__(self, cut: Cut, drops_space: bool) -> None:
         starts = (text.lstrip()[:OPENING_LENGTH] for text in (cut.sent, cut.prefill + cut.sent))
         self._openings = [opening for opening in starts if len(opening) == OPENING_LENGTH]

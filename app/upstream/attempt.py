@@ -8,8 +8,8 @@ import httpx
 from app.fleet.backend import Backend
 from app.fleet.network import NETWORK_ERRORS, as_broken, body_of
 from app.recovery.exchange import Exchange
-from app.recovery.story import Attempt
-from app.recovery.watchdog import Watchdog
+from app.recovery.state import Attempt
+from app.upstream.watchdog import Watchdog
 from classifier import MAX_BODY, Failure, Fault
 from engines.inference import Broken
 

@@ -5,13 +5,13 @@ import msgspec
 import pytest
 from hypothesis import given
 
-from app.fleet.backend import Target
+from app.compression.compactions import KEPT_FOR, Compactions
+from app.compression.compressor import Compressor
+from app.core.route import Target
 from app.fleet.store import MemoryStore
 from app.recovery.chat import Chat
-from app.recovery.compactions import KEPT_FOR, Compactions
 from app.recovery.policy import Compress
-from app.recovery.shorten import Shortener
-from app.recovery.story import Candidate
+from app.recovery.state import Candidate
 from engines.context.roles import disorder
 from engines.context.trim import TrimEngine
 from tests.context.histories import histories
@@ -32,7 +32,7 @@ class Memory:
 
     def shortener(self, messages, scope="key"):
         chat = Chat({"messages": messages})
-        return Shortener(chat, "trim", self.compress, None, history=self.compactions.of(scope, messages, chat.size))
+        return Compressor(chat, "trim", self.compress, None, history=self.compactions.of(scope, messages, chat.size))
 
     async def shortened(self, messages, window=2000):
         shortener = self.shortener(messages)

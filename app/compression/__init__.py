@@ -1,0 +1,1 @@
+"""Shortening a history: the budget, remembered compactions and the summariser."""

@@ -1,0 +1,26 @@
+"""Where a request may go."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Target(NamedTuple):
+    backend: str
+    model: str
+
+    def __str__(self) -> str:
+        return f"{self.backend}/{self.model}"
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    name: str
+    targets: tuple[Target, ...]
+    fallbacks: tuple["Route", ...] = ()
+    overflow_to_fallback: bool = False
+    context_window: int | None = None
+
+    @property
+    def reachable(self) -> list[Target]:
+        """Its own targets, and then those of its fallbacks."""
+        return [target for route in (self, *self.fallbacks) for target in route.targets]

@@ -1,0 +1,1 @@
+"""One attempt: sending it, reading its reply, its timeouts, and continuing an answer that broke."""
