@@ -12,11 +12,13 @@ MAX_BODY = 64 * 1024
 MAX_MESSAGE = 2000
 
 FAULTS = {
-    Fault.UNREACHABLE: Reason.CONNECTION,
-    Fault.DROPPED: Reason.CONNECTION,
-    Fault.GARBLED: Reason.SERVER_ERROR,
-    Fault.NO_OUTPUT: Reason.TIMEOUT,
-    Fault.SILENCE: Reason.TIMEOUT,
+    Fault.UNREACHABLE: (Reason.CONNECTION, None),
+    Fault.DROPPED: (Reason.CONNECTION, None),
+    Fault.GARBLED: (Reason.SERVER_ERROR, None),
+    Fault.NO_OUTPUT: (Reason.TIMEOUT, None),
+    Fault.SILENCE: (Reason.TIMEOUT, None),
+    Fault.QUEUE_FULL: (Reason.OVERLOADED, Cause.BUSY),
+    Fault.NO_SOCKETS: (Reason.OVERLOADED, Cause.BUSY),
 }
 
 
@@ -25,7 +27,7 @@ def classify(failure: Failure) -> Verdict:
     head = failure.body[:MAX_BODY]
     body = head if isinstance(head, str) else head.decode(errors="replace")
     if failure.fault is not None:
-        return Verdict(FAULTS[failure.fault], rule=failure.fault.value, message=body[:MAX_MESSAGE])
+        return Verdict(*FAULTS[failure.fault], rule=failure.fault.value, message=body[:MAX_MESSAGE])
     contents = unwrap(body)
     evidence = gather(failure.status, contents)
     rule = next(rule for rule in RULES if rule.holds(evidence))

@@ -31,13 +31,15 @@ class Cause(StrEnum):
 
 
 class Fault(StrEnum):
-    """A failure of the transport. Its value is the name of the rule in its verdict."""
+    """A failure that failwise saw for itself. Its value is the name of the rule in its verdict."""
 
     UNREACHABLE = "unreachable"  # refused, no route, or asleep
     DROPPED = "dropped"  # the connection broke, or a stream ended with no finish reason
     GARBLED = "garbled"  # the reply cannot be parsed, has the wrong shape, or does not end
     NO_OUTPUT = "no-output"  # timeouts.output ran out
     SILENCE = "silence"  # timeouts.silence ran out
+    QUEUE_FULL = "queue-full"  # too many requests wait for that backend in failwise
+    NO_SOCKETS = "no-sockets"  # failwise has run out of file descriptors
 
 
 @dataclass(frozen=True, slots=True)

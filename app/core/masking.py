@@ -33,6 +33,9 @@ class Mask:
         keys = {*config.api_keys, *(backend.api_key for backend in config.backends.values() if backend.api_key)}
         return cls(tuple(sorted(keys, key=len, reverse=True)))
 
+    def __or__(self, other: "Mask") -> "Mask":
+        return Mask(tuple(sorted({*self.secrets, *other.secrets}, key=len, reverse=True)))
+
     def keys(self, text: str) -> str:
         whole = text.encode(errors="replace").decode()  # a backend may quote half of a surrogate pair
         return KEY_LIKE.sub("[key]", self.own_keys(whole))
