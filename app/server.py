@@ -6,11 +6,11 @@ import gc
 import resource
 import signal
 import socket
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 
 import uvicorn
 
-from app.api.gateway import Gateway
+from app.api.application import create_app
 from app.config import ConfigError, Listen
 from app.connection import Connection
 from app.core.logs import log
@@ -24,9 +24,10 @@ OPEN_FILES = 10240  # macOS starts a process with 256, and each stream takes two
 
 class Server(uvicorn.Server):
     def __init__(self, service: Service) -> None:
+        self._app = create_app(service)
         super().__init__(
             uvicorn.Config(
-                Gateway(service),
+                self._app,
                 http=Connection,
                 ws="none",
                 lifespan="off",
@@ -38,6 +39,12 @@ class Server(uvicorn.Server):
                 timeout_graceful_shutdown=DRAIN,
             )
         )
+
+    @contextlib.asynccontextmanager
+    async def lifespan(self) -> AsyncIterator[None]:
+        """Serve inside this. uvicorn's own would hide a ConfigError, and skip the clean-up after a second Ctrl-C."""
+        async with self._app.router.lifespan_context(self._app):
+            yield
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         # Spares the collector the imported modules, and a run in the middle of each parsed history.

@@ -1,26 +1,35 @@
 """The parts that live as long as the process, wired together."""
 
+import contextlib
 import functools
+import time
+from collections.abc import AsyncIterator
 
-from app.compression.compactions import Compactions
+from app.compression.compressor import Compressor
+from app.compression.remembered import Compactions
 from app.config import Config
+from app.core import fingerprint
 from app.core.logs import RequestLog
 from app.core.records import Observer
+from app.core.request import RequestContext
+from app.core.route import Lookup
 from app.fleet.fleet import Fleet
 from app.observe.metrics import Metrics
 from app.observe.recent import Recent
 from app.plugins import Plugins
-from app.recovery.auxiliary import ask
+from app.recovery.tasks import SAME_MODEL, ask
+from engines.context.contract import SUMMARY_TASK
 
 
 class Service:
-    def __init__(self, config: Config) -> None:
-        self.fleet = Fleet(config)
+    def __init__(self, fleet: Fleet) -> None:
+        self.fleet, self.started = fleet, int(time.time())
+        self.requests_under_way = 0
         self.metrics = Metrics(self.fleet)
         self.recent = Recent()
         self.observer = Observer(RequestLog(), self.metrics, self.recent)
         self.compactions = Compactions(self.fleet.store)
-        self.plugins = Plugins(config, functools.partial(ask, self.fleet, self.observer), self.metrics.plugin_failed)
+        self.plugins = Plugins(fleet.config, functools.partial(ask, fleet, self.observer), self.metrics.plugin_failed)
         self.config_error: str | None = None  # why the latest edit was refused
         self.needs_restart: list[str] = []  # keys whose edits wait for one
         self.metrics.watch_config(lambda: self.config_error is None)
@@ -29,14 +38,37 @@ class Service:
     def config(self) -> Config:
         return self.fleet.config
 
-    async def start(self) -> None:
-        self.fleet.start()
-        await self.plugins.load()
+    @contextlib.asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Raises ConfigError."""
+        async with contextlib.aclosing(self):
+            self.fleet.start()
+            await self.plugins.load()
+            yield
 
     def reconfigure(self, config: Config) -> None:
         """Raises ConfigError, and then changes nothing."""
         self.plugins.reconfigure(config)
         self.fleet.reconfigure(config)
+
+    def compressor_for(self, context: RequestContext) -> Compressor | None:
+        if not context.compresses:
+            return None
+        request, plugins = context.request, self.plugins
+        scope = fingerprint.digest(context.caller, context.route.name, context.config.compression.engine)
+        return Compressor(
+            request,
+            plugins.engine_name(context.conversation),
+            functools.partial(plugins.compress, context.conversation),
+            functools.partial(plugins.run_task, serving=context.route),
+            self._summariser_window,
+            self.compactions.of(scope, request.messages, request.size),
+        )
+
+    def _summariser_window(self) -> int | None:
+        model = self.plugins.task(SUMMARY_TASK).model
+        route = None if model == SAME_MODEL else self.fleet.routes().find(Lookup(model, from_config=True))
+        return self.fleet.largest_window(route) if route else None
 
     async def aclose(self) -> None:
         await self.plugins.aclose()  # first, as hooks may still run tasks

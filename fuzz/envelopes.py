@@ -8,7 +8,7 @@ import msgspec
 from app.api.dialects.messages import MessagesDialect
 from app.api.errors import MAX_WAIT, final_error
 from app.core.masking import Mask
-from app.recovery.runner import Failed
+from app.recovery.runner import GaveUp
 from classifier import Cause, Failure, Reason, Verdict, classify
 from fuzz.mutation import Mutator, encoded, words_in
 
@@ -75,7 +75,7 @@ def check(data: bytes) -> None:
         assert verdict.reason is Reason.OVERLOADED and verdict.retryable and not verdict.should_compress
     _check_numbers(verdict)
     assert KEY.encode() not in msgspec.json.encode(MASK.detail(verdict, REQUEST))
-    error = final_error(Failed(verdict, failure), MASK)
+    error = final_error(GaveUp(verdict, failure, MASK))
     assert 400 <= error.status < 1000
     assert error.retry_after is None or 1 <= error.retry_after <= MAX_WAIT
     assert KEY.encode() not in msgspec.json.encode([error.openai_body(), MessagesDialect.error_body(error)])

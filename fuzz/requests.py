@@ -10,8 +10,7 @@ from app.api.dialects.base import Dialect
 from app.api.errors import ApiError
 from app.api.parsing import parse_object
 from app.core import fingerprint
-from app.core.answer import Piece
-from app.recovery.chat import Chat
+from app.core.request import Endpoint, Request, chat_size
 from engines.context.contract import Job
 from engines.context.pipeline import protected
 from engines.context.roles import disorder, in_order
@@ -21,10 +20,6 @@ PROSE = "The build of src/main.py failed with error 42, so read the log and say 
 IMAGE = "data:image/png;base64,AAAA"
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 RUNNER = asyncio.Runner()
-
-
-async def _ignore(pieces: list[Piece]) -> None:
-    """Only a request that streams gets a seam."""
 
 
 def _no_task(*_: object) -> NoReturn:
@@ -41,14 +36,14 @@ def check_request(kind: type[Dialect], data: bytes, is_translated: bool = True) 
         return
     msgspec.json.encode(dialect.request)
     dialect.opening()
-    chat = Chat(dialect.request, _ignore, resume=True)
+    chat = Request(Endpoint.CHAT, dialect.request, chat_size(dialect.request))
     assert not disorder(chat.messages if is_translated else in_order(chat.messages))
     chat.sample(100)
     fingerprint.chain(conversation.conversation_key("", {}, body, chat.messages), chat.messages)
     _check_trim(chat)
 
 
-def _check_trim(chat: Chat) -> None:
+def _check_trim(chat: Request) -> None:
     count, before = Job(0, 1.0, _no_task).count, msgspec.json.encode(chat.messages)
     fixed = count(protected(chat.messages))
     job = Job(max(fixed, (fixed + count(chat.messages)) // 2), 1.0, _no_task)

@@ -13,7 +13,7 @@ from app.api.dialects.chat import ChatDialect, CompletionsDialect
 from app.api.dialects.messages import MessagesDialect
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError
-from app.core.answer import Answer, Piece, joined
+from app.core.answer import Answer, Delivered, Piece, joined
 from app.upstream.holdback import Holdback
 from app.upstream.reader import StreamReader
 from app.upstream.shapes import whole_reply
@@ -115,19 +115,19 @@ def _deliver(pieces: list[Piece], answer: Answer | None, continues: bool) -> Non
         for dialect in _dialects():
             with contextlib.suppress(ApiError):
                 msgspec.json.encode(dialect.whole(answer))
-    seam, engine, sent = Holdback(["END"]), ENGINES["omlx"], []
-    seam.begin(engine)
+    holdback, sent = Holdback(Delivered(), ENGINES["omlx"], stops=["END"]), []
     if continues:
-        sent = seam.take([Piece(text) for text in BEGUN])
-        seam.begin(engine)
+        sent = holdback.take([Piece(text) for text in BEGUN])
+        holdback = Holdback(holdback.delivered, ENGINES["omlx"], stops=["END"])
     try:
-        sent += seam.take(pieces)
+        sent += holdback.take(pieces)
         if answer:
-            seam.finish(answer)
+            owed, answer = holdback.finish(answer)
+            sent += owed
     except Broken:
         answer = None
     for dialect in _dialects():
-        stream = dialect.opening() + dialect.output(sent + (answer.unsent if answer else []))
+        stream = dialect.opening() + dialect.output(sent)
         try:
             stream += dialect.ending(answer) if answer else b""
         except ApiError as error:

@@ -6,21 +6,21 @@ unless the request itself is at fault.
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from app.core.masking import Mask
-from app.recovery.runner import Failed
+from app.recovery.runner import GaveUp
 from app.upstream.shapes import is_too_deep
-from classifier import Cause, Reason, Verdict
+from classifier import Cause, Fault, Reason, Verdict
 from engines.inference import Json
 from engines.inference.base import json_object
 
 DEFAULT_WAIT, MAX_WAIT = 15, 60
 INVALID = "invalid_request_error"
 OVERFLOW_CODE = "context_length_exceeded"
-SEE_LOG = "The failwise log has the details, under the id in this reply's x-request-id header."
+SEE_LOG = "The failwise log has the details."
 KEEP = "The conversation is not the cause; keep it unchanged and retry later."
 
 OVERLOADS = {
@@ -40,6 +40,10 @@ WORDINGS = {
 }
 
 
+class ClientGone(Exception):
+    """The client hung up, or was cut off for not reading."""
+
+
 @dataclass(slots=True)
 class ApiError(Exception):
     status: int
@@ -49,10 +53,19 @@ class ApiError(Exception):
     param: str | None = None
     retry_after: int | None = None
     original: Json | None = None  # a backend's own error, to be passed on as it came
+    extra_headers: Mapping[str, str] = field(default_factory=dict)
+
+    def naming(self, request_id: str) -> "ApiError":
+        """Agents show an error's message and none of its headers."""
+        ending = f" Request id: {request_id}"
+        original, told = self.original, (self.original or {}).get("error")
+        if original and isinstance(told, dict) and isinstance(told.get("message"), str):
+            original = {**original, "error": {**told, "message": told["message"] + ending}}
+        return replace(self, message=self.message + ending, original=original)
 
     def headers(self) -> dict[str, str]:
         wait = {"retry-after": str(self.retry_after)} if self.retry_after else {}
-        return {"x-failwise-reason": self.code, **wait}
+        return {"x-failwise-reason": self.code, **wait, **self.extra_headers}
 
     def openai_body(self) -> Json:
         error = {"message": self.message, "type": self.kind, "param": self.param, "code": self.code}
@@ -67,9 +80,11 @@ def overloaded(why: str, wait: float | None = None) -> ApiError:
     return ApiError(503, f"Server overloaded: {why}. {KEEP}", "overloaded", "overloaded_error", None, _seconds(wait))
 
 
-def final_error(failed: Failed, mask: Mask) -> ApiError:
-    verdict = failed.verdict
+def final_error(failed: GaveUp) -> ApiError:
+    verdict, mask = failed.verdict, failed.mask
     match verdict.reason:
+        case Reason.OVERLOADED if verdict.rule == Fault.NO_SOCKETS:
+            return overloaded("failwise has too many connections open")
         case Reason.OVERLOADED:
             why = OVERLOADS.get(verdict.cause or Cause.BUSY, "the inference host is busy")
             return overloaded(why, verdict.wait)
@@ -78,7 +93,7 @@ def final_error(failed: Failed, mask: Mask) -> ApiError:
         case Reason.FORMAT_ERROR | Reason.UNSUPPORTED:
             return ApiError(400, mask.keys(verdict.message) or "The inference host refused it.", verdict.reason)
         case Reason.CONTENT_POLICY:
-            return _as_it_came(failed, mask)
+            return _as_it_came(failed)
     status, kind, message = WORDINGS[verdict.reason]
     wait = _seconds(verdict.wait) if verdict.reason is Reason.RATE_LIMIT or verdict.wait else None
     return ApiError(status, f"{message} {SEE_LOG}", verdict.reason, kind, retry_after=wait)
@@ -103,9 +118,9 @@ def _output_budget(verdict: Verdict) -> ApiError:
     return ApiError(400, message, "output_budget", param="max_tokens")
 
 
-def _as_it_came(failed: Failed, mask: Mask) -> ApiError:
+def _as_it_came(failed: GaveUp) -> ApiError:
     assert failed.failure
-    status, body = failed.failure.status or 0, failed.failure.body
+    status, body, mask = failed.failure.status or 0, failed.failure.body, failed.mask
     original = json_object(body)
     # Encoded afresh, so that no escape in its JSON can hide a key.
     masked = "" if is_too_deep(original) else mask.keys(msgspec.json.encode(original).decode())

@@ -3,20 +3,17 @@
 from datetime import UTC, datetime
 
 from app.api.errors import DEFAULT_WAIT, ApiError
-from app.core.route import Route
+from app.core.route import Lookup, Route
 from app.fleet.fleet import Fleet
 from engines.inference import Json
 
 MAX_LISTED = 50
 
 
-async def find_route(fleet: Fleet, name: str) -> Route:
-    route = fleet.routes().for_client(name)
-    if not fleet.surveyed and not (route and any(fleet.backends[target.backend].up for target in route.targets)):
-        await fleet.wait_until_surveyed()
-        route = fleet.routes().for_client(name)
-    if route and (route.targets or route.fallbacks):
+async def find_route(fleet: Fleet, lookup: Lookup) -> Route:
+    if route := await fleet.resolve(lookup):
         return route
+    name = lookup.name
     if silent := fleet.never_answered():
         message = f"Service unavailable: no backend lists this model, but {', '.join(silent)} has not answered yet."
         raise ApiError(503, message, "backend_unavailable", "server_error", retry_after=DEFAULT_WAIT)

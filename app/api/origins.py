@@ -2,10 +2,10 @@
 
 import ipaddress
 import socket
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 
-from app.api.client import Client
 from app.api.errors import ApiError
 from app.config import Config
 
@@ -14,13 +14,23 @@ PREFLIGHT_SECONDS = "600"
 DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
-def check_origin(client: Client, config: Config) -> None:
-    origin = client.headers.get("origin")
-    if origin is None or origin.lower().partition("://")[2] == client.headers.get("host", "").lower() != "":
-        return
-    if not any(origin_matches(origin, allowed) for allowed in config.cors_origins):
+def check_origin(headers: Mapping[str, str], config: Config) -> None:
+    origin = _foreign_origin(headers)
+    if origin is not None and not cors_headers(headers, config):
         raise _forbidden(f"A page at {origin[:200]!r} may not call failwise. To allow it, add it to cors_origins.")
-    client.always |= {"access-control-allow-origin": origin, "access-control-expose-headers": "*", "vary": "origin"}
+
+
+def cors_headers(headers: Mapping[str, str], config: Config) -> dict[str, str]:
+    """For any reply to a page that is allowed."""
+    origin = _foreign_origin(headers)
+    if origin is None or not any(origin_matches(origin, allowed) for allowed in config.cors_origins):
+        return {}
+    return {"access-control-allow-origin": origin, "access-control-expose-headers": "*", "vary": "origin"}
+
+
+def _foreign_origin(headers: Mapping[str, str]) -> str | None:
+    origin = headers.get("origin")
+    return None if origin and origin.lower().partition("://")[2] == headers.get("host", "").lower() != "" else origin
 
 
 def origin_matches(origin: str, allowed: str) -> bool:
@@ -38,23 +48,21 @@ def _spellings(origin: str) -> list[str]:
     return [*addresses, *(f"{scheme}://{each}" for each in addresses)]
 
 
-def preflight_headers(client: Client) -> dict[str, str] | None:
-    """For a browser that asks first. Call it once the origin has passed."""
-    if client.method != "OPTIONS" or "access-control-allow-origin" not in client.always:
-        return None
+def preflight_headers(headers: Mapping[str, str]) -> dict[str, str]:
+    """For a browser that asks first."""
     return {
         "access-control-allow-methods": "GET, POST",
-        "access-control-allow-headers": client.headers.get("access-control-request-headers", ""),
+        "access-control-allow-headers": headers.get("access-control-request-headers", ""),
         "access-control-allow-private-network": "true",
         "access-control-max-age": PREFLIGHT_SECONDS,
     }
 
 
-def check_host(client: Client, config: Config) -> None:
+def check_host(headers: Mapping[str, str], config: Config) -> None:
     """A page can point its own name at 127.0.0.1, and so become our origin. A key stops that too."""
     if config.api_keys:
         return
-    name = _name_in(client.headers.get("host", ""))
+    name = _name_in(headers.get("host", ""))
     if not _is_local(name) and not any(fnmatchcase(name, _name_in(allowed)) for allowed in config.allowed_hosts):
         raise _forbidden(f"The host {name[:200]!r} is not allowed. Add it to allowed_hosts, or set api_keys.")
 

@@ -2,7 +2,6 @@
 
 import argparse
 import asyncio
-import contextlib
 import logging
 import os
 import signal
@@ -17,6 +16,7 @@ from app.commands.configured import add_config_arguments, add_listen_argument, e
 from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
 from app.config import Config, NoBackends, find_config, load_config
 from app.core import logs
+from app.fleet.fleet import Fleet
 from app.reload import Reloader, stamp_of
 from app.server import Server, allow_more_open_files, base_url, listen_on
 from app.service import Service
@@ -72,15 +72,16 @@ def _found_nearby(listen: str | None) -> list[str]:
 async def _serve(
     config: Config, listener: socket.socket, style: str, reloader_for: Callable[[Service], Reloader]
 ) -> None:
-    async with contextlib.aclosing(Service(config)) as service:
-        await service.start()
+    service = Service(Fleet(config))
+    server = Server(service)
+    async with server.lifespan():
         reloader = reloader_for(service)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
         watching = asyncio.create_task(reloader.watch())
         logs.log("listening", base_url=f"{base_url(listener)}/v1")
         announcing = asyncio.create_task(announce(service.fleet, base_url(listener), style))
         try:
-            await Server(service).serve([listener])
+            await server.serve([listener])
         finally:
             watching.cancel()
             announcing.cancel()

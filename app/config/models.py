@@ -115,6 +115,7 @@ class TaskConfig(Section):
 
 class LimitsConfig(Section):
     max_body_mb: v.Megabytes = Field(default=64, description="The largest request body, in megabytes.")
+    max_requests: v.Count = Field(default=2048, description="Requests under way at once. More get a quick 503.")
 
 
 class Config(Section):

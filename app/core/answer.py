@@ -2,8 +2,10 @@
 
 import secrets
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from engines.inference import Json
 from engines.inference.base import count, section
@@ -11,8 +13,7 @@ from engines.inference.base import count, section
 CONTENT = "content"
 
 
-@dataclass(slots=True)
-class Piece:
+class Piece(Struct, frozen=True):
     """One delta of real output."""
 
     text: str
@@ -26,8 +27,7 @@ class Piece:
         return self.field not in (CONTENT, "")
 
 
-@dataclass(slots=True)
-class Choice:
+class Choice(Struct, frozen=True):
     index: int = 0
     text: str = ""
     reasoning: str = ""
@@ -45,29 +45,49 @@ class Choice:
             yield Piece(self.text, CONTENT, self.index, self.logprobs, self.message_extra)
 
 
-@dataclass(slots=True)
-class Answer:
+class Answer(Struct, frozen=True):
     choices: list[Choice]
     usage: Json | None = None
     extra: Json = field(default_factory=dict)  # unknown top-level fields, such as timings
     original: Json | None = None  # the backend's reply, where it came in one piece
-    unsent: list[Piece] = field(default_factory=list)  # the end of the text, which a stream still owes the client
 
     def tokens(self, kind: str) -> int | None:
         return count((self.usage or {}).get(kind))
 
-    def add_tokens(self, prompt: int = 0, completion: int = 0) -> None:
-        if self.usage is not None:
-            prompt = max(0, prompt + (self.tokens("prompt_tokens") or 0))
-            completion += self.tokens("completion_tokens") or 0
-            self.usage.update(prompt_tokens=prompt, completion_tokens=completion, total_tokens=prompt + completion)
-            if self.cached_tokens:
-                self.usage["prompt_tokens_details"]["cached_tokens"] = self.cached_tokens
+    def with_more_tokens(self, prompt: int = 0, completion: int = 0) -> "Answer":
+        """The same answer with its usage corrected. Either amount may be negative."""
+        if self.usage is None:
+            return self
+        prompt = max(0, prompt + (self.tokens("prompt_tokens") or 0))
+        completion += self.tokens("completion_tokens") or 0
+        usage: Json = self.usage | {"prompt_tokens": prompt, "completion_tokens": completion}
+        usage["total_tokens"] = prompt + completion
+        if self.cached_tokens > prompt:
+            usage["prompt_tokens_details"] = usage["prompt_tokens_details"] | {"cached_tokens": prompt}
+        return replace(self, usage=usage)
 
     @property
     def cached_tokens(self) -> int:
         cached = count(section(self.usage or {}, "prompt_tokens_details").get("cached_tokens"))
         return min(cached or 0, self.tokens("prompt_tokens") or 0)
+
+
+class Relayed(Struct, frozen=True):
+    """A whole reply that goes to the client as bytes: vectors, ranks or audio."""
+
+    body: bytes
+    content_type: str = "application/json"
+
+
+class Delivered(Struct, frozen=True):
+    """What the client has of an answer that is not whole yet."""
+
+    started: bool = False  # some output has been sent
+    is_exact: bool = True  # it ends at a place that an answer can be continued from
+    text: str = ""
+    reasoning: str = ""
+    next_text: str = ""  # how the broken attempt went on from there, which was held back
+    tokens: int = 0  # about how many the text and the reasoning are
 
 
 def new_id(prefix: str) -> str:

@@ -9,6 +9,11 @@ from typing import Protocol
 from classifier import Verdict
 
 
+def new_request_id() -> str:
+    """No three digits are in a row. It ends each error's message, which clients search for "429" and "413"."""
+    return "req_" + secrets.token_bytes(7).hex("f")
+
+
 class Action(StrEnum):
     RETRY = "retry"
     NEXT_TARGET = "next_target"
@@ -46,7 +51,7 @@ class Trace:
     """One request, filled in as it goes."""
 
     path: str
-    id: str = field(default_factory=lambda: f"req_{secrets.token_hex(10)}")
+    id: str = field(default_factory=new_request_id)
     began: float = field(default_factory=time.monotonic)
     route: str = ""  # the config's or a backend's name for the model, never the client's
     task: str = ""  # the key of the auxiliary task that it is

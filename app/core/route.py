@@ -24,3 +24,12 @@ class Route:
     def reachable(self) -> list[Target]:
         """Its own targets, and then those of its fallbacks."""
         return [target for route in (self, *self.fallbacks) for target in route.targets]
+
+
+@dataclass(frozen=True, slots=True)
+class Lookup:
+    """A model's name, and how it is to be read."""
+
+    name: str
+    with_fallbacks: bool = True
+    from_config: bool = False  # only a name that the operator wrote may mean backend/model

@@ -10,10 +10,11 @@ import msgspec
 
 from app.config import BackendConfig
 from app.core.logs import log
-from app.fleet.network import NETWORK_ERRORS, as_broken, read_up_to
-from app.fleet.queue import AdmissionQueue, Slot
+from app.fleet.network import CONNECT_TIMEOUT, NETWORK_ERRORS, as_broken, read_up_to
+from app.fleet.queue import AdmissionQueue
 from app.fleet.sizes import Sizes, ratio, remember
-from classifier import Fault, Verdict, classify
+from app.fleet.timeouts import time_limit
+from classifier import Failure, Fault, Verdict, classify
 from engines.context.size import text_tokens
 from engines.inference import ENGINES, GENERIC, Broken, Json, ModelInfo, Page, Survey, recognise
 
@@ -22,14 +23,9 @@ UNLOAD_TIMEOUT = 60
 ASLEEP_AFTER = 3  # probes in a row with no answer, and no byte of any reply meanwhile
 MAX_PAGE = 4 * 2**20
 JSON = "application/json"
+ASLEEP = Failure(body="it has stopped answering its probes", fault=Fault.UNREACHABLE)
 
 Clock = Callable[[], float]
-
-
-class Activity:
-    """Set by any byte of any answer: a box that is too busy for a probe is still alive."""
-
-    beat = False
 
 
 class Backend:
@@ -40,10 +36,12 @@ class Backend:
         self.survey: Survey | None = None  # kept through an outage
         self.up = False
         self.problem: Verdict | None = None  # why it is not up
+        self.down_since: float | None = None
         self.probed = asyncio.Event()
         self.sizes = Sizes(clock)
         self.queue = AdmissionQueue(config.max_concurrency, clock)
-        self.activity = Activity()
+        self.was_heard = False  # since the last probe: a box that is too busy for one is still alive
+        self._clock = clock
         self._missed_probes = 0
         self._failing: dict[str, int] = {}  # by model: requests in a row that it failed
         self._evicting = asyncio.Lock()
@@ -85,20 +83,19 @@ class Backend:
             url,
             headers=self._headers if body is None else {**self._headers, "content-type": content_type},
             content=body,
-            extensions={"timeout": {"connect": self.connect_timeout}},
+            extensions={CONNECT_TIMEOUT: self.connect_timeout},
         )
         return await self._transport.handle_async_request(request)
 
     async def call(self, path: str, body: Json | None = None, *, timeout: float | None = None) -> Page:
+        silence = Failure(body=f"no answer from {path}", fault=Fault.SILENCE)
         try:
-            async with asyncio.timeout(timeout or max(PROBE_TIMEOUT, self.connect_timeout + 1)):
+            with time_limit(timeout or max(PROBE_TIMEOUT, self.connect_timeout + 1), silence):
                 response = await self.send(path, None if body is None else msgspec.json.encode(body))
                 try:
                     return Page(response.status_code, response.headers, await read_up_to(response, MAX_PAGE))
                 finally:
                     await response.aclose()
-        except TimeoutError:
-            raise Broken.by(Fault.SILENCE, f"no answer from {path}") from None
         except NETWORK_ERRORS as error:
             raise as_broken(error) from error
 
@@ -112,25 +109,27 @@ class Backend:
             self.survey = await self.engine.survey(self.call, listing)
         except Broken as broken:
             verdict = classify(broken.failure)
-            if verdict.rule != Fault.SILENCE or not self._may_be_only_busy():
+            is_excused = verdict.rule == Fault.SILENCE and self._may_be_only_busy()
+            if not is_excused and verdict.rule != Fault.NO_SOCKETS:
                 self.mark_down(verdict)
         else:
-            self.up, self.problem = True, None
+            self.up, self.problem, self.down_since = True, None, None
         finally:
             self.probed.set()
 
     def _may_be_only_busy(self) -> bool:
-        return self.activity.beat or (bool(self.queue.running) and not self.engine.answers_while_busy)
+        return self.was_heard or (bool(self.queue.running) and not self.engine.answers_while_busy)
 
     async def check_health(self) -> None:
         """A probe, and an end to the requests in flight once the box has proved asleep."""
         await self.probe()
         rule = self.problem and self.problem.rule
         is_silent = rule == Fault.UNREACHABLE or (rule == Fault.SILENCE and self.engine.answers_while_busy)
-        self._missed_probes = self._missed_probes + 1 if is_silent and not self.activity.beat else 0
-        self.activity.beat = False
+        self._missed_probes = self._missed_probes + 1 if is_silent and not self.was_heard else 0
+        self.was_heard = False
         if self._missed_probes >= ASLEEP_AFTER:
-            self.queue.abort_all("it has stopped answering its probes")
+            self.queue.interrupt_all(ASLEEP)
+        self.queue.admit_waiting()  # the turns may have lapsed
 
     def failing(self, model: str) -> int:
         return self._failing.get(model, 0)
@@ -141,28 +140,21 @@ class Backend:
 
     def note_success(self, model: str) -> None:
         self._failing.pop(model, None)
+        self.down_since = None  # some servers refuse the probe and still answer
 
     def shared_pool(self, model: str) -> int | None:
         """Tokens that the requests running on this model may have to share."""
         return self.window(model) if self.engine.shares_its_cache else None
 
-    async def admits(self, slot: Slot, patience: float) -> bool:
-        if slot.admitted and not (await asyncio.wait([slot.admitted], timeout=patience))[0]:
-            self.queue.admit_waiting()  # the turns may have lapsed
-            return False
-        if self._evicting.locked():  # its model may be the one that is going
-            async with self._evicting:
-                pass
-        return True
-
     async def evict_idle(self, wanted: Callable[[], set[str]]) -> bool:
-        """Whether a model was unloaded."""
+        """Whether a model was unloaded. Nobody is admitted meanwhile, as their model may be the one that is going."""
         async with self._evicting:
             try:
-                model = await self.engine.find_idle(self.call, lambda: self.queue.models_in_use() | wanted())
-                if model is None:
-                    return False
-                await self.engine.unload(functools.partial(self.call, timeout=UNLOAD_TIMEOUT), model)
+                with self.queue.paused():
+                    model = await self.engine.find_idle(self.call, lambda: self.queue.models_in_use() | wanted())
+                    if model is None:
+                        return False
+                    await self.engine.unload(functools.partial(self.call, timeout=UNLOAD_TIMEOUT), model)
             except Broken as broken:
                 log("eviction failed", logging.WARNING, backend=self.name, reason=classify(broken.failure).reason)
                 return False
@@ -170,16 +162,20 @@ class Backend:
         return True
 
     def mark_down(self, why: Verdict) -> None:
+        if self.up:
+            self.queue.changed.notify()
         self.up, self.problem = False, why
+        if self.down_since is None:
+            self.down_since = self._clock()
 
     async def load(self, model: str, timeout: float) -> None:
         await self.engine.load(functools.partial(self.call, timeout=timeout), model)
         await self.probe()
 
-    async def measure(self, model: str, sample: str, timeout: float) -> float:
-        """Real tokens for each estimated one in this text, or as learned where the backend will not say."""
+    async def measure(self, model: str, sample: str, timeout: float) -> float | None:
+        """Real tokens for each estimated one in this text, if the backend will say."""
         counted = await self.engine.count_tokens(functools.partial(self.call, timeout=timeout), model, sample)
-        return ratio(text_tokens(sample), counted or 0) or self.sizes.scale(model)
+        return ratio(text_tokens(sample), counted or 0)
 
     async def aclose(self) -> None:
         await self._transport.aclose()

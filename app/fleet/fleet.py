@@ -10,11 +10,12 @@ from app.config import Config
 from app.core.logs import log
 from app.core.masking import Mask
 from app.core.records import Trace
-from app.core.route import Route
+from app.core.route import Lookup, Route
 from app.fleet.backend import Backend, Clock
 from app.fleet.network import Connect, Transport
 from app.fleet.observations import Observations
 from app.fleet.routes import Routes
+from app.fleet.signals import Signal
 from app.fleet.store import open_store
 
 MAX_LOGGED = 12  # models
@@ -23,6 +24,9 @@ MAX_LOGGED = 12  # models
 class Fleet:
     def __init__(self, config: Config, connect: Connect = Transport, clock: Clock = time.monotonic) -> None:
         self.config, self.clock = config, clock
+        self.mask = Mask.of(config)
+        self.version = 0  # counts edits of the config, and changes in what backends serve
+        self.improved = Signal()  # an edit, or a backend that has come up or serves something new
         self._connect = connect
         self.backends = {name: self._new_backend(name, config) for name in config.backends}
         self._first_probes = [backend.probed for backend in self.backends.values()]
@@ -37,12 +41,17 @@ class Fleet:
                 self._watchers[backend] = asyncio.create_task(self._watch(backend))
 
     def reconfigure(self, config: Config) -> None:
-        """Requests under way keep the backends that they began with, so the table is replaced and not changed."""
+        """An attempt under way keeps its backend, so the table is replaced and not changed."""
         self.backends = {name: self._kept(name, config) or self._new_backend(name, config) for name in config.backends}
-        self.config = config
+        self.config, self.mask = config, Mask.of(config)
         self.start()
+        self._announce()
         self._reconfigured.set()
         self._reconfigured = asyncio.Event()
+
+    def _announce(self) -> None:
+        self.version += 1
+        self.improved.notify()
 
     def _new_backend(self, name: str, config: Config) -> Backend:
         settings = config.backends[name]
@@ -98,6 +107,14 @@ class Fleet:
         listings = {name: b.survey.models for name, b in self.backends.items() if b.survey and b.config.discover}
         return Routes(self.config, listings)
 
+    async def resolve(self, lookup: Lookup) -> Route | None:
+        """It waits for backends that are yet to be probed only if no target is known to be up."""
+        route = self.routes().find(lookup)
+        if not self.surveyed and not (route and any(self.backends[target.backend].up for target in route.targets)):
+            await self.wait_until_surveyed()
+            route = self.routes().find(lookup)
+        return route if route and (route.targets or route.fallbacks) else None
+
     def largest_window(self, route: Route) -> int | None:
         windows = (self.backends[target.backend].window(target.model) for target in route.targets)
         largest = max(filter(None, windows), default=None)
@@ -107,7 +124,7 @@ class Fleet:
         """About every target that clients can reach."""
         routes, observations = self.routes(), Observations(self.store, self.backends)
         offered = filter(None, map(routes.for_client, routes.names()))
-        await observations.refresh({t for route in offered for each in (route, *route.fallbacks) for t in each.targets})
+        await observations.refresh({target for route in offered for target in route.reachable})
         return observations
 
     async def _watch(self, backend: Backend) -> None:
@@ -116,12 +133,16 @@ class Fleet:
         users: set[str] | None = None
         while users is None or users & self._serving.keys():
             reconfigured = self._reconfigured  # an edit during the probe calls for another
+            was_up = backend.up
             try:
                 await backend.check_health()
             except Exception:
                 log("probe crashed", logging.ERROR, trace=True, backend=backend.name)
             windows = {name: backend.window(name) for name in (backend.survey.models if backend.survey else ())}
-            if (state := (backend.up, backend.engine, windows)) != told:
+            state = (backend.up, backend.engine, windows)
+            if backend.up and (state != told or not was_up):
+                self._announce()
+            if state != told:
                 told = state
                 self._log_state(backend, windows)
             if users is None and self.backends.get(backend.name) is not backend:
@@ -133,7 +154,7 @@ class Fleet:
 
     def _log_state(self, backend: Backend, windows: dict[str, int | None]) -> None:
         if backend.problem:
-            why = Mask.of(self.config).words(backend.problem.message)
+            why = self.mask.words(backend.problem.message)
             log("backend down", logging.WARNING, backend=backend.name, reason=backend.problem.reason, detail=why)
         else:
             named = [f"{name} ({window})" if window else name for name, window in windows.items()]

@@ -1,15 +1,20 @@
-"""The one seam to the network: an httpx transport for each backend."""
+"""The one way to the network: an httpx transport for each backend."""
 
+import errno
 import ipaddress
+import socket
+import time
 import urllib.request
-from collections.abc import Callable
+from collections.abc import AsyncGenerator, Callable
 from contextvars import ContextVar
+from typing import cast
 
 import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
-from classifier import Fault
+from app.fleet.timeouts import Timeout
+from classifier import Failure, Fault
 from engines.inference import Broken
 
 LOCAL_SUFFIXES = (".localhost", ".local", ".lan", ".home", ".home.arpa", ".internal", ".ts.net")
@@ -17,9 +22,21 @@ IDLE_CONNECTION = 4  # seconds; llama-server and uvicorn close theirs after 5
 # The transport raises the last for a status line that is not UTF-8.
 NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, UnicodeError)
 
+CLOSES_AT_ONCE = 0.5  # seconds. A connection that lasts longer had reached the server, and so had the request
+OUR_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
+CONNECT_TIMEOUT = "connect_timeout"  # a request's extension
+NO_CONNECTION = Failure(body="no connection within timeouts.connect", fault=Fault.UNREACHABLE)
+
 Connect = Callable[[str], httpx.AsyncBaseTransport]
 
-_reused = ContextVar("reused", default=False)
+
+class Connecting(Timeout):
+    """How one request got its connection. The time runs only while a new one is being made."""
+
+    reused_at: float | None = None
+
+
+_connecting: ContextVar[Connecting] = ContextVar("connecting")
 
 
 def is_local(host: str) -> bool:
@@ -37,13 +54,15 @@ def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
 
 
 class Transport(httpx.AsyncBaseTransport):
-    """Sends once more, on a new connection, when a reused one proves closed before any reply."""
+    """Sends once more, on a new connection, when a reused one proves to have been closed while it was idle."""
 
     def __init__(self, url: str) -> None:
         parsed = httpx.URL(url)
         tls = httpx.create_ssl_context() if parsed.scheme == "https" else True
         tracing = aiohttp.TraceConfig()
-        tracing.on_connection_reuseconn.append(_note_reuse)
+        tracing.on_connection_reuseconn.append(_on_reuse)
+        tracing.on_connection_create_start.append(_on_connecting)
+        tracing.on_connection_create_end.append(_on_connected)
 
         def over(connector: Callable[[], aiohttp.TCPConnector]) -> AiohttpTransport:
             def session() -> aiohttp.ClientSession:
@@ -57,29 +76,51 @@ class Transport(httpx.AsyncBaseTransport):
         self._fresh = over(lambda: aiohttp.TCPConnector(limit=0, ssl=tls, force_close=True))
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
-        _reused.set(False)
+        connecting = Connecting(request.extensions[CONNECT_TIMEOUT], NO_CONNECTION)
+        _connecting.set(connecting)
         try:
-            return await self._pooled.handle_async_request(request)
-        except httpx.ConnectError:
-            if not _reused.get():
-                raise
-        return await self._fresh.handle_async_request(request)
+            with connecting:
+                try:
+                    return await self._pooled.handle_async_request(request)
+                except httpx.ConnectError:
+                    if connecting.reused_at is None or time.monotonic() - connecting.reused_at > CLOSES_AT_ONCE:
+                        raise
+                return await self._fresh.handle_async_request(request)
+        finally:
+            connecting.stop()
 
     async def aclose(self) -> None:
         await self._pooled.aclose()
         await self._fresh.aclose()
 
 
-async def _note_reuse(*_: object) -> None:
-    _reused.set(True)
+async def _on_reuse(*_: object) -> None:
+    _connecting.get().reused_at = time.monotonic()
+
+
+async def _on_connecting(*_: object) -> None:
+    _connecting.get().start()
+
+
+async def _on_connected(*_: object) -> None:
+    _connecting.get().stop()
+
+
+def _is_our_shortage(error: OSError) -> bool:
+    """A name lookup that lacks a descriptor says only that the name is unknown, so we try to open one."""
+    try:
+        socket.socket().close()
+    except OSError:
+        return True
+    return error.errno in OUR_SHORTAGES
 
 
 def as_broken(error: Exception) -> Broken:
     """Names a network error in our words: a parser's own would quote the backend."""
     cause = error.__cause__ or error
-    if isinstance(error, httpx.ConnectTimeout):
-        return Broken.by(Fault.UNREACHABLE, "no connection within timeouts.connect")
     if isinstance(cause, aiohttp.ClientConnectorError):
+        if _is_our_shortage(cause.os_error):
+            return Broken.by(Fault.NO_SOCKETS, "failwise cannot open a socket: raise its limit on open files")
         return Broken.by(Fault.UNREACHABLE, f"cannot connect: {cause.os_error}")
     if isinstance(error, httpx.ProxyError):
         return Broken.by(Fault.UNREACHABLE, "cannot connect through the HTTP proxy")
@@ -90,10 +131,10 @@ def as_broken(error: Exception) -> Broken:
     return Broken.by(Fault.DROPPED, "the connection closed before the reply was complete")
 
 
-def body_of(response: httpx.Response) -> httpx.AsyncByteStream:
+def body_of(response: httpx.Response) -> AsyncGenerator[bytes]:
     """The raw bytes. Nothing is inflated: we ask for no encoding, so a bomb stays small."""
     assert isinstance(response.stream, httpx.AsyncByteStream)
-    return response.stream
+    return cast(AsyncGenerator[bytes], aiter(response.stream))
 
 
 async def read_up_to(response: httpx.Response, limit: int) -> bytes:

@@ -1,28 +1,21 @@
-"""What earlier requests have taught: memory walls, broken targets, and where each conversation's cache is."""
+"""What earlier requests have shown: memory limits, broken targets, and where each conversation's cache is.
+
+The store's keys are older than these names, and keep their spelling: `wall`, `aside` and `home`.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Annotated
 
 import msgspec
 
+from app.core.candidate import MOST_TOKENS, LastTurn
 from app.core.route import Target
 from app.fleet.backend import Backend
 from app.fleet.store import Store, decoded
 
-WALL_LASTS = 300  # seconds
+MEMORY_LIMIT_LASTS = 300  # seconds
 ASIDE_FOR = 20
-HOME_LASTS = 3600
-MOST_TOKENS = 2**40
-NEARLY = 0.95  # a prompt this close to a wall meets it too
-
-
-class LastTurn(msgspec.Struct, frozen=True):
-    """A conversation's last answered turn."""
-
-    place: str
-    size: Annotated[float, msgspec.Meta(ge=0, le=MOST_TOKENS)]  # its prompt, as estimated
-    tokens: Annotated[int, msgspec.Meta(ge=0, le=MOST_TOKENS)] | None  # and as the backend counted it
+AFFINITY_LASTS = 3600
 
 
 @dataclass(slots=True)
@@ -32,31 +25,28 @@ class Observations:
     store: Store
     backends: Mapping[str, Backend]
     conversation: str = ""
-    walls: dict[Target, int] = field(default_factory=dict)  # in estimated tokens
+    memory_limits: dict[Target, int] = field(default_factory=dict)  # in estimated tokens
     aside: set[Target] = field(default_factory=set)
-    home: LastTurn | None = None
+    last_turn: LastTurn | None = None
 
     async def refresh(self, targets: Iterable[Target]) -> None:
         targets = list(targets)
         keys = [self._key(kind, target) for target in targets for kind in ("wall", "aside")]
-        *values, home = await self.store.get([*keys, f"home:{self.conversation}"])
-        walls = (decoded(value, int) or 0 for value in values[::2])
-        self.walls = {target: wall for target, wall in zip(targets, walls, strict=True) if 0 < wall <= MOST_TOKENS}
+        *values, last_turn = await self.store.get([*keys, f"home:{self.conversation}"])
+        limits = zip(targets, (decoded(value, int) or 0 for value in values[::2]), strict=True)
+        self.memory_limits = {target: limit for target, limit in limits if 0 < limit <= MOST_TOKENS}
         self.aside = {target for target, value in zip(targets, values[1::2], strict=True) if decoded(value, bool)}
-        self.home = decoded(home, LastTurn)
+        self.last_turn = decoded(last_turn, LastTurn)
 
-    def meets_wall(self, target: Target, size: float) -> bool:
-        return target in self.walls and size >= NEARLY * self.walls[target]
+    def last_turn_at(self, target: Target) -> LastTurn | None:
+        return self.last_turn if self.last_turn and self.last_turn.place == self._place(target) else None
 
-    def is_home(self, target: Target) -> bool:
-        return self.home is not None and self.home.place == self._place(target)
+    def limit_memory(self, target: Target, size: float) -> None:
+        self.memory_limits[target] = limit = max(1, int(min(size, self.memory_limits.get(target, size))))
+        self.store.put(self._key("wall", target), b"%d" % limit, MEMORY_LIMIT_LASTS)
 
-    def hit_wall(self, target: Target, size: float) -> None:
-        self.walls[target] = wall = max(1, int(min(size, self.walls.get(target, size))))
-        self.store.put(self._key("wall", target), b"%d" % wall, WALL_LASTS)
-
-    def drop_wall(self, target: Target) -> None:
-        self.walls.pop(target, None)
+    def lift_memory_limit(self, target: Target) -> None:
+        self.memory_limits.pop(target, None)
         self.store.forget(self._key("wall", target))
 
     def set_aside(self, target: Target) -> None:
@@ -67,14 +57,14 @@ class Observations:
         self.aside.discard(target)
         self.store.forget(self._key("aside", target))
 
-    def settle(self, target: Target, size: float, tokens: int | None) -> None:
+    def note_turn(self, target: Target, size: float, tokens: int | None) -> None:
         if self.conversation:
-            home = LastTurn(self._place(target), size, tokens)
-            self.store.put(f"home:{self.conversation}", msgspec.json.encode(home), HOME_LASTS)
+            turn = LastTurn(self._place(target), size, tokens)
+            self.store.put(f"home:{self.conversation}", msgspec.json.encode(turn), AFFINITY_LASTS)
 
     def _key(self, kind: str, target: Target) -> str:
         return f"{kind}:{self._place(target)}"
 
     def _place(self, target: Target) -> str:
-        """By address, so that a lesson follows the box and not the name that a config gives it."""
+        """By address, so that what is known follows the box and not the name that a config gives it."""
         return f"{self.backends[target.backend].config.url} {target.model}"

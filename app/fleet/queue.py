@@ -3,25 +3,35 @@
 import asyncio
 import bisect
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 
-from classifier import Failure, Fault
-from engines.inference import Broken
+from app.fleet.signals import Signal
+from app.fleet.timeouts import Interruptible
+from classifier import Failure
 
 MAX_WAITING = 256
 TURNS_LAST = 120  # seconds after the last failure in a crowd
-QUEUE_IS_FULL = Failure()
 
 
 @dataclass(eq=False, slots=True)
 class Slot:
+    """One request's place on a backend: waiting, and then running."""
+
+    queue: "AdmissionQueue"
     model: str
     tokens: int  # its prompt, and some room for its answer
     arrived: float  # the request, so that a retry keeps its place
-    abort: Callable[[Exception], None]
+    conversation: str = ""
     crowd: int = 0  # the most tokens known to have run at once beside it, its own included
-    admitted: asyncio.Future[None] | None = None
+    admitted: Signal = field(default_factory=Signal)
+    wait: Interruptible | None = None  # what the request is waiting for on this backend
+
+    @property
+    def is_running(self) -> bool:
+        return self in self.queue.running
 
 
 class AdmissionQueue:
@@ -29,9 +39,12 @@ class AdmissionQueue:
         self.limit = limit
         self.running: set[Slot] = set()
         self.waiting: list[Slot] = []
+        self.conversations: Counter[str] = Counter()  # of the running and the waiting
+        self.changed = Signal()  # there may now be room, or news of the backend
         self._clock = clock
         self._tokens = 0
         self._budget, self._budget_until = 0.0, -math.inf
+        self._is_paused = False
 
     @property
     def load(self) -> int:
@@ -42,35 +55,48 @@ class AdmissionQueue:
         """Tokens that may run at once, while requests take turns."""
         return int(self._budget) if self._clock() < self._budget_until else None
 
+    @property
+    def is_full(self) -> bool:
+        return len(self.waiting) >= MAX_WAITING
+
     def models_in_use(self) -> set[str]:
         return {slot.model for slot in (*self.running, *self.waiting)}
 
     def has_room(self, tokens: int) -> bool:
         return not self.waiting and self._admits(tokens)
 
-    def join(self, slot: Slot) -> None:
-        """Lets it in, or queues it. Raises Broken. The caller leaves in any case, cancellation included."""
-        if self.has_room(slot.tokens):
-            self._admit(slot)
-            return
-        if len(self.waiting) >= MAX_WAITING:
-            raise Broken(QUEUE_IS_FULL)
-        slot.admitted = asyncio.get_running_loop().create_future()
+    def enter(self, slot: Slot) -> None:
+        """Admits it, or queues it. The caller leaves in any case, cancellation included."""
+        self.conversations[slot.conversation] += 1
         bisect.insort(self.waiting, slot, key=lambda each: each.arrived)
-        self.admit_waiting()
+        self._admit_in_order()
 
     def leave(self, slot: Slot) -> None:
+        held_others_up = bool(self.waiting) or self.budget is not None or not self._admits(0)
         if slot in self.running:
-            slot.crowd = max(slot.crowd, self._tokens)
-            self.running.remove(slot)
-            self._tokens -= slot.tokens
-            if len(self.running) == 1:  # the last of a crowd to fail must not think that it ran alone
-                [last] = self.running
-                last.crowd = max(last.crowd, last.tokens + slot.tokens)
-        elif slot in self.waiting:
+            self._release(slot)
+        else:
             self.waiting.remove(slot)
-        if self.waiting:  # once the caller has had its say on the budget
+        self.conversations[slot.conversation] -= 1
+        if not self.conversations[slot.conversation]:
+            del self.conversations[slot.conversation]
+        if held_others_up:  # later, so that the caller can first lower the budget, or take its place again
             asyncio.get_running_loop().call_soon(self.admit_waiting)
+
+    def admit_waiting(self) -> None:
+        """Room that is left over is offered to those who wait for other backends."""
+        self._admit_in_order()
+        if self.has_room(0):
+            self.changed.notify()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+            self.admit_waiting()
 
     def take_turns(self, tokens: float) -> None:
         self._budget = min(tokens, self.budget or tokens)
@@ -83,25 +109,29 @@ class AdmissionQueue:
         if self.budget is not None:
             self._budget = min(self._budget * factor, 2.0**40)
 
-    def abort_all(self, why: str) -> None:
-        while self.waiting:  # to meet the same end
-            self._admit(self.waiting.pop(0))
-        for slot in self.running:
-            slot.abort(Broken.by(Fault.UNREACHABLE, why))
-
-    def admit_waiting(self) -> None:
-        while self.waiting and self._admits(self.waiting[0].tokens):
-            self._admit(self.waiting.pop(0))
+    def interrupt_all(self, failure: Failure) -> None:
+        for slot in (*self.running, *self.waiting):
+            if slot.wait:
+                slot.wait.interrupt(failure)
 
     def _admits(self, tokens: int) -> bool:
-        if self.limit and len(self.running) >= self.limit:
+        if self._is_paused or (self.limit and len(self.running) >= self.limit):
             return False
         budget = self.budget
         return budget is None or not self.running or self._tokens + tokens <= budget
 
-    def _admit(self, slot: Slot) -> None:
-        self.running.add(slot)
-        self._tokens += slot.tokens
-        slot.crowd = self._tokens
-        if slot.admitted:
-            slot.admitted.set_result(None)
+    def _admit_in_order(self) -> None:
+        while self.waiting and self._admits(self.waiting[0].tokens):
+            slot = self.waiting.pop(0)
+            self.running.add(slot)
+            self._tokens += slot.tokens
+            slot.crowd = self._tokens
+            slot.admitted.notify()
+
+    def _release(self, slot: Slot) -> None:
+        slot.crowd = max(slot.crowd, self._tokens)
+        self.running.remove(slot)
+        self._tokens -= slot.tokens
+        if len(self.running) == 1:  # the last of a crowd to fail must not think that it ran alone
+            [last] = self.running
+            last.crowd = max(last.crowd, last.tokens + slot.tokens)

@@ -1,10 +1,11 @@
 """From a model's name to the targets that may answer for it. No I/O."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from app.config import Config, ModelConfig
-from app.core.route import Route, Target
+from app.core.route import Lookup, Route, Target
 from engines.inference.base import MAX_NAME
 
 Listings = Mapping[str, Collection[str]]  # each discovering backend's model ids, in the config's order
@@ -17,6 +18,11 @@ class Routes:
     def names(self) -> list[str]:
         listed = (name for names in self._listings.values() for name in names)
         return list(dict.fromkeys([*self._config.models, *listed]))
+
+    def find(self, lookup: Lookup) -> Route | None:
+        is_split = lookup.from_config and lookup.name not in self._config.models
+        route = self.for_config(lookup.name) if is_split else self.for_client(lookup.name)
+        return replace(route, fallbacks=()) if route and not lookup.with_fallbacks else route
 
     def for_client(self, name: str) -> Route | None:
         """A client cannot write backend/model: that would reach models that the config does not offer."""

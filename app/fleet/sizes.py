@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeVar
 STATED_WINDOW_TTL = 600
 MIN_SAMPLE = 200  # estimated tokens; below this the template's own markers swamp the ratio
 MIN_SCALE, MAX_SCALE = 0.2, 6.0
+LEAST_CAUTIOUS_SCALE = 0.6  # English prose
 MAX_MODELS = 256
 
 T = TypeVar("T")
@@ -41,6 +42,10 @@ class Sizes:
     def scale(self, model: str) -> float:
         """Real tokens for each estimated one."""
         return self._scales.get(model, 1.0)
+
+    def cautious_scale(self, model: str) -> float:
+        """For judging whether a prompt fits. One client's dense text must not get another's shortened."""
+        return min(1.0, max(LEAST_CAUTIOUS_SCALE, self.scale(model)))
 
     def learn_scale(self, model: str, estimated: float, counted: int) -> None:
         if seen := ratio(estimated, counted):

@@ -20,7 +20,7 @@ from app.core.records import Action, AttemptRecord, Outcome, Trace
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
-from classifier import Cause, Reason
+from classifier import Cause, Fault, Reason
 
 SECONDS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
 MAX_ZEROED = 50  # models; a cloud lists hundreds
@@ -78,7 +78,7 @@ class Metrics:
         self._plugin_errors.labels(plugin, kind).inc()
 
     def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
-        if verdict := attempt.verdict:
+        if (verdict := attempt.verdict) and verdict.rule != Fault.NO_SOCKETS:  # which is no failure of a backend
             self._failures.labels(attempt.backend, verdict.reason, verdict.cause or "").inc()
 
     def request_ended(self, trace: Trace) -> None:
@@ -110,7 +110,7 @@ class FleetGauges(Collector):
         for fault in ("outage", "rubbish"):
             faults.add_metric([fault], store.faults[fault])
         yield faults
-        walls, aside = self.observations.walls, dict.fromkeys(self.observations.aside, 1)
+        walls, aside = self.observations.memory_limits, dict.fromkeys(self.observations.aside, 1)
         yield _gauge("memory_wall_tokens", "The estimated prompt size that a target lately refused", TARGET, walls)
         yield _gauge("target_set_aside", "1 while a target is set aside as broken", TARGET, aside)
 

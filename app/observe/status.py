@@ -20,7 +20,7 @@ ATTEMPTS_AT_EACH_END = 10
 async def status(fleet: Fleet, config_error: str | None, needs_restart: list[str], requests: list[Seen]) -> Json:
     described = [describe_request(seen) for seen in requests]  # before the await, in which one may end
     observations = await fleet.observations()
-    table, mask = fleet.routes(), Mask.of(fleet.config)
+    table, mask = fleet.routes(), fleet.mask
     routes = [route for route in map(table.for_client, table.names()) if route]
     return {
         "config": {"error": config_error and mask.keys(config_error), "needs_restart": needs_restart},
@@ -32,7 +32,7 @@ async def status(fleet: Fleet, config_error: str | None, needs_restart: list[str
 
 def _backend(backend: Backend, routes: list[Route], observations: Observations, mask: Mask) -> Json:
     survey, problem = backend.survey, backend.problem
-    reachable = (target for route in routes for each in (route, *route.fallbacks) for target in each.targets)
+    reachable = (target for route in routes for target in route.reachable)
     models = dict.fromkeys(target.model for target in reachable if target.backend == backend.name)
     return {
         "name": backend.name,
@@ -50,7 +50,7 @@ def _backend(backend: Backend, routes: list[Route], observations: Observations, 
 
 def _target(backend: Backend, model: str, routes: list[Route], observations: Observations) -> Json:
     target = Target(backend.name, model)
-    estimated = observations.walls.get(target)
+    estimated = observations.memory_limits.get(target)
     wall = max(1, round(estimated * backend.sizes.scale(model))) if estimated else None
     return {
         "name": model,

@@ -1,1 +1,1 @@
-"""The policy, which is pure, and the thin runner that awaits it."""
+"""The state machine of one request, which is pure, and the runner that performs its steps."""

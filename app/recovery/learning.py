@@ -1,15 +1,23 @@
-"""What one request's attempts teach the fleet."""
+"""What one request's attempts teach the fleet.
+
+What is learned is evidence, not fact. One request changes what another gets only where it says something about the box:
+a prompt with media says nothing of text, a tiny prompt sets no memory limit, and our own shortages blame nobody.
+"""
 
 from app.core.logs import log
+from app.core.request import Request
 from app.core.route import Target
 from app.fleet.backend import Backend
 from app.fleet.observations import Observations
 from app.fleet.queue import Slot
+from app.fleet.scheduler import meets_memory_limit
+from app.recovery.overflow import count_stopped
 from classifier import Fault, Reason, Verdict
 from engines.inference.base import as_window
 
 OPENING_UP, OPENING_A_POOL = 1.25, 1.05  # for each success; a pool's size is known, so there is little to find
 FEWEST_TOKENS = 1024  # at once, where there is no pool
+TINY_PROMPT = 1024  # estimated tokens. When one this small is refused, its size was not the cause
 BROKEN_AFTER = 3  # requests in a row
 THE_BOXS_FAULT = frozenset(
     {
@@ -24,58 +32,63 @@ THE_BOXS_FAULT = frozenset(
 )
 
 
+def is_crowded(backend: Backend, slot: Slot) -> bool:
+    """Other requests shared its cache, which by itself explains a lack of memory."""
+    return slot.crowd > slot.tokens and backend.shared_pool(slot.model) is not None
+
+
 class Learner:
-    def __init__(self, observations: Observations, is_one_prompt: bool) -> None:
-        self._observations, self._is_one_prompt = observations, is_one_prompt
+    def __init__(self, request: Request, seen: Observations) -> None:
+        self._request, self._seen = request, seen
         self._blamed: set[Target] = set()
 
-    def starting(self, backend: Backend, target: Target) -> None:
+    def starting(self, target: Target) -> None:
         """A trial is one request, so the others keep away until it has ended."""
-        if backend.failing(target.model) >= BROKEN_AFTER and target not in self._observations.aside:
-            self._observations.set_aside(target)
+        if self._backend(target).failing(target.model) >= BROKEN_AFTER and target not in self._seen.aside:
+            self._seen.set_aside(target)
 
-    def answered(self, backend: Backend, target: Target, size: float, counted: int | None) -> None:
-        observations = self._observations
+    def answered(self, target: Target, size: float, counted: int | None) -> None:
+        seen, backend = self._seen, self._backend(target)
+        counted = counted if self._is_one_text() else None
         backend.queue.open_up(OPENING_A_POOL if backend.shared_pool(target.model) else OPENING_UP)
-        observations.settle(target, size, counted)
-        if counted and self._is_one_prompt:
+        seen.note_turn(target, size, counted)
+        if counted:
             backend.sizes.learn_scale(target.model, size, counted)
-        if observations.meets_wall(target, size):
-            observations.drop_wall(target)
+        if meets_memory_limit(seen.memory_limits.get(target), size):
+            seen.lift_memory_limit(target)
             log("memory wall fell", backend=target.backend, model=target.model)
-        if target in observations.aside:
-            observations.take_back(target)
+        if target in seen.aside:
+            seen.take_back(target)
             if backend.failing(target.model):
                 log("target taken back", backend=target.backend, model=target.model)
         backend.note_success(target.model)
 
-    def failed(self, backend: Backend, target: Target, size: float, verdict: Verdict) -> None:
+    def failed(self, target: Target, size: float, verdict: Verdict) -> None:
+        backend = self._backend(target)
         if verdict.rule == Fault.UNREACHABLE:
             backend.mark_down(verdict)
         elif verdict.reason in THE_BOXS_FAULT:
             self._blame(backend, target)
-        elif verdict.reason is Reason.CONTEXT_OVERFLOW and self._is_one_prompt:
+        elif verdict.reason is Reason.CONTEXT_OVERFLOW and self._request.generates:
             if verdict.should_compress and (window := as_window(verdict.window)):
                 backend.sizes.learn_window(target.model, window, backend.describe(target.model).window)
-            backend.sizes.learn_scale(target.model, size, verdict.prompt_tokens or 0)
+            if self._is_one_text() and not count_stopped(verdict, verdict.window):
+                backend.sizes.learn_scale(target.model, size, verdict.prompt_tokens or 0)
 
-    def ran_out_of_memory(self, backend: Backend, target: Target, size: float, slot: Slot, refused: bool) -> bool:
-        """Returns whether the crowd alone explains it. An abort in mid-answer says nothing of the prompt's size."""
-        queue, pool, others = backend.queue, backend.shared_pool(target.model), slot.crowd - slot.tokens
-        if others > (0 if pool else slot.tokens / 2):
-            before = queue.budget
-            queue.take_turns(min(pool, slot.crowd / 2) if pool else max(FEWEST_TOKENS, slot.crowd / 2))
-            if queue.budget != before:
-                log("taking turns", backend=target.backend, tokens_at_once=queue.budget)
-            if pool:
-                return True
-        elif not pool and not others:
-            queue.stop_taking_turns()  # it fails alone too, so a crowd was not the cause
-        if refused:
-            if not self._observations.meets_wall(target, size):
+    def ran_out_of_memory(self, target: Target, size: float, slot: Slot, refused: bool) -> None:
+        """An abort in mid-answer says nothing of the prompt's size."""
+        backend = self._backend(target)
+        _adjust_turns(backend, slot)
+        if refused and size >= TINY_PROMPT and not is_crowded(backend, slot) and not self._request.has_media:
+            if not meets_memory_limit(self._seen.memory_limits.get(target), size):
                 log("memory wall learned", backend=target.backend, model=target.model, estimated_tokens=int(size))
-            self._observations.hit_wall(target, size)
-        return False
+            self._seen.limit_memory(target, size)
+
+    def _backend(self, target: Target) -> Backend:
+        return self._seen.backends[target.backend]
+
+    def _is_one_text(self) -> bool:
+        return self._request.generates and not self._request.has_media
 
     def _blame(self, backend: Backend, target: Target) -> None:
         """Once for each request, so that one poisonous request cannot set a box aside."""
@@ -83,6 +96,18 @@ class Learner:
             return
         self._blamed.add(target)
         if (failing := backend.note_failure(target.model)) >= BROKEN_AFTER:
-            self._observations.set_aside(target)
+            self._seen.set_aside(target)
             if failing == BROKEN_AFTER:
+                backend.queue.changed.notify()
                 log("target set aside", backend=target.backend, model=target.model)
+
+
+def _adjust_turns(backend: Backend, slot: Slot) -> None:
+    queue, pool, others = backend.queue, backend.shared_pool(slot.model), slot.crowd - slot.tokens
+    if others > (0 if pool else slot.tokens / 2):
+        before = queue.budget
+        queue.take_turns(min(pool, slot.crowd / 2) if pool else max(FEWEST_TOKENS, slot.crowd / 2))
+        if queue.budget != before:
+            log("taking turns", backend=backend.name, tokens_at_once=queue.budget)
+    elif not pool and not others:
+        queue.stop_taking_turns()  # it fails alone too, so a crowd was not the cause

@@ -1,67 +1,89 @@
 """Keeps a request's trace: each attempt, and what was done about it."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 from app.core.records import Action, AttemptRecord, Observer, Trace
-from app.recovery.policy import Compress, Evict, GiveUp, Reorder, Step, Wait
-from app.recovery.state import DOUBTED, Attempt
+from app.recovery.overflow import DOUBTED
+from app.recovery.state import RecoveryState
+from app.recovery.steps import Compress, Evict, GiveUp, Offer, Repair, Step, Wait
 from classifier import Verdict
 
 DOUBT = "it says overflow, but the request seems to fit; if the window is smaller than we think, set context_window"
-STEP_NAMES: dict[type, str] = {
-    Wait: "wait",
-    Compress: Action.COMPRESS,
-    Evict: Action.EVICT,
-    Reorder: Action.REORDER,
-    GiveUp: "give_up",
-}
 
 
 class Reporter:
-    def __init__(self, observer: Observer, trace: Trace) -> None:
-        self._observer, self.trace = observer, trace
-        self._previous: Attempt | None = None
-        self._repaired = False  # since the previous attempt
+    def __init__(self, observer: Observer, trace: Trace, clock: Callable[[], float]) -> None:
+        self._observer, self.trace, self._clock = observer, trace, clock
+        self._previous: Offer | None = None
+        self._began: float | None = None  # the attempt under way
+        self._remedied = False  # since the previous attempt
         self._unreported: AttemptRecord | None = None  # its line waits for what is done about it
 
-    def decided(self, step: Step, resumes: bool) -> None:
+    def decided(self, step: Step, state: RecoveryState) -> None:
         if self._unreported:
-            then = self._action(step, resumes) if isinstance(step, Attempt) else STEP_NAMES[type(step)]
-            self._observer.attempt_ended(self.trace, replace(self._unreported, then=then or ""))
-            self._unreported = None
+            self._report(self._name_of(step, state))
 
-    def repaired(self, action: Action) -> None:
+    def remedied(self, action: Action) -> None:
         """The attempt that follows is part of this action, not a retry."""
         self.trace.actions.append(action)
-        self._repaired = True
+        self._remedied = True
 
-    def starting(self, attempt: Attempt, resumes: bool, compressed_by: str) -> None:
+    def starting(self, offer: Offer, state: RecoveryState, began: float) -> None:
         trace = self.trace
-        if action := self._action(attempt, resumes):
+        if action := self._action(offer, state):
             trace.actions.append(action)
-        trace.backend, trace.model = attempt.candidate.target
+        trace.backend, trace.model = offer.candidate.target
         trace.attempt_count += 1
-        trace.compressed = compressed_by
-        self._previous, self._repaired = attempt, False
+        trace.compressed = state.short.compaction.made.engine if offer.short and state.short else ""
+        self._previous, self._remedied, self._began = offer, False, began
 
-    def ended(self, seconds: float, result: str) -> None:
-        self._observer.attempt_ended(self.trace, self._record(seconds, result))
+    def answered(self) -> None:
+        self._observer.attempt_ended(self.trace, self._ended("ok"))
 
-    def failed(self, seconds: float, status: int | None, verdict: Verdict) -> None:
-        note = DOUBT if verdict.rule == DOUBTED else ""
-        self._unreported = replace(self._record(seconds, "failed"), status=status, verdict=verdict, note=note)
+    def failed(self, status: int | None, masked: Verdict) -> None:
+        note = DOUBT if masked.rule == DOUBTED else ""
+        self._unreported = replace(self._ended("failed"), status=status, verdict=masked, note=note)
 
-    def _record(self, seconds: float, result: str) -> AttemptRecord:
-        return AttemptRecord(self.trace.attempt_count, self.trace.backend, self.trace.model, seconds, result)
+    def close(self) -> None:
+        """No attempt goes without its record, however the request ends."""
+        if self._unreported:
+            self._report("")
+        if self._began is not None:
+            self._observer.attempt_ended(self.trace, self._ended("cancelled"))
 
-    def _action(self, attempt: Attempt, resumes: bool) -> Action | None:
-        previous, candidate = self._previous, attempt.candidate
-        if resumes:
+    def _report(self, then: str) -> None:
+        assert self._unreported
+        record, self._unreported = replace(self._unreported, then=then), None
+        self._observer.attempt_ended(self.trace, record)
+
+    def _ended(self, result: str) -> AttemptRecord:
+        assert self._began is not None
+        trace, seconds, self._began = self.trace, self._clock() - self._began, None
+        return AttemptRecord(trace.attempt_count, trace.backend, trace.model, seconds, result)
+
+    def _name_of(self, step: Step, state: RecoveryState) -> str:
+        match step:
+            case Wait():
+                return "wait"
+            case GiveUp():
+                return "give_up"
+            case Compress():
+                return Action.COMPRESS
+            case Evict():
+                return Action.EVICT
+            case Repair():
+                return step.rule.action
+        return self._action(step.offer, state) or ""
+
+    def _action(self, offer: Offer, state: RecoveryState) -> Action | None:
+        previous, candidate = self._previous, offer.candidate
+        if state.delivered.started:
             return Action.RESUME
         if candidate.fallback and (previous is None or previous.candidate.route != candidate.route):
             return Action.FALLBACK
-        if previous is None or self._repaired:
+        if previous is None or self._remedied:
             return None
         if previous.candidate.target != candidate.target:
             return Action.NEXT_TARGET
-        return Action.LOWER_MAX_TOKENS if attempt.max_tokens != previous.max_tokens else Action.RETRY
+        return Action.LOWER_MAX_TOKENS if offer.max_tokens != previous.max_tokens else Action.RETRY

@@ -1,14 +1,22 @@
-"""One attempt on one backend."""
+"""One attempt on one backend.
 
-import asyncio
+It gives the client's output as values, and ends with a `Whole` or a `Break`. The watchdog is entered only around waits
+for the backend and never around a `yield`, so no timeout can cancel the caller's write to the client.
+"""
+
 import contextlib
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
 
 import httpx
 
-from app.fleet.backend import Backend
+from app.core.answer import Delivered, Piece
+from app.fleet.backend import JSON, Backend
 from app.fleet.network import NETWORK_ERRORS, as_broken, body_of
-from app.recovery.exchange import Exchange
-from app.recovery.state import Attempt
+from app.fleet.timeouts import time_limit
+from app.upstream.continuation import CannotContinue
+from app.upstream.decoders import Decoder, Whole, decoder_for
+from app.upstream.payload import Dispatch, payload
 from app.upstream.watchdog import Watchdog
 from classifier import MAX_BODY, Failure, Fault
 from engines.inference import Broken
@@ -16,23 +24,60 @@ from engines.inference import Broken
 ERROR_BODY_TIMEOUT = 5
 
 
-async def try_once(exchange: Exchange, attempt: Attempt, backend: Backend, watchdog: Watchdog) -> Failure | None:
-    """None means that the exchange now holds a whole answer."""
+@dataclass(frozen=True, slots=True)
+class Break:
+    failure: Failure
+    delivered: Delivered  # all that the client has, of this attempt and those before
+    had_output: bool = False  # the model had begun, whether or not any of that was sent
+    cannot_continue: bool = False  # asking this target to continue again would be no use
+    said: str = ""  # by the model in this attempt, which an error may quote
+
+
+async def attempt(
+    backend: Backend, dispatch: Dispatch, watchdog: Watchdog
+) -> AsyncGenerator[list[Piece] | Whole | Break]:
+    request, decoder = dispatch.request, None
+    watchdog.expects_bytes = not (dispatch.engine.buffers_tool_calls and request.body.get("tools"))
     try:
-        async with watchdog:
-            response = await backend.send(exchange.path, exchange.payload(attempt, backend), exchange.content_type)
-            try:
+        with watchdog:
+            kind = request.form.content_type if request.form else JSON
+            response = await backend.send(request.endpoint, payload(dispatch), kind)
+        # Closing the response is what frees the box, when the client has hung up.
+        async with contextlib.aclosing(response), contextlib.aclosing(body_of(response)) as body:
+            with watchdog:
                 await _check_status(response)
-                await exchange.read(response, watchdog)
-            finally:
-                await response.aclose()  # which frees the box, when the client has hung up
-    except Broken as broken:
-        failure = broken.failure
-    except NETWORK_ERRORS as error:
-        failure = as_broken(error).failure
-    else:
-        return None
-    return None if exchange.salvage() else failure
+            decoder = decoder_for(dispatch, response.headers.get("content-type", ""))
+            data: bytes | None = b""
+            while data is not None and not decoder.done:
+                data = await _next_bytes(body, decoder, watchdog)
+                backend.was_heard, progress = True, decoder.progress
+                if pieces := decoder.feed(data):
+                    yield pieces
+                if decoder.progress > progress or pieces:  # after the yield, as a slow client is no silence
+                    watchdog.progressed()
+        ending: Whole | Break = decoder.whole()
+    except (Broken, *NETWORK_ERRORS) as error:
+        failure = (error if isinstance(error, Broken) else as_broken(error)).failure
+        is_lasting = isinstance(error, CannotContinue) and not error.by_chance
+        ending = Break(failure, dispatch.delivered)
+        if decoder:
+            ending = Break(failure, decoder.delivered, decoder.progress > 0, is_lasting, decoder.said)
+    yield ending
+
+
+async def _next_bytes(body: AsyncGenerator[bytes], decoder: Decoder, watchdog: Watchdog) -> bytes | None:
+    """None at the end. Once the answer is whole, a break costs only its usage."""
+    if decoder.finished:
+        watchdog.finishing()
+    try:
+        with watchdog:
+            data = await anext(body, None)
+    except (Broken, *NETWORK_ERRORS):
+        if decoder.finished:
+            return None
+        raise
+    watchdog.heard()
+    return data
 
 
 async def _check_status(response: httpx.Response) -> None:
@@ -48,10 +93,9 @@ async def _check_status(response: httpx.Response) -> None:
 async def _error_body(response: httpx.Response) -> bytes:
     """As much as comes: the status still tells something if the body breaks off, trickles or never ends."""
     body = bytearray()
-    with contextlib.suppress(*NETWORK_ERRORS):
-        async with asyncio.timeout(ERROR_BODY_TIMEOUT):
-            async for part in body_of(response):
-                body += part
-                if len(body) >= MAX_BODY:
-                    break
+    with contextlib.suppress(Broken, *NETWORK_ERRORS), time_limit(ERROR_BODY_TIMEOUT, Failure()):
+        async for part in body_of(response):
+            body += part
+            if len(body) >= MAX_BODY:
+                break
     return bytes(body[:MAX_BODY])

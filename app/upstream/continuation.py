@@ -1,9 +1,10 @@
 """The start of a continuation, held until it is known to be one. No I/O."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import msgspec
+from msgspec.structs import replace
 
 from app.core.answer import Choice, Piece, joined
 from classifier import Failure, Fault

@@ -1,14 +1,18 @@
-"""What the client has of an answer, kept so that another attempt can go on from exactly there. No I/O.
+"""Decides which pieces may go to the client, so that another attempt could go on from exactly there. No I/O.
 
-The text that has been sent always ends where one of the backend's deltas ended, as a model derails after a cut inside
-a token. The word after it is held back, which tells us the whitespace at the cut and that more was to come.
+- The text that has been sent always ends where one of the backend's deltas ended, as a model derails after a cut inside
+  a token.
+- The word after it is held back. That tells us the whitespace at the cut, and that more was to come.
+- Whatever `take` returns counts as delivered, so the caller must pass all of it on.
 """
 
 import io
 import re
 from collections.abc import Sequence
 
-from app.core.answer import Answer, Piece, joined
+from msgspec.structs import replace
+
+from app.core.answer import Answer, Delivered, Piece, joined
 from app.upstream.continuation import Continuation, Cut
 from engines.inference import Engine
 
@@ -23,67 +27,61 @@ BYTES_PER_TOKEN = 4
 
 
 class Holdback:
-    def __init__(self, stops: Sequence[str] = (), prefill: str = "", is_json: bool = False) -> None:
-        self.tokens = 0  # about how many have been sent, of the answer now under way
-        self.is_exact = True  # the cut is one that can be continued from
-        self._stops, self._prefill, self._is_json = stops, prefill, is_json
-        self._text, self._reasoning = io.StringIO(newline=""), io.StringIO(newline="")
-        self._tail = ""  # of the sent text
-        self._went_on = ""  # what was held after it, when an attempt broke
+    """For one attempt. It continues the text that was delivered before, if any, and else starts the answer again."""
+
+    def __init__(
+        self,
+        before: Delivered,
+        engine: Engine,
+        *,
+        holds: bool = True,
+        stops: Sequence[str] = (),
+        prefill: str = "",
+        is_json: bool = False,
+    ) -> None:
+        self._before = before = before if before.text else Delivered(before.started)
+        self._holds, self._stops, self._counts_deltas = holds, stops, engine.one_token_a_delta
+        self._text, self._reasoning = io.StringIO(newline=""), io.StringIO(newline="")  # sent by this attempt
+        self._tokens = 0
+        self._is_exact = True
+        self._tail = before.text[-LONGEST_HOLD:]
         self._held: list[Piece] = []
-        self._join: Continuation | None = None
-        self._tokens_before = 0  # this attempt
-        self._holds = self._counts_deltas = True
+        cut = Cut(prefill, before.text, before.next_text, is_json)
+        self._continuation = Continuation(cut, engine.drops_leading_space) if before.text else None
 
     @property
-    def text(self) -> str:
-        return self._text.getvalue()
-
-    @property
-    def reasoning(self) -> str:
-        return self._reasoning.getvalue()
-
-    @property
-    def has_text(self) -> bool:
-        return bool(self._tail)
-
-    @property
-    def was_continued(self) -> bool:
-        return self._join is not None
-
-    def begin(self, engine: Engine, holds: bool = True) -> None:
-        """An attempt starts: it continues the text if there is any, and else starts the answer again."""
-        self._went_on = joined(self._held) or self._went_on
-        self._held, self._holds, self._counts_deltas = [], holds, engine.one_token_a_delta
-        if self.has_text:
-            self._join = Continuation(
-                Cut(self._prefill, self.text, self._went_on, self._is_json), engine.drops_leading_space
-            )
-        else:
-            self.tokens, self._reasoning = 0, io.StringIO(newline="")
-        self._tokens_before = self.tokens
+    def delivered(self) -> Delivered:
+        before = self._before
+        return Delivered(
+            started=before.started or self._tokens > 0,
+            is_exact=self._is_exact,
+            text=before.text + self._text.getvalue(),
+            reasoning=before.reasoning + self._reasoning.getvalue(),
+            next_text=joined(self._held) or before.next_text,
+            tokens=before.tokens + self._tokens,
+        )
 
     def take(self, pieces: list[Piece]) -> list[Piece]:
-        """Those that may go to the client now. Raises CannotContinue."""
+        """Those that go to the client now. Raises CannotContinue."""
         ready: list[Piece] = []
-        for piece in self._join.take(pieces) if self._join else pieces:
+        for piece in self._continuation.take(pieces) if self._continuation else pieces:
             if piece.is_reasoning:
                 ready.append(self._sent(piece))
             elif piece.text and self._holds:
                 ready += self._hold(piece)
             else:
-                self.is_exact &= not piece.text and OPAQUE_OUTPUT.isdisjoint(piece.extra or ())
+                self._is_exact &= not piece.text and OPAQUE_OUTPUT.isdisjoint(piece.extra or ())
                 ready.append(self._sent(piece))
         return ready
 
-    def finish(self, answer: Answer) -> None:
-        """Makes the last attempt's answer into the whole one. Raises CannotContinue."""
-        choice = answer.choices[0]
-        rest = self._held + (self._join.finish(choice) if self._join else [])
-        answer.unsent = [self._sent(piece) for piece in rest]
-        if self._join:
-            choice.text, choice.reasoning = self.text, self.reasoning
-            answer.add_tokens(prompt=-self._tokens_before, completion=self._tokens_before)
+    def finish(self, answer: Answer) -> tuple[list[Piece], Answer]:
+        """The pieces still owed, and the whole answer that this attempt completes. Raises CannotContinue."""
+        if not self._continuation:
+            return self._held, answer
+        choice, before = answer.choices[0], self._before
+        rest, sent = self._held + self._continuation.finish(choice), self.delivered
+        whole = replace(answer, choices=[replace(choice, text=sent.text + joined(rest), reasoning=sent.reasoning)])
+        return rest, whole.with_more_tokens(prompt=-before.tokens, completion=before.tokens)
 
     def _hold(self, piece: Piece) -> list[Piece]:
         held = self._held
@@ -92,7 +90,7 @@ class Holdback:
             cut -= 1
         held.append(piece)
         if len(held) > MOST_HELD:  # endless whitespace
-            self._held, self.is_exact = [], False
+            self._held, self._is_exact = [], False
             return [self._sent(ready) for ready in held]
         if not cut:
             return []
@@ -102,7 +100,7 @@ class Holdback:
         splits_a_stop = bool(self._stops) and self._ends_in_start_of_stop(self._tail + before)
         if splits_a_stop and len(before) < LONGEST_HOLD:
             return []
-        self._held, self.is_exact = held[cut:], not splits_a_stop
+        self._held, self._is_exact = held[cut:], not splits_a_stop
         return [self._sent(ready) for ready in held[:cut]]
 
     def _ends_in_start_of_stop(self, text: str) -> bool:
@@ -116,7 +114,7 @@ class Holdback:
         else:
             self._text.write(text)
             self._tail = (self._tail + text)[-LONGEST_HOLD:]
-        self.tokens += 1 if self._counts_deltas else max(1, round(len(text.encode()) / BYTES_PER_TOKEN))
+        self._tokens += 1 if self._counts_deltas else max(1, round(len(text.encode()) / BYTES_PER_TOKEN))
         return piece
 
 

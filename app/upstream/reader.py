@@ -18,6 +18,7 @@ from app.upstream.shapes import (
 from app.upstream.sse import Event, EventSplitter
 from app.upstream.tool_calls import ToolCalls
 from classifier import Failure, Fault
+from engines.context.size import REASONING_FIELDS
 from engines.inference import Broken, Json
 from engines.inference.error_text import trusted_length
 
@@ -33,15 +34,16 @@ class Draft:
     """One choice, as far as it has come."""
 
     def __init__(self, index: int) -> None:
-        self.choice = Choice(index)
+        self.index, self.finish_reason, self.reasoning_field = index, "", REASONING_FIELDS[0]
         self.text, self.reasoning = io.StringIO(newline=""), io.StringIO(newline="")
         self.calls = ToolCalls()
+        self.logprobs: Json = {}
+        self.message_extra: Json = {}
+        self.extra: Json = {}
 
     def finished(self) -> Choice:
-        choice = self.choice
-        choice.text, choice.reasoning = self.text.getvalue(), self.reasoning.getvalue()
-        choice.tool_calls = self.calls.whole()
-        return choice
+        said = (self.text.getvalue(), self.reasoning.getvalue(), self.reasoning_field, self.calls.whole())
+        return Choice(self.index, *said, self.finish_reason, self.logprobs or None, self.message_extra, self.extra)
 
 
 class StreamReader:
@@ -63,7 +65,13 @@ class StreamReader:
     def finished(self) -> bool:
         if len(self._drafts) < self._choices_owed or (self.failure and not self.failure.fault):
             return False
-        return all(draft.choice.finish_reason for draft in self._drafts.values())
+        return all(draft.finish_reason for draft in self._drafts.values())
+
+    @property
+    def said(self) -> str:
+        choices = [draft.finished() for draft in self._drafts.values()]
+        arguments = [call["function"]["arguments"] for choice in choices for call in choice.tool_calls]
+        return "\n".join([*(choice.reasoning + choice.text for choice in choices), *arguments])
 
     def feed(self, data: bytes | None) -> list[Piece]:
         """`None` is the end of the stream. The pieces that came before a failure are still returned."""
@@ -118,7 +126,7 @@ class StreamReader:
             if choice.get("error"):
                 raise Broken(Failure(body=msgspec.json.encode({"error": choice["error"]})))
             self.failure = Failure(body=f"the answer ended with the finish reason {finish}", fault=Fault.DROPPED)
-            draft.choice.finish_reason = ""
+            draft.finish_reason = ""
             return
         if self.failure:
             return
@@ -131,8 +139,8 @@ class StreamReader:
             self._keep(draft.calls.add(calls))
         if finish:
             self._clear(len(self._suspect))
-            draft.choice.finish_reason = finish
-            draft.choice.extra = {name: value for name, value in choice.items() if name not in KNOWN_IN_CHOICE}
+            draft.finish_reason = finish
+            draft.extra = {name: value for name, value in choice.items() if name not in KNOWN_IN_CHOICE}
 
     def _new_draft(self, index: int) -> Draft:
         if not 0 <= index < MAX_CHOICES:
@@ -163,21 +171,20 @@ class StreamReader:
         draft = self._drafts[piece.index]
         if piece.is_reasoning:
             draft.reasoning.write(piece.text)
-            draft.choice.reasoning_field = piece.field
+            draft.reasoning_field = piece.field
         else:
             draft.text.write(piece.text)
         self._keep(max(len(piece.text), SMALLEST_PIECE))
         if self._assembles and (piece.extra or piece.logprobs):
-            self._assemble(draft.choice, piece.extra, piece.logprobs)
+            self._assemble(draft, piece.extra, piece.logprobs)
         self.progress += 1
         self._out.append(piece)
 
-    def _assemble(self, choice: Choice, extra: Json | None, logprobs: Any) -> None:
+    def _assemble(self, draft: Draft, extra: Json | None, logprobs: Any) -> None:
         self._keep(len(msgspec.json.encode([extra, logprobs])))
-        merge(choice.message_extra, extra or {})
+        merge(draft.message_extra, extra or {})
         if isinstance(logprobs, dict):
-            choice.logprobs = choice.logprobs or {}
-            merge(choice.logprobs, logprobs)
+            merge(draft.logprobs, logprobs)
 
     def _keep(self, size: int) -> None:
         self._kept += size

@@ -4,6 +4,7 @@ import gc
 from typing import Any, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from app.core.answer import CONTENT, Answer, Choice, Piece, joined
 from app.upstream.tool_calls import ToolCalls
@@ -67,11 +68,9 @@ def split_message(message: Json, index: int, logprobs: Any) -> tuple[list[Piece]
             break
     if text := expect(text, str, CONTENT):
         pieces.append(Piece(text, CONTENT, index))
-    if extra := {name: value for name, value in message.items() if value and name not in KNOWN_IN_MESSAGE}:
-        pieces = pieces or [Piece("", "", index)]
-        pieces[-1].extra = extra
-    if pieces:
-        pieces[-1].logprobs = logprobs
+    extra = {name: value for name, value in message.items() if value and name not in KNOWN_IN_MESSAGE}
+    if extra or (pieces and logprobs):
+        pieces.append(replace(pieces.pop() if pieces else Piece("", "", index), extra=extra or None, logprobs=logprobs))
     return pieces, expect(message.get("tool_calls"), list, "tool_calls")
 
 
@@ -101,9 +100,13 @@ def _whole_choice(raw: Json, index: int, may_omit_finish_reason: bool) -> Choice
     if finish in FAILED_FINISHES or not (finish or (may_omit_finish_reason and (pieces or fragments))):
         raise Broken.by(Fault.DROPPED, "the answer did not finish")
     thoughts = [piece for piece in pieces if piece.is_reasoning]
-    choice = Choice(index, joined(p for p in pieces if not p.is_reasoning), joined(thoughts), tool_calls=calls.whole())
-    choice.finish_reason = finish or ("tool_calls" if fragments else "stop")
-    choice.reasoning_field = thoughts[0].field if thoughts else choice.reasoning_field
-    choice.message_extra = (pieces and pieces[-1].extra) or {}
-    choice.logprobs = expect(raw.get("logprobs"), dict, "logprobs")
-    return choice
+    return Choice(
+        index,
+        text=joined(piece for piece in pieces if not piece.is_reasoning),
+        reasoning=joined(thoughts),
+        reasoning_field=thoughts[0].field if thoughts else REASONING_FIELDS[0],
+        tool_calls=calls.whole(),
+        finish_reason=finish or ("tool_calls" if fragments else "stop"),
+        logprobs=expect(raw.get("logprobs"), dict, "logprobs"),
+        message_extra=(pieces and pieces[-1].extra) or {},
+    )

@@ -84,6 +84,7 @@ class Engine:
     takes_template_options = False
     one_token_a_delta = False
     drops_leading_space = False  # of a continuation
+    strips_whole_replies = False  # of outer whitespace, which its streams keep
     continues_json = False  # it takes up a response_format in the middle of the value
 
     async def survey(self, call: Call, listing: Page) -> Survey:

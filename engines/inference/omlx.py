@@ -30,6 +30,7 @@ class Omlx(Engine):
     may_omit_finish_reason = False
     writes_errors_as_text = True
     drops_leading_space = True
+    strips_whole_replies = True
 
     async def survey(self, call: Call, listing: Page) -> Survey:
         listed = dict(listed_models(listing))
@@ -68,8 +69,12 @@ class Omlx(Engine):
             page.checked()
 
     def ask_to_continue(self, body: Json) -> None:
-        *earlier, begun = body["messages"]
-        body["messages"] = [*earlier, {**begun, "partial": True}]
+        *earlier, last = body["messages"]
+        begun = {**last, "partial": True}
+        # Templates trim the newlines around a thought, and oMLX refuses a message that it then cannot find.
+        if isinstance(thought := last.get("reasoning_content"), str) and isinstance(last.get("content"), str):
+            begun |= {"reasoning_content": thought.strip("\n"), "content": last["content"].lstrip("\n")}
+        body["messages"] = [*earlier, begun]
 
 
 def _last_access(state: Json) -> float:

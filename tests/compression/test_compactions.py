@@ -5,17 +5,14 @@ import msgspec
 import pytest
 from hypothesis import given
 
-from app.compression.compactions import KEPT_FOR, Compactions
+from app.compression.compaction import Room
 from app.compression.compressor import Compressor
-from app.core.route import Target
+from app.compression.remembered import KEPT_FOR, Compactions
 from app.fleet.store import MemoryStore
-from app.recovery.chat import Chat
-from app.recovery.policy import Compress
-from app.recovery.state import Candidate
 from engines.context.roles import disorder
 from engines.context.trim import TrimEngine
 from tests.context.histories import histories
-from tests.support.chat import conversation
+from tests.support.chat import chat_request, conversation
 
 NEXT_TURN = [{"role": "assistant", "content": "She climbed."}, {"role": "user", "content": "And then?"}]
 LONG = conversation(6000)
@@ -30,25 +27,23 @@ class Memory:
         self.compressions += 1
         return "trim", await TrimEngine().compress(messages, job)
 
-    def shortener(self, messages, scope="key"):
-        chat = Chat({"messages": messages})
+    def compressor(self, messages, scope="key"):
+        chat = chat_request(messages)
         return Compressor(chat, "trim", self.compress, None, history=self.compactions.of(scope, messages, chat.size))
 
-    async def shortened(self, messages, window=2000):
-        shortener = self.shortener(messages)
-        await shortener.shorten(Compress(Candidate(Target("a", "m"), "m"), window, 1.0))
-        return shortener.chat.short
+    async def shortened(self, messages, window=2000, scale=1.0):
+        short = await self.compressor(messages).compress(Room("m", window, False, scale), None)
+        return short and short.messages
 
     async def recalled(self, messages, scope="key", window=0):
-        shortener = self.shortener(messages, scope)
-        await shortener.recall(window)
-        return shortener.chat.short
+        short = await self.compressor(messages, scope).recall(window)
+        return short and short.messages
 
 
 @given(histories())
 async def test_the_next_turn_gets_the_same_bytes(messages):
     memory, messages = Memory(), [*messages, NEXT_TURN[1]]
-    short = await memory.shortened(messages, window=int(Chat({"messages": messages}).size * 0.7))
+    short = await memory.shortened(messages, window=int(chat_request(messages).size * 0.7))
     later = await memory.recalled(copy.deepcopy(messages) + NEXT_TURN)
     assert msgspec.json.encode(later) == msgspec.json.encode(short and short + NEXT_TURN)
     assert short is None or disorder(later) is None
@@ -106,7 +101,7 @@ async def test_one_made_for_a_small_window_is_not_forced_on_a_large_one():
 
 
 async def test_a_summary_call_that_was_answered_is_not_made_again():
-    history, answers = Memory().shortener(LONG).history, ["second", "first"]
+    history, answers = Memory().compressor(LONG).history, ["second", "first"]
 
     async def summarise():
         return answers.pop()
@@ -116,5 +111,23 @@ async def test_a_summary_call_that_was_answered_is_not_made_again():
 
 async def test_a_long_user_message_just_before_the_question_is_cut():
     short = await Memory().shortened([{"role": "user", "content": "the tide " * 4000}, NEXT_TURN[1]])
-    assert Chat({"messages": short}).size < 2000
+    assert chat_request(short).size < 2000
     assert "And then?" in str(short[-1])
+
+
+async def test_an_overflow_is_remembered_only_while_its_cause_stays_in_the_history():
+    memory, earlier = Memory(), conversation(1200)[:-1]
+    pasted = [*earlier, {"role": "user", "content": "31415 " * 300}]
+    await memory.shortened(pasted, window=3000, scale=1.6)
+    assert (await memory.compressor(pasted + NEXT_TURN).recall(0)).proves_overflow
+    taken_back = memory.compressor(earlier + NEXT_TURN[1:])
+    recalled = await taken_back.recall(0)
+    assert not recalled.proves_overflow
+    await taken_back.confirm(recalled, 2.0)
+    assert (await taken_back.recall(0)).proves_overflow
+
+
+async def test_a_reworded_question_does_not_undo_a_large_overflow():
+    memory, reworded = Memory(), [*LONG[:-1], {"role": "user", "content": "Why? " * 80}]
+    await memory.shortened(LONG)
+    assert (await memory.compressor(reworded).recall(0)).proves_overflow

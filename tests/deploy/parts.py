@@ -10,6 +10,7 @@ import yaml
 
 from app.config import Config
 from app.core.records import Action, Outcome
+from app.fleet.fleet import Fleet
 from app.plugins.faults import Kind
 from app.service import Service
 from classifier.verdict import Cause, Reason
@@ -43,7 +44,7 @@ def program(name):
 
 async def registered_metrics():
     """{name: (type, labels)} of our metrics. Many have no sample yet, so the labels come from their declarations."""
-    service = Service(Config())
+    service = Service(Fleet(Config()))
     found = {}
     for collector in service.metrics.registry._collector_to_names:
         for family in collector.collect():

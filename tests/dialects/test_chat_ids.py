@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from msgspec.structs import replace
 
 from app.api.dialects.chat import ChatDialect
 from app.upstream.shapes import whole_reply
@@ -23,7 +24,7 @@ def test_only_an_id_that_is_missing_or_taken_is_replaced(form):
         chunks = [json.loads(line.removeprefix(b"data: ")) for line in dialect.ending(answer).split(b"\n\n")[:4]]
         reply, calls = chunks[0], [chunk["choices"][0]["delta"]["tool_calls"][0] for chunk in chunks]
     else:
-        answer.original = answer.original if form == "relayed" else None
+        answer = answer if form == "relayed" else replace(answer, original=None)
         reply = dialect.whole(answer)
         calls = reply["choices"][0]["message"]["tool_calls"]
     ids = [call["id"] for call in calls]

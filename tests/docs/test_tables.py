@@ -2,10 +2,9 @@
 
 import re
 
-from app.api.inference import ENDPOINTS
-from app.api.keyless import CHECKS, PAGE_FILES
-from app.api.pages import build_pages
+from app.api.application import create_app
 from app.config import Config
+from app.fleet.fleet import Fleet
 from app.reload import NEED_A_RESTART
 from app.service import Service
 from tests.deploy.parts import ALERTS, LABEL_VALUES, registered_metrics
@@ -33,18 +32,16 @@ def route(method, path):
 
 
 async def test_routes_are_those_that_are_served():
-    service = Service(Config())
-    pages = build_pages(service).routes
+    service = Service(Fleet(Config()))
+    paths = create_app(service).openapi()["paths"]
     await service.aclose()
-    served = {route("POST", path) for path in ENDPOINTS} | {route("GET", path) for path in CHECKS}
-    served |= {route(method, page.path) for page in pages for method in page.methods - {"HEAD"}}
+    served = {route(method.upper(), path) for path, methods in paths.items() for method in methods}
 
     documented = set()
     for cell, _ in rows("api.md", "Routes"):
         method, *paths = " ".join(code(cell)).split()
         documented |= {route(method, path) for path in paths if path != method}
-    assets = {route("GET", path) for path in PAGE_FILES if path != "/"}  # not public
-    assert documented - assets == served - assets
+    assert documented == served
 
 
 def test_alerts_have_their_waits():

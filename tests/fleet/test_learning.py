@@ -6,13 +6,14 @@ import pytest
 
 from app.config import Config
 from app.core.records import Observer, Trace
+from app.core.request import RequestContext
+from app.core.route import Lookup
 from app.fleet import backend as backend_module
 from app.fleet.fleet import Fleet
-from app.fleet.observations import ASIDE_FOR, WALL_LASTS
-from app.recovery.chat import Chat
-from app.recovery.runner import Failed, Run
+from app.fleet.observations import ASIDE_FOR, MEMORY_LIMIT_LASTS
+from app.recovery.runner import GaveUp, Runner
 from app.simulator import Frozen, MemoryRefusal, Model, Reply, SlowPrefill
-from tests.support.chat import QUESTION, conversation, error
+from tests.support.chat import QUESTION, chat_request, conversation, error
 from tests.support.process import eventually
 
 LARGE = conversation(4000)
@@ -30,9 +31,10 @@ class Bench:
 
     async def ask(self, messages=QUESTION, conversation="", model="m"):
         """The backends that were asked, in order."""
-        chat, trace = Chat({"messages": messages}), Trace("")
-        chat.conversation = conversation
-        await Run(self.fleet, Observer(), self.fleet.routes().for_client(model), chat, trace, None).until_answered()
+        fleet, lookup, trace = self.fleet, Lookup(model), Trace("")
+        route = await fleet.resolve(lookup)
+        context = RequestContext(chat_request(messages), lookup, route, fleet.config, fleet.mask, "", conversation)
+        await Runner(fleet, Observer(), context, trace, lambda context: None).answer()
         return "".join(attempt.backend for attempt in trace.attempts)
 
 
@@ -50,16 +52,16 @@ async def bench():
         await each.fleet.aclose()
 
 
-async def test_a_wall_steers_larger_prompts_only_and_expires(box, bench):
+async def test_a_memory_limit_steers_larger_prompts_only_and_expires(box, bench):
     a, b = await box("omlx"), await box("omlx")
     a.fail(MemoryRefusal(), times=None, when=lambda request: request.tokens > 3000)
     fleet = await bench(a, b)
     assert [await fleet.ask(LARGE), await fleet.ask(conversation(5000)), await fleet.ask()] == ["ab", "b", "a"]
-    fleet.now += WALL_LASTS
+    fleet.now += MEMORY_LIMIT_LASTS
     assert await fleet.ask(LARGE) == "ab"
 
 
-async def test_a_wall_never_removes_the_last_target_and_falls_to_a_success(box, bench):
+async def test_a_memory_limit_never_removes_the_last_target_and_falls_to_a_success(box, bench):
     a, b = await box("omlx"), await box("omlx")
     a.fail(MemoryRefusal())
     fleet = await bench(a, b)
@@ -132,7 +134,7 @@ async def test_an_idle_model_is_unloaded_to_make_room(box, bench, engine, state)
     if state == "idle":
         assert await fleet.ask() == "aa"
     else:
-        with pytest.raises(Failed):
+        with pytest.raises(GaveUp):
             await fleet.ask()
     assert a.models["big"].loaded == (state != "idle")
 
@@ -163,7 +165,7 @@ async def test_a_box_that_was_off_at_the_start_is_recognised_before_it_is_used(b
     await fleet.probe()
     a.models["m"] = Model(512)
     await a.start()
-    with pytest.raises(Failed) as failed:
+    with pytest.raises(GaveUp) as failed:
         await fleet.ask(conversation(800))
     assert (failed.value.verdict.window, a.requests) == (512, [])
 
@@ -185,7 +187,7 @@ async def test_one_oversized_prompt_does_not_make_small_ones_take_turns(box, ben
     slow = asyncio.create_task(fleet.ask())
     await eventually(lambda: a.requests)
     a.fail(MemoryRefusal())
-    with pytest.raises(Failed):
+    with pytest.raises(GaveUp):
         await fleet.ask(LARGE)
     assert fleet.fleet.backends["a"].queue.budget is None
     slow.cancel()
@@ -195,6 +197,6 @@ async def test_a_window_that_another_client_loaded_ollama_with_is_not_trusted(bo
     a = await box("ollama", {"m": Model(8192)})
     fleet = await bench(a)
     a.models["m"] = Model(512)  # as our own request would reload it
-    with pytest.raises(Failed):
+    with pytest.raises(GaveUp):
         await fleet.ask(conversation(1400))
     assert not a.requests

@@ -71,7 +71,7 @@ async def test_a_wall_offers_only_cures_that_would_help(engine, other_loaded, ev
     backend.survey = Survey({"m": ModelInfo(32768, True), "other": ModelInfo(4096, other_loaded)})
     backend.sizes.learn_scale("m", 1000, 2000)
     observations = await fleet.observations()
-    observations.hit_wall(Target("a", "m"), wall / 2)
+    observations.limit_memory(Target("a", "m"), wall / 2)
     observations.set_aside(Target("a", "other"))
 
     walled, other = (await status(fleet, None, [], []))["backends"][0]["models"]

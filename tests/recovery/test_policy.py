@@ -6,10 +6,28 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from app.compression.compaction import Shortened
 from app.config import RetryConfig
+from app.core.answer import Delivered
+from app.core.candidate import Candidate, LastTurn
 from app.core.route import Target
-from app.recovery.policy import Compress, GiveUp, Policy, Wait
-from app.recovery.state import Attempt, Candidate, RecoveryState
+from app.recovery.policy import next_step
+from app.recovery.state import RecoveryState
+from app.recovery.steps import (
+    Compress,
+    Compressed,
+    Failed,
+    GiveUp,
+    Preparation,
+    Prepare,
+    Prepared,
+    Queue,
+    Resume,
+    Send,
+    Wait,
+    Waited,
+)
+from app.recovery.transitions import after
 from classifier import Cause, Reason, Verdict
 
 MEMORY = Verdict(Reason.OVERLOADED, Cause.MEMORY_CEILING)
@@ -28,54 +46,55 @@ def spare(name, **fields):
 
 
 class Play:
-    """Each backend answers with a verdict, a list of them (then success), or a function of the attempt."""
+    """Each backend answers with a verdict, a list of them (then success), or a function of the offer."""
 
     def __init__(self, candidates, size=1000, asked=None, compress=True, to_fallback=False, took=0, **retry):
-        self.candidates, self.retry, self.to_fallback, self.took = candidates, RetryConfig(**retry), to_fallback, took
-        self.story, self.now, self.steps, self.verdict = RecoveryState(size, asked, compress), 0.0, [], None
+        self.state = RecoveryState(size, RetryConfig(**retry), 0, asked, to_fallback, may_compress=compress)
+        self.candidates, self.took, self.now, self.steps, self.verdict = candidates, took, 0.0, [], None
+        self.measures, self.breaks = None, {}
 
     def against(self, **replies):
-        while len(self.steps) < 5000:
-            match Policy(self.story, self.candidates, self.retry, self.to_fallback, self.now, 0.5).next_step():
-                case Attempt() as attempt:
-                    if self.answers(attempt, replies.get(attempt.candidate.target.backend)):
+        for _ in range(5000):
+            match step := next_step(self.state, self.candidates, self.now):
+                case Send(offer) | Resume(offer):
+                    if not (outcome := self.failure(offer, replies.get(offer.candidate.target.backend))):
                         return self
+                case Prepare(_, what):
+                    outcome = Prepared(step, self.measures if what is Preparation.MEASURE else None)
                 case Wait(seconds):
                     self.steps.append("wait")
-                    self.now += seconds
-                    self.story.round += 1
-                case Compress(_, window, scale):
+                    self.now, outcome = self.now + seconds, Waited()
+                case Compress(room):
                     self.steps.append("compress")
-                    self.story.compressed(0.6 * window / scale)
+                    outcome = Compressed(Shortened([], 0.6 * room.window / room.scale, None, True))
                 case GiveUp(verdict):
                     self.verdict = verdict
                     return self
+            self.state = after(self.state, outcome)
         raise AssertionError("it never ends")
 
-    def answers(self, attempt, reply):
-        lowered = f":{attempt.max_tokens}" if attempt.max_tokens else ""
-        self.steps.append(attempt.candidate.target.backend + "-short" * attempt.short + lowered)
+    def failure(self, offer, reply):
+        lowered = f":{offer.max_tokens}" if offer.max_tokens else ""
+        self.steps.append(offer.candidate.target.backend + "-short" * offer.short + lowered)
         self.now += self.took
         if isinstance(reply, list):
             reply = reply.pop(0) if reply else None
-        verdict = reply(attempt, self.story) if callable(reply) else reply
-        if verdict:
-            self.story.failed(attempt, verdict, self.now)
-        return not verdict
+        verdict = reply(offer, self.state) if callable(reply) else reply
+        return verdict and Failed(offer, verdict, self.now, **self.breaks)
 
 
 def window_of(window):
-    def reply(attempt, story):
-        tokens = int(story.size_of(attempt.short))
+    def reply(offer, state):
+        tokens = int(state.size_of(offer.short))
         return replace(WORDS_ONLY, prompt_tokens=tokens, window=window) if tokens >= window else None
 
     return reply
 
 
 def strict_about_output(window):
-    def reply(attempt, story):
-        tokens = int(story.size_of(attempt.short))
-        if tokens + (attempt.max_tokens or story.asked_output) > window:
+    def reply(offer, state):
+        tokens = int(state.size_of(offer.short))
+        if tokens + (offer.max_tokens or state.asked_output) > window:
             return Verdict(Reason.CONTEXT_OVERFLOW, Cause.OUTPUT_BUDGET, prompt_tokens=tokens, window=window)
         return None
 
@@ -140,11 +159,59 @@ def test_a_content_refusal_goes_nowhere_else():
 
 
 def test_new_output_restarts_the_deadline_five_times():
-    def aborts_late(attempt, story):
-        story.made_output()
-        return MEMORY
+    play = Play([own("a")], took=100)
+    play.breaks = {"had_output": True}
+    assert play.against(a=MEMORY).steps.count("a") == 6
 
-    assert Play([own("a")], took=100).against(a=aborts_late).steps.count("a") == 6
+
+def test_a_stall_in_mid_answer_does_not_bar_the_target():
+    play = Play([own("a", continues=True)])
+    play.breaks = {"had_output": True, "delivered": Delivered(True, text="It is")}
+    assert play.against(a=[Verdict(Reason.TIMEOUT, rule="no-output")]).steps == ["a", "wait", "a"]
+
+
+def test_half_an_answer_goes_only_to_the_same_model_and_keeps_its_place():
+    candidates = [own("a", continues=True), own("b"), spare("f", continues=True)]
+    state = Play(candidates).state
+    offer = next_step(state, candidates, 0).offer
+    state = after(state, Failed(offer, CRASH, 0, delivered=Delivered(True, text="It is"), had_output=True))
+    assert next_step(state, candidates, 0).keeps_place_for == offer
+    assert next_step(after(state, Waited()), candidates, 1) == Resume(offer)
+
+
+def test_a_place_in_a_queue_is_given_up_only_for_room_or_for_a_box_that_works():
+    def step(a, b):
+        chosen = next_step(Play([]).state, [own("a", **a), own("b", **b)], 0)
+        return type(chosen), chosen.offer.candidate.target.backend
+
+    waiting = {"full": True, "has_place": True}
+    assert step({"full": True}, waiting) == (Queue, "b")
+    assert step({}, waiting) == (Send, "a")
+    assert step({"full": True}, waiting | {"set_aside": True}) == (Queue, "a")
+
+
+def test_a_full_queue_is_told_at_once_and_shortens_nothing():
+    full = Verdict(Reason.OVERLOADED, Cause.BUSY, "queue-full")
+    play = Play([own("b", window=32768), own("a", window=4096)], size=9000).against(a=window_of(4096), b=full)
+    assert (play.steps, play.verdict) == (["b", "a"], full)
+
+
+@pytest.mark.parametrize(("since", "is_quick"), [(-60, True), (-59, False), (None, False)])
+def test_in_a_long_outage_each_is_tried_once(since, is_quick):
+    play = Play([own("a", up=False, down_since=-600), spare("f", up=False, down_since=since)])
+    assert (play.against(a=REFUSED, f=REFUSED).steps == ["a", "f"]) == is_quick
+
+
+def test_a_box_that_is_loading_after_a_long_outage_is_waited_for():
+    loading = Verdict(Reason.OVERLOADED, Cause.MODEL_LOADING)
+    assert Play([own("a", up=False, down_since=-600)]).against(a=[loading]).steps == ["a", "wait", "a"]
+
+
+@pytest.mark.parametrize(("measures", "steps"), [(0.8, ["a"]), (1.4, ["compress", "a-short"])])
+def test_an_enforced_window_is_judged_by_a_count_and_not_by_a_dense_last_turn(measures, steps):
+    play = Play([own("a", window=4096, enforced=True, last_turn=LastTurn("", 3490, 4090))], size=3500)
+    play.measures = measures
+    assert play.against().steps == steps
 
 
 def test_an_overflow_goes_to_a_target_with_room():
@@ -285,7 +352,7 @@ traits = st.fixed_dictionaries({"up": st.booleans(), "window": st.none() | st.in
 
 
 @given(st.lists(verdicts | overflows, min_size=3, max_size=3), traits, traits, traits, st.booleans())
-def test_every_story_ends_within_the_deadline(replies, a, b, f, to_fallback):
+def test_every_request_ends_within_the_deadline(replies, a, b, f, to_fallback):
     play = Play([own("a", **a), own("b", **b), spare("f", **f)], 5000, 32000, to_fallback=to_fallback)
     play.against(**dict(zip("abf", replies, strict=True)))
     assert play.verdict

@@ -11,6 +11,7 @@ import yaml
 
 from app.api.origins import origin_matches
 from app.config import load_config
+from app.fleet.fleet import Fleet
 from app.reload import Reloader
 from app.service import Service
 from app.simulator import TEXT, MemoryRefusal, Stall
@@ -86,7 +87,7 @@ def after_edit(box, tmp_path):
     async def run(before, after):
         backends = {"backends": [(await box()).url]}
         file.write_text(yaml.safe_dump(backends | before))
-        async with contextlib.aclosing(Service(load(file))) as service:
+        async with contextlib.aclosing(Service(Fleet(load(file)))) as service:
             file.write_text(yaml.safe_dump(backends | after))
             await Reloader(service, file, load, None).reload()
             return service

@@ -2,6 +2,7 @@
 
 import json
 
+from app.core.request import Endpoint, Request, chat_size
 from app.simulator import Reply
 
 QUESTION = [{"role": "user", "content": "What did the keeper do?"}]
@@ -16,6 +17,11 @@ def conversation(tokens, turn_tokens=100):
         messages.append({"role": "user", "content": f"Query {turn:04}: {filler}"})
         messages.append({"role": "assistant", "content": f"Reply {turn:04}: {filler}"})
     return messages + QUESTION
+
+
+def chat_request(messages=QUESTION, **fields):
+    body = {"messages": messages, **fields}
+    return Request(Endpoint.CHAT, body, chat_size(body), streams=bool(fields.get("stream")))
 
 
 def error(status, message, headers=None, **fields):

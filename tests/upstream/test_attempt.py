@@ -6,12 +6,11 @@ import httpx
 import pytest
 
 from app.config import TimeoutsConfig
-from app.core.route import Target
-from app.recovery.chat import Chat
-from app.recovery.state import Attempt, Candidate
-from app.upstream.attempt import try_once
+from app.upstream import attempt as upstream
+from app.upstream.payload import Dispatch
 from app.upstream.watchdog import Watchdog
 from classifier import Cause, Reason, classify
+from tests.support.chat import chat_request
 from tests.support.mocked import mocked_fleet
 from tests.support.wire import ABORT, STOP, said
 
@@ -26,9 +25,10 @@ def completion(finish="stop", **message):
 async def attempt(reply, engine="generic", max_tokens=None, **fields):
     fleet, router = mocked_fleet(backends={"a": {"url": "http://a.test", "engine": engine, "api_key": "box-key"}})
     route = router.post("/v1/chat/completions").mock(side_effect=[reply])
-    chat, step = Chat({**REQUEST, **fields}), Attempt(Candidate(Target("a", "m"), "coder"), max_tokens=max_tokens)
-    failure = await try_once(chat, step, fleet.backends["a"], Watchdog(TimeoutsConfig(), fleet.backends["a"].activity))
-    return chat.answer or classify(failure), route.calls.last.request
+    backend = fleet.backends["a"]
+    dispatch = Dispatch(chat_request(**{**REQUEST, **fields}), "m", backend.engine, backend.describe("m"), max_tokens)
+    [end] = [output async for output in upstream.attempt(backend, dispatch, Watchdog(TimeoutsConfig()))]
+    return classify(end.failure) if isinstance(end, upstream.Break) else end.answer, route.calls.last.request
 
 
 async def test_the_request_goes_as_written_but_for_the_model_and_the_key():
@@ -42,6 +42,11 @@ async def test_omlx_is_asked_for_a_stream_even_when_the_client_is_not():
     answer, sent = await attempt(httpx.Response(200, headers=SSE, content=said("Hel", "lo") + STOP), "omlx")
     assert json.loads(sent.content)["stream"] is True
     assert answer.choices[0].text == "Hello"
+
+
+async def test_a_reply_that_is_assembled_for_omlx_is_trimmed_as_its_own_would_be():
+    answer, _ = await attempt(httpx.Response(200, headers=SSE, content=said("\n\n", "Yes.", "\n") + STOP), "omlx")
+    assert answer.choices[0].text == "Yes."
 
 
 async def test_a_limit_is_lowered_under_the_name_that_the_client_used():

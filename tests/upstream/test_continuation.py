@@ -1,4 +1,4 @@
-"""The seam, against a model that says one fixed text in an engine's own way."""
+"""Holding back and continuing, against a model that says one fixed text in an engine's own way."""
 
 import contextlib
 import itertools
@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.core.answer import Answer, Choice, Piece, joined
+from app.core.answer import Answer, Choice, Delivered, Piece, joined
 from app.upstream.continuation import CannotContinue
 from app.upstream.holdback import Holdback
 from app.upstream.reader import StreamReader
@@ -31,23 +31,23 @@ def stream(engine, tokens, is_continuation, breaks_after, shares_delta):
     return said(*deltas[:-1], "".join(deltas[-1:]) + ABORT_TEXT) if shares_delta else said(*deltas, ABORT_TEXT)
 
 
-def client_reads(tokens, attempts, seam=None):
+def client_reads(tokens, attempts):
     """Each attempt is (engine, deltas before the break or None, whether the abort shares a delta)."""
-    seam, read = seam or Holdback(), ""
+    delivered, read = Delivered(), ""
     ends = ["", *itertools.accumulate(tokens)]
     for engine, breaks_after, shares_delta in attempts:
-        seam.begin(engine)
-        assert seam.text == read
+        holdback = Holdback(delivered, engine)
+        assert delivered.text == read
         assert read in ends, "the cut is inside a token"
         data = stream(engine, tokens[ends.index(read) :], bool(read), breaks_after, shares_delta)
         reader = StreamReader(errors_as_text=engine.writes_errors_as_text)
-        read += joined(seam.take(reader.feed(data + (b"" if breaks_after is None else ABORT_EVENT))))
+        read += joined(holdback.take(reader.feed(data + (b"" if breaks_after is None else ABORT_EVENT))))
         try:
             answer = reader.answer()
         except Broken:
+            delivered = holdback.delivered
             continue
-        seam.finish(answer)
-        return read + joined(answer.unsent)
+        return read + joined(holdback.finish(answer)[0])
     raise AssertionError("no attempt finished")
 
 
@@ -82,40 +82,36 @@ def pieces(*texts):
 
 
 def broken_after(*texts, then=LLAMA, **options):
-    seam = Holdback(**options)
-    seam.begin(LLAMA)
-    seam.take(pieces(*texts))
-    seam.begin(then)
-    return seam
+    first = Holdback(Delivered(), LLAMA, **options)
+    first.take(pieces(*texts))
+    return Holdback(first.delivered, then, **options)
 
 
-def finished(seam, *texts, reason="stop", usage=None):
-    early, answer = seam.take(pieces(*texts)), Answer([Choice(finish_reason=reason)], usage)
-    seam.finish(answer)
-    return joined(early + answer.unsent), answer
+def finished(holdback, *texts, reason="stop", usage=None):
+    early = holdback.take(pieces(*texts))
+    owed, answer = holdback.finish(Answer([Choice(finish_reason=reason)], usage))
+    return joined(early + owed), answer
 
 
 OPENING = ["The", " lighthouse", " keeper", " climbed", " the", " stairs"]
 
 
 def test_only_the_last_word_is_held_back():
-    seam = Holdback()
-    seam.begin(OMLX)
-    assert joined(seam.take(pieces("One", " light", "house", " kee", "per"))) == "One lighthouse"
-    assert joined(seam.take(pieces("守", "塔", "人"))) == " keeper守塔"
+    holdback = Holdback(Delivered(), OMLX)
+    assert joined(holdback.take(pieces("One", " light", "house", " kee", "per"))) == "One lighthouse"
+    assert joined(holdback.take(pieces("守", "塔", "人"))) == " keeper守塔"
 
 
 def test_nothing_is_held_where_no_target_could_continue():
-    seam = Holdback()
-    seam.begin(ENGINES["ollama"], holds=False)
-    assert (joined(seam.take(pieces("One", " two"))), seam.is_exact) == ("One two", False)
+    holdback = Holdback(Delivered(), ENGINES["ollama"], holds=False)
+    assert (joined(holdback.take(pieces("One", " two"))), holdback.delivered.is_exact) == ("One two", False)
 
 
 def test_a_fresh_start_is_noticed_before_any_of_it_is_sent():
-    seam = broken_after(*OPENING)
-    assert seam.take(pieces(*OPENING[:3])) == []
+    holdback = broken_after(*OPENING)
+    assert holdback.take(pieces(*OPENING[:3])) == []
     with pytest.raises(CannotContinue):
-        seam.take(pieces(OPENING[3]))
+        holdback.take(pieces(OPENING[3]))
 
 
 def test_a_shorter_repeat_is_the_models_own():
@@ -145,7 +141,7 @@ def test_whitespace_that_a_template_trimmed_is_not_doubled():
 
 
 def test_no_stop_string_can_lie_across_the_cut():
-    assert broken_after("One", " THE", " ENd", stops=[" THE END"]).text == "One"
+    assert broken_after("One", " THE", " ENd", stops=[" THE END"]).delivered.text == "One"
 
 
 def test_usage_covers_both_halves():
@@ -155,18 +151,18 @@ def test_usage_covers_both_halves():
 
 
 def test_json_is_held_until_it_proves_valid():
-    seam = broken_after('{"a":', ' "one', " two", is_json=True)
-    assert seam.take(pieces(" two", " three")) == []
-    assert json.loads('{"a": "one' + finished(seam, '"}')[0]) == {"a": "one two three"}
+    holdback = broken_after('{"a":', ' "one', " two", is_json=True)
+    assert holdback.take(pieces(" two", " three")) == []
+    assert json.loads('{"a": "one' + finished(holdback, '"}')[0]) == {"a": "one two three"}
     with pytest.raises(CannotContinue):
         finished(broken_after('{"a":', ' "one', " two", is_json=True), '{"a": "one two"}')
 
 
 @pytest.mark.parametrize(("rest", "is_valid"), [(' two", "b', True), ('"{"a": "one', False)])
 def test_json_that_runs_out_of_tokens_must_be_the_start_of_a_value(rest, is_valid):
-    seam = broken_after("```json\n", '{"a":', ' "one', " two", is_json=True)
+    holdback = broken_after("```json\n", '{"a":', ' "one', " two", is_json=True)
     with contextlib.nullcontext() if is_valid else pytest.raises(CannotContinue):
-        assert finished(seam, rest, reason="length")[0] == rest
+        assert finished(holdback, rest, reason="length")[0] == rest
 
 
 def test_other_words_get_the_space_in_prose_but_are_refused_in_code():
@@ -180,13 +176,12 @@ def test_other_words_get_the_space_in_prose_but_are_refused_in_code():
     "texts", [["It", " is", " Paris.", " It"], ["It", " is", " so", "—", "or"], ["It", " is", " 날", "씨"]]
 )
 def test_no_cut_falls_after_a_sentence_or_inside_a_word(texts):
-    assert broken_after(*texts).text == "It is"
+    assert broken_after(*texts).delivered.text == "It is"
 
 
 def test_the_last_word_before_a_tool_call_is_not_lost():
-    seam, answer = broken_after("I", " will", " delete", " nothing."), Answer([Choice(tool_calls=[{}])])
-    seam.finish(answer)
-    assert answer.choices[0].text == "I will delete nothing."
+    holdback, answer = broken_after("I", " will", " delete", " nothing."), Answer([Choice(tool_calls=[{}])])
+    assert holdback.finish(answer)[1].choices[0].text == "I will delete nothing."
 
 
 def test_no_more_tokens_are_cached_than_the_prompt_has():

@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from math import ceil
 from typing import NamedTuple
 
-from app.api.dialects.translation import object_in, prompt_size
+from app.api.dialects.translation import object_in
 from app.api.errors import ApiError
 from app.core.answer import Answer, Piece
+from app.core.request import chat_size
 from engines.context.size import text_tokens, value_tokens
 from engines.inference import Json
 
@@ -64,7 +65,7 @@ def _call(name: str, arguments: str) -> Call:
 def tokens_of(answer: Answer, request: Json) -> tuple[int, int]:
     """Of the prompt and the output. Estimated where the backend gave no count: clients decide by it when to compact."""
     choice = answer.choices[0]
-    prompt = answer.tokens("prompt_tokens") or ceil(prompt_size(request))
+    prompt = answer.tokens("prompt_tokens") or ceil(chat_size(request))
     output = answer.tokens("completion_tokens") or ceil(
         text_tokens(choice.reasoning)
         + text_tokens(choice.text)

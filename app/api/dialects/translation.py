@@ -8,7 +8,6 @@ from app.upstream.shapes import is_too_deep
 from engines.context.contract import Message
 from engines.context.labels import REFERENCE, labelled
 from engines.context.messages import BREAK, is_media, part_text, text_part
-from engines.context.size import history_tokens, value_tokens
 from engines.context.units import in_marked_order
 from engines.inference import Json
 
@@ -72,8 +71,3 @@ def chat_request(messages: list[Message], fields: Json, streams: bool | None) ->
 
 def ends_in_prefill(messages: list[Message]) -> bool:
     return bool(messages) and messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls")
-
-
-def prompt_size(request: Json) -> float:
-    """The estimated tokens of a translated request."""
-    return value_tokens(request.get("tools")) + history_tokens(request["messages"])

@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from app.commands.demo.heard import Heard, ask
 from app.commands.demo.scenes import SCENES, Scene
 from app.config import Config
+from app.fleet.fleet import Fleet
 from app.server import Server, base_url, listen_on
 from app.service import Service
 from app.simulator import Answer, Box, Received
@@ -95,10 +96,7 @@ async def set_stage() -> AsyncIterator[Stage]:
         boxes = {name: await stack.enter_async_context(box) for name, box in two_boxes().items()}
         backends = {name: box.url for name, box in boxes.items()}
         config = Config.model_validate({"listen": "127.0.0.1:0", "backends": backends})
-        service = await stack.enter_async_context(contextlib.aclosing(Service(config)))
-        await service.start()
-        await service.fleet.wait_until_surveyed()
-        url = await stack.enter_async_context(_serving(service))
+        url = await stack.enter_async_context(_serving(Service(Fleet(config))))
         client = await stack.enter_async_context(httpx.AsyncClient(trust_env=False, timeout=PATIENCE))
         yield Stage(boxes, url, client)
 
@@ -107,9 +105,11 @@ async def set_stage() -> AsyncIterator[Stage]:
 async def _serving(service: Service) -> AsyncIterator[str]:
     server, listener = _Server(service), listen_on(service.config.listen)
     server.config.timeout_graceful_shutdown = 1
-    serving = asyncio.create_task(server.serve([listener]))
-    try:
-        yield base_url(listener)
-    finally:
-        server.should_exit = True
-        await serving
+    async with server.lifespan():
+        await service.fleet.wait_until_surveyed()
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield base_url(listener)
+        finally:
+            server.should_exit = True
+            await serving

@@ -48,11 +48,11 @@ async def _try_continuing(backend: Backend, model: str, text: str, mask: Mask, t
     sent, held = opening.groups()
     body = _request(backend, model, [QUESTION, {"role": "assistant", "content": sent}])
     backend.engine.ask_to_continue(body)
-    join = Continuation(Cut("", sent, held, is_json=False), backend.engine.drops_leading_space)
+    continuation = Continuation(Cut("", sent, held, is_json=False), backend.engine.drops_leading_space)
     try:
         rest = await _chat(backend, body, timeout)
-        join.take(list(rest.pieces()))
-        join.finish(rest)
+        continuation.take(list(rest.pieces()))
+        continuation.finish(rest)
     except CannotContinue as refusal:
         cure = "update the server, or add a target for the same model that can continue"
         return warning(f"{model}: {classify(refusal.failure).message}", cure)

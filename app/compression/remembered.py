@@ -3,71 +3,22 @@
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import Annotated
 from weakref import WeakValueDictionary
 
 import msgspec
+from msgspec.structs import replace
 
+from app.compression.compaction import Compaction
 from app.core import fingerprint
 from app.fleet.store import Store, decoded
 from engines.context.contract import Message
-from engines.context.messages import calls_of
-from engines.context.roles import disorder
-from engines.context.units import in_marked_order
+from engines.context.size import message_tokens
 
 KEPT_FOR = 24 * 3600  # seconds after its last use
 SUMMARY_KEPT_FOR = 3600
 MAX_LENGTHS = 64
-MUCH_LARGER = 1.5
-SOME_QUESTION = {"role": "user", "content": "?"}
-HASHED_IN_PLACE = 50_000  # estimated tokens; a longer history is hashed off the event loop
-
-
-class Made(msgspec.Struct, frozen=True):
-    """What a compaction was made by, and for."""
-
-    engine: str
-    route: str
-    window: Annotated[int, msgspec.Meta(ge=0, le=2**53)]
-    window_is_guessed: bool
-    scale: Annotated[float, msgspec.Meta(gt=0, lt=1e6)]  # that model's tokens for each estimated one
-
-
-class Compaction(msgspec.Struct, frozen=True):
-    replacement: list[Message]  # for the first `covers` messages
-    covers: Annotated[int, msgspec.Meta(ge=1)]
-    question: int  # the place of the user's latest message, which alone was sure to be kept
-    made: Made
-
-    @classmethod
-    def of(cls, whole: list[Message], short: list[Message], made: Made) -> "Compaction":
-        """An untouched end is left out, as clients reword the question or add a reminder for one turn only."""
-        reply = next((i for i in range(len(whole) - 2, 0, -1) if whole[i]["role"] == "assistant"), 0)
-        tail = in_marked_order([SOME_QUESTION, *whole[reply:]])[1:] if reply else []
-        for skipped in (0,) if calls_of(whole[reply]) else (0, 1):
-            kept = tail[skipped:]
-            if kept and short[-len(kept) :] == kept:
-                return cls(short[: -len(kept)], reply + skipped, _question(whole), made)
-        return cls(short, len(whole), _question(whole), made)
-
-    def applied_to(self, messages: list[Message]) -> list[Message]:
-        return in_marked_order(self.unordered(messages))
-
-    def unordered(self, messages: list[Message]) -> list[Message]:
-        """For an engine: merging neighbours would make a long message part of the question that follows it."""
-        return self.replacement + messages[self.covers :]
-
-    def suits(self, messages: list[Message], window: int) -> bool:
-        """One that was made for a much smaller window would lose more than it must."""
-        question = _question(messages)
-        # A replacement may be the system prompt alone, which is a history only once a question follows.
-        is_sound = not disorder(self.replacement) or not disorder([*self.replacement, SOME_QUESTION])
-        keeps_question = question >= self.covers or question == self.question
-        return is_sound and keeps_question and window <= MUCH_LARGER * self.made.window
-
-
-def _question(messages: list[Message]) -> int:
-    return next((i for i in reversed(range(len(messages))) if messages[i]["role"] == "user"), -1)
+NEGLIGIBLE = 0.02  # windows
+DENSEST = 3.3  # real tokens for each estimated one, at a token a byte
 
 
 class Compactions:
@@ -85,7 +36,7 @@ class History:
 
     def __init__(self, shared: Compactions, seed: str, messages: list[Message], size: float) -> None:
         self._store, self._locks, self._seed, self._messages = shared.store, shared.locks, seed, messages
-        self._is_long = size > HASHED_IN_PLACE
+        self._size = size
         self._links: list[str] = []
 
     async def recall(self, window: int) -> Compaction | None:
@@ -104,8 +55,24 @@ class History:
         return None
 
     async def remember(self, compaction: Compaction) -> None:
-        await self._chain()
-        self._put(compaction, await self._lengths())
+        """Call it only when this history has been found not to fit."""
+        length = self._overflowing_prefix(compaction)
+        proven = replace(compaction, overflow_length=length, overflow_link=(await self._chain())[length])
+        self._put(proven, await self._lengths())
+
+    def proves_overflow(self, recalled: Compaction) -> bool:
+        """A user may take a long paste back, and then the history may fit again."""
+        length = recalled.overflow_length
+        return 0 < length < len(self._links) and self._links[length] == recalled.overflow_link
+
+    def _overflowing_prefix(self, compaction: Compaction) -> int:
+        """The history, less those last messages that cannot have been the cause. Clients reword them."""
+        made, length = compaction.made, len(self._messages)
+        excess = 0 if made.window_is_guessed else (self._size * made.scale - made.window) / DENSEST
+        spare = max(excess, NEGLIGIBLE * made.window)
+        while length > compaction.covers and (spare := spare - message_tokens(self._messages[length - 1])) >= 0:
+            length -= 1
+        return length
 
     @asynccontextmanager
     async def alone(self) -> AsyncIterator[None]:
@@ -132,6 +99,5 @@ class History:
 
     async def _chain(self) -> list[str]:
         if not self._links:
-            work = (fingerprint.chain, self._seed, self._messages)
-            self._links = await asyncio.to_thread(*work) if self._is_long else fingerprint.chain(*work[1:])
+            self._links = await asyncio.to_thread(fingerprint.chain, self._seed, self._messages)  # images are large
         return self._links

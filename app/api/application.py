@@ -1,0 +1,31 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+
+from fastapi import FastAPI
+from starlette.exceptions import HTTPException
+
+from app.api import refusals
+from app.api.errors import ApiError, ClientGone
+from app.api.middleware import ExchangeMiddleware
+from app.api.routers import generation, models, operations, relayed
+from app.service import Service
+
+
+def create_app(service: Service) -> FastAPI:
+    app = FastAPI(
+        title="failwise",
+        summary="An OpenAI-compatible proxy that retries, falls back or compresses.",
+        version=version("failwise"),
+        lifespan=lambda _: service.running(),
+        openapi_url=None,  # ours needs a key. This also leaves out /docs, which loads its scripts from another host
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.add_middleware(ExchangeMiddleware, service=service)
+    for router in (generation.router, relayed.router, models.router, *operations.ROUTERS):
+        app.include_router(router)
+    app.add_exception_handler(ApiError, refusals.on_api_error)
+    app.add_exception_handler(ClientGone, refusals.on_client_gone)
+    app.add_exception_handler(HTTPException, refusals.on_unknown_route)
+    return app

@@ -1,0 +1,71 @@
+"""What routes demand of a request: an allowed origin, a key, and room among the requests under way."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import Depends
+from fastapi.security import HTTPBearer
+from starlette.requests import HTTPConnection
+
+from app.api.access import admit
+from app.api.errors import ClientGone, overloaded
+from app.api.exchange import Exchange
+from app.api.origins import check_host, check_origin
+from app.service import Service
+
+RETRY_AFTER = 1  # second, as places come free all the time
+
+
+async def allowed_origin(http: HTTPConnection) -> Service:
+    exchange = Exchange.of(http)
+    check_origin(exchange.headers, exchange.service.config)
+    return exchange.service
+
+
+async def allowed_host(http: HTTPConnection) -> None:
+    check_host(Exchange.of(http).headers, (await allowed_origin(http)).config)
+
+
+class ClientKey(HTTPBearer):
+    """Takes `x-api-key` too, and demands a key only where the config has some."""
+
+    async def __call__(self, request: HTTPConnection) -> None:
+        exchange = Exchange.of(request)
+        exchange.caller = admit(exchange.headers, exchange.service.config)
+
+
+client_key = ClientKey(description="One of `api_keys`, if there are any. The header `x-api-key` works too.")
+
+
+async def service_of(http: HTTPConnection) -> Service:
+    return Exchange.of(http).service
+
+
+async def recorded(http: HTTPConnection) -> AsyncIterator[Exchange]:
+    """Lasts until the reply has been sent. It comes first, so that a refusal by the others is recorded too."""
+    exchange = Exchange.of(http)
+    exchange.is_inference = True
+    exchange.service.requests_under_way += 1
+    try:
+        yield exchange
+    except ClientGone:
+        raise
+    except (Exception, asyncio.CancelledError) as error:
+        raise exchange.failed(error) from None
+    finally:
+        exchange.service.requests_under_way -= 1
+        exchange.service.observer.request_ended(exchange.trace)
+
+
+async def within_limit(http: HTTPConnection) -> Exchange:
+    """It runs before the body is read, as bodies are what takes memory."""
+    exchange = Exchange.of(http)
+    if exchange.service.requests_under_way > exchange.service.config.limits.max_requests:
+        raise overloaded("failwise has as many requests under way as limits.max_requests allows", RETRY_AFTER)
+    return exchange
+
+
+INFERENCE = [Depends(recorded), Depends(client_key)]
+Admitted = Annotated[Exchange, Depends(within_limit)]
+TheService = Annotated[Service, Depends(service_of)]

@@ -1,0 +1,99 @@
+"""One HTTP request and its reply, as the middleware, the dependencies and the routes share it."""
+
+import asyncio
+import logging
+from dataclasses import dataclass
+
+from starlette.requests import HTTPConnection
+from starlette.types import Receive
+
+from app.api.errors import SEE_LOG, ApiError, ClientGone, final_error, overloaded
+from app.api.parsing import parse_object, required
+from app.core.logs import log
+from app.core.records import Outcome, Trace
+from app.recovery.runner import GaveUp
+from app.service import Service
+from engines.inference import Json
+
+SCOPE_KEY = "failwise"
+BODY_PAUSE = 30  # seconds with no byte of the body
+BODY_TIME = 300  # seconds for all of it
+
+
+@dataclass(slots=True)
+class Exchange:
+    service: Service
+    headers: dict[str, str]
+    receive: Receive
+    trace: Trace
+    caller: str = ""  # a digest of the client's key
+    is_inference: bool = False  # so it is counted, and its reply says how it went
+
+    @staticmethod
+    def of(http: HTTPConnection) -> "Exchange":
+        exchange: Exchange = http.scope[SCOPE_KEY]
+        return exchange
+
+    async def json_body(self) -> Json:
+        """Whatever its content type, since curl sends a form's unless it is told otherwise."""
+        body = parse_object(await self.raw_body())
+        required(body, "model", str)
+        return body
+
+    async def raw_body(self) -> bytes | bytearray:
+        limit, declared = int(self.service.config.limits.max_body_mb * 2**20), self.headers.get("content-length", "")
+        if declared.isdecimal() and int(declared) > limit:
+            raise _too_large(limit)
+        body, more, end = bytearray(), True, asyncio.get_running_loop().time() + BODY_TIME
+        while more:
+            part, more = await self._next_part(end)
+            if len(body) + len(part) > limit:
+                raise _too_large(limit)
+            if not (body or more):
+                return part
+            body += part
+        return body
+
+    async def _next_part(self, end: float) -> tuple[bytes, bool]:
+        try:
+            async with asyncio.timeout_at(min(end, asyncio.get_running_loop().time() + BODY_PAUSE)):
+                message = await self.receive()
+        except TimeoutError:
+            closing = {"connection": "close"}
+            raise ApiError(408, "The body did not arrive in time.", "request_timeout", extra_headers=closing) from None
+        if message["type"] == "http.disconnect":
+            raise ClientGone
+        return message.get("body", b""), message.get("more_body", False)
+
+    async def hung_up(self) -> None:
+        """Returns when the client has, or once the reply is complete."""
+        while (await self.receive())["type"] != "http.disconnect":
+            pass
+
+    def failed(self, error: BaseException) -> ApiError:
+        """Notes why the request failed, and gives what the client is told. Call it while handling `error`."""
+        outcome, reason = Outcome.FAILED, ""
+        if isinstance(error, ApiError):
+            told, outcome = error, Outcome.FAILED if error.status >= 500 else Outcome.REJECTED
+        elif isinstance(error, GaveUp):
+            told, reason = final_error(error), error.verdict.reason
+        elif isinstance(error, asyncio.CancelledError):  # only a stop that has run out of time does this
+            told = overloaded("failwise is restarting")
+        else:
+            log("request crashed", logging.ERROR, trace=True, request_id=self.trace.id)
+            told = ApiError(500, f"Server error: a fault in failwise. {SEE_LOG}", "internal_error", "server_error")
+        self.trace.outcome, self.trace.status, self.trace.reason = outcome, told.status, reason or told.code
+        return told
+
+    def reply_headers(self) -> dict[str, str]:
+        """What is known of the recovery at this moment."""
+        if not self.is_inference:
+            return {}
+        trace = self.trace
+        told = {"backend": trace.backend, "model": trace.model, "compressed": trace.compressed, "reason": trace.reason}
+        told["attempts"] = str(trace.attempt_count)
+        return {f"x-failwise-{name}": value for name, value in told.items() if value}
+
+
+def _too_large(limit: int) -> ApiError:
+    return ApiError(413, f"The body is larger than {limit} bytes (limits.max_body_mb).", "request_too_large")

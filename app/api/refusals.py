@@ -1,0 +1,59 @@
+"""The exception handlers: an error before any output, in the shape that the route's clients read."""
+
+import msgspec
+from starlette.exceptions import HTTPException
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+
+from app.api.access import admit
+from app.api.dialects.base import Dialect
+from app.api.dialects.messages import MessagesDialect
+from app.api.errors import ApiError
+from app.api.exchange import Exchange
+from app.api.headers import encoded
+
+ERROR_SHAPES = dict.fromkeys(("/v1/messages", "/v1/messages/count_tokens"), MessagesDialect.error_body)
+CLIENT_CLOSED = 499  # nobody reads it
+
+
+def refusal(exchange: Exchange, error: ApiError) -> Response:
+    shape = ERROR_SHAPES.get(exchange.trace.path, Dialect.error_body)
+    body = msgspec.json.encode(shape(error.naming(exchange.trace.id)))
+    response = Response(body, error.status, media_type="application/json")
+    response.raw_headers += encoded(error.headers() | exchange.reply_headers())
+    return response
+
+
+async def on_api_error(http: HttpRequest, error: Exception) -> Response:
+    assert isinstance(error, ApiError)
+    _release_frames(error)
+    return refusal(Exchange.of(http), error)
+
+
+async def on_client_gone(http: HttpRequest, error: Exception) -> Response:
+    _release_frames(error)
+    return Response(status_code=CLIENT_CLOSED)
+
+
+async def on_unknown_route(http: HttpRequest, error: Exception) -> Response:
+    """Only a caller with a key learns which routes there are."""
+    assert isinstance(error, HTTPException)
+    exchange = Exchange.of(http)
+    try:
+        admit(exchange.headers, exchange.service.config)
+    except ApiError as refused:
+        return refusal(exchange, refused)
+    path, allowed = exchange.trace.path[:200], (error.headers or {}).get("Allow")
+    if allowed == "POST" and "upgrade" in exchange.headers:  # on this status Codex turns to HTTP at once
+        return refusal(exchange, ApiError(426, "failwise serves no WebSocket: send a POST.", "unknown_route"))
+    if allowed:
+        allow = {"allow": ", ".join(sorted(allowed.split(", ")))}
+        message = f"{path} takes a {'POST' if 'POST' in allowed else 'GET'}."
+        return refusal(exchange, ApiError(405, message, "unknown_route", extra_headers=allow))
+    hint = "" if f"{path}/".startswith("/v1/") else " An OpenAI client's base URL ends in /v1."
+    return refusal(exchange, ApiError(404, f"failwise does not serve {http.method} {path}.{hint}", "unknown_route"))
+
+
+def _release_frames(error: Exception) -> None:
+    """An exception that passes through an exit stack ends up in a cycle with its frames, and they hold the body."""
+    error.__traceback__ = error.__context__ = None

@@ -1,0 +1,113 @@
+"""The routes that generate text. Each dialect is translated to chat completions here, and back in the reply."""
+
+import functools
+from math import ceil
+
+from fastapi import APIRouter
+from fastapi.responses import JSONResponse, Response
+
+from app.api import conversation
+from app.api.dependencies import INFERENCE, Admitted
+from app.api.dialects.base import Dialect
+from app.api.dialects.chat import ChatDialect, CompletionsDialect
+from app.api.dialects.messages import MessagesDialect
+from app.api.dialects.messages.request import to_prompt
+from app.api.dialects.responses import ResponsesDialect
+from app.api.errors import ApiError
+from app.api.exchange import Exchange
+from app.api.headers import encoded
+from app.api.models import find_route
+from app.api.openapi import BOOLEAN, EVENTS, INTEGER, JSON, OBJECTS, TEXT_OR_ARRAY, described
+from app.api.parsing import optional
+from app.api.reply import Reply, context_for
+from app.core.answer import Answer
+from app.core.request import Endpoint, Request, RequestContext, chat_size
+from app.core.route import Lookup
+from classifier import Fault
+from engines.context.size import BYTES_PER_TOKEN, longest_input
+from engines.inference import Broken, Json
+
+OPTIONS = {"stream": BOOLEAN, "max_tokens": INTEGER}
+CHAT = described({"messages": OBJECTS}, OPTIONS | {"tools": OBJECTS}, gives=(JSON, EVENTS))
+RESPONSES = {"input": TEXT_OR_ARRAY, "stream": BOOLEAN, "max_output_tokens": INTEGER, "tools": OBJECTS}
+
+router = APIRouter(prefix="/v1", tags=["generation"], dependencies=INFERENCE)
+
+
+@router.post("/chat/completions", **CHAT)
+async def chat_completions(exchange: Admitted) -> Response:
+    """OpenAI's chat completions. Unknown fields pass through."""
+    return await _chat(exchange, ChatDialect)
+
+
+@router.post("/messages", **CHAT)
+async def messages(exchange: Admitted) -> Response:
+    """Anthropic's Messages."""
+    return await _chat(exchange, MessagesDialect)
+
+
+@router.post("/responses", **described({}, RESPONSES, gives=(JSON, EVENTS)))
+async def responses(exchange: Admitted) -> Response:
+    """OpenAI's Responses. Nothing is stored."""
+    return await _chat(exchange, ResponsesDialect)
+
+
+@router.post("/completions", **described({"prompt": TEXT_OR_ARRAY}, OPTIONS, gives=(JSON, EVENTS)))
+async def completions(exchange: Admitted) -> Response:
+    """OpenAI's text completions, which are never compressed or continued."""
+    body = await exchange.json_body()
+    streams, dialect = bool(optional(body, "stream", bool)), CompletionsDialect(body)
+    request = Request(Endpoint.COMPLETIONS, body, longest_input(body["prompt"]), streams)
+    return Reply(exchange, await context_for(exchange, body["model"], request), dialect)
+
+
+@router.post("/messages/count_tokens", **described({"messages": OBJECTS}, {"tools": OBJECTS}))
+async def count_tokens(exchange: Admitted) -> Response:
+    """Anthropic's token count. It is an estimate: clients send dozens at once, and none may load a model."""
+    body, fleet = await exchange.json_body(), exchange.service.fleet
+    size = chat_size(to_prompt(body))
+    route = await find_route(fleet, Lookup(body["model"]))
+    scale = next((fleet.backends[target.backend].sizes.scale(target.model) for target in route.reachable), 1.0)
+    exchange.trace.route = route.name
+    exchange.trace.answered()
+    response = JSONResponse({"input_tokens": ceil(size * scale)})
+    response.raw_headers += encoded(exchange.reply_headers())
+    return response
+
+
+async def _chat(exchange: Exchange, kind: type[Dialect]) -> Reply:
+    body, plugins = await exchange.json_body(), exchange.service.plugins
+    streams, dialect = bool(optional(body, "stream", bool)), kind(body)
+    chat, check = dialect.request, functools.partial(_check, dialect)
+    request = Request(Endpoint.CHAT, chat, chat_size(chat), streams, dialect.thinks, dialect.prefills, check)
+    key = conversation.conversation_key(exchange.caller, exchange.headers, body, request.messages)
+    plugins.touch(key)
+    context = await context_for(exchange, body["model"], request, key)
+    on_answer = functools.partial(_call_hooks, exchange, context, body) if plugins.has_hooks else None
+    return Reply(exchange, context, dialect, on_answer)
+
+
+def _check(dialect: Dialect, answer: Answer) -> None:
+    """What the client could not be given is a failed attempt, so another sample gets its chance."""
+    try:
+        dialect.check(answer)
+    except ApiError as error:
+        raise Broken.by(Fault.GARBLED, error.message) from None
+
+
+def _call_hooks(exchange: Exchange, context: RequestContext, body: Json, answer: Answer) -> None:
+    trace, choice, plugins = exchange.trace, answer.choices[0], exchange.service.plugins
+    told = conversation.fields(exchange.headers, body)
+    fields = {
+        "request_id": trace.id,
+        "model": trace.model,
+        "backend": trace.backend,
+        "attempts": trace.attempt_count,
+        "messages": context.request.messages,
+        "assistant_response": choice.text,
+        "tool_calls": choice.tool_calls,
+        "usage": answer.usage or {},
+        "context_engine": plugins.engine_name(context.conversation),
+        **{name: context.mask.own_keys(value) for name, value in told.items()},
+    }
+    plugins.after_answer(fields, context.route, int(context.request.size * BYTES_PER_TOKEN))

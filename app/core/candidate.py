@@ -1,0 +1,47 @@
+"""A target as one request sees it at one moment: every fact about the fleet that a decision needs."""
+
+from typing import Annotated
+
+import msgspec
+
+from app.core.route import Target
+
+MOST_TOKENS = 2**40
+
+
+class LastTurn(msgspec.Struct, frozen=True):
+    """A conversation's last answered turn. It is stored, so its fields keep their names."""
+
+    place: str
+    size: Annotated[float, msgspec.Meta(ge=0, le=MOST_TOKENS)]  # its prompt, as estimated
+    tokens: Annotated[int, msgspec.Meta(ge=0, le=MOST_TOKENS)] | None  # and as the backend counted it
+
+
+class Candidate(msgspec.Struct, frozen=True):
+    target: Target
+    route: str  # targets of one route serve the same model
+    fallback: bool = False
+
+    up: bool = True
+    down_since: float | None = None
+    set_aside: bool = False  # as broken
+
+    window: int | None = None
+    window_is_stale: bool = False  # it tells its window only once the model is loaded
+    enforced: bool = False  # failwise keeps to the window, as the backend cannot be left to judge
+    scale: float = 1.0  # real tokens for each estimated one, as far as other requests show
+    memory_limit: int | None = None  # the estimated size of a prompt that it lately had no memory for
+    may_evict: bool = False
+
+    continues: bool = False  # it could continue this request's answer
+    continuable: bool = False  # some target of its route may be able to
+
+    last_turn: LastTurn | None = None  # of this conversation, if it was answered here
+    serves_conversation: bool = False  # another request with this one's opening is there now
+    load: int = 0  # other requests on its backend, running or waiting
+    full: bool = False  # this one would have to wait
+    has_place: bool = False  # this one is in its queue, or has been admitted
+
+    @property
+    def is_working(self) -> bool:
+        return self.up and not self.set_aside

@@ -1,0 +1,108 @@
+"""A request, and everything that it runs under. Neither changes: a new form of either is a new value."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from app.config import Config
+from app.core.answer import Answer
+from app.core.masking import Mask
+from app.core.route import Lookup, Route
+from engines.context.contract import Message
+from engines.context.messages import is_media, text_of
+from engines.context.size import history_tokens, sample_of, value_tokens
+from engines.inference import Json
+
+OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "n_predict")
+
+
+class Endpoint(StrEnum):
+    """A backend's route. Every dialect of chat goes to the first."""
+
+    CHAT = "/v1/chat/completions"
+    COMPLETIONS = "/v1/completions"
+    EMBEDDINGS = "/v1/embeddings"
+    RERANK = "/v1/rerank"
+    SPEECH = "/v1/audio/speech"
+    TRANSCRIPTIONS = "/v1/audio/transcriptions"
+
+
+GENERATING = (Endpoint.CHAT, Endpoint.COMPLETIONS)
+
+
+@dataclass(frozen=True, slots=True)
+class Form:
+    """A multipart body, which is relayed as it came but for the model's name."""
+
+    data: bytes
+    content_type: str
+    model: slice
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What is asked for, in the backends' own format."""
+
+    endpoint: Endpoint
+    body: Json
+    size: float  # of the prompt, or of a batch's longest input, in estimated tokens
+    streams: bool = False  # the client reads the output as it comes
+    thinks: bool = True  # false where the client has turned thinking off
+    prefills: bool = False  # its last message is the start of the answer
+    check: Callable[[Answer], None] | None = None  # raises Broken for an answer that the client could not be given
+    form: Form | None = None
+
+    @property
+    def generates(self) -> bool:
+        """It is for generated text, so its size is that of one prompt, which must fit a window."""
+        return self.endpoint in GENERATING
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.body["messages"] if self.endpoint is Endpoint.CHAT else []
+
+    @property
+    def asked_output(self) -> int | None:
+        limits = map(self.body.get, OUTPUT_LIMITS if self.generates else ())
+        return next((limit for limit in limits if type(limit) is int and limit > 0), None)
+
+    @property
+    def wants_json(self) -> bool:
+        wanted = self.body.get("response_format")
+        is_format = isinstance(wanted, dict) and wanted.get("type") not in (None, "text")
+        return is_format or bool(self.body.get("json_schema"))
+
+    @property
+    def has_media(self) -> bool:
+        contents = (message.get("content") for message in self.messages)
+        return any(any(map(is_media, parts)) for parts in contents if type(parts) is list)
+
+    def with_messages(self, messages: list[Message]) -> "Request":
+        body = {**self.body, "messages": messages}
+        return replace(self, body=body, size=chat_size(body))
+
+    def sample(self, size: int) -> str:
+        """About so many characters, drawn evenly from the prompt."""
+        said = [part for message in self.messages for part in (text_of(message), message.get("tool_calls"))]
+        return sample_of([self.body.get("tools"), *said] if said else [self.body.get("prompt")], size)
+
+
+def chat_size(body: Json) -> float:
+    return value_tokens(body.get("tools")) + history_tokens(body["messages"])
+
+
+@dataclass(frozen=True, slots=True)
+class RequestContext:
+    request: Request
+    lookup: Lookup  # the model as the caller named it, which is what is resolved again after an edit
+    route: Route
+    config: Config
+    mask: Mask  # the keys of every config that the request has run under
+    caller: str = ""  # a digest of the client's key
+    conversation: str = ""  # a digest, where the request is a turn of one
+    allows_compression: bool = True
+
+    @property
+    def compresses(self) -> bool:
+        is_chat = self.request.endpoint is Endpoint.CHAT
+        return is_chat and self.allows_compression and self.config.compression.engine != "off"

@@ -1,0 +1,35 @@
+"""Wakes waiting requests when something that they care about has changed."""
+
+import asyncio
+from collections.abc import Collection
+
+
+class Signal:
+    def __init__(self) -> None:
+        self.listeners: dict[asyncio.Future[None], None] = {}  # in order, so that the oldest wakes first
+
+    def notify(self) -> None:
+        listeners, self.listeners = self.listeners, {}
+        for listener in listeners:
+            _wake(listener)
+
+
+async def wait_for_any(signals: Collection[Signal], seconds: float | None = None) -> None:
+    """Returns at the first notice, or after so many seconds."""
+    loop = asyncio.get_running_loop()
+    woken: asyncio.Future[None] = loop.create_future()
+    timer = None if seconds is None else loop.call_later(seconds, _wake, woken)
+    for signal in signals:
+        signal.listeners[woken] = None
+    try:
+        await woken
+    finally:
+        if timer:
+            timer.cancel()
+        for signal in signals:
+            signal.listeners.pop(woken, None)
+
+
+def _wake(listener: asyncio.Future[None]) -> None:
+    if not listener.done():
+        listener.set_result(None)

@@ -1,0 +1,69 @@
+"""Whether to believe an overflow, and what it shows about a target. Pure."""
+
+from dataclasses import replace
+
+from app.compression.compaction import MIN_OUTPUT
+from app.recovery.state import RecoveryState
+from app.recovery.steps import Offer
+from classifier import Cause, Reason, Verdict
+
+DOUBTED = "overflow-doubted"
+TOO_LARGE = "exceeds-known-window"
+SEEMS_TO_FIT = 0.75  # of the window
+SEEMS_TO_FIT_A_NEW_WINDOW = 0.33  # where the error names a window that is news to us, only a gross mismatch is doubted
+SURELY_EXCEEDS = 1.5
+MAY_HIDE_AN_OVERFLOW = (Reason.FORMAT_ERROR, Reason.UNKNOWN, Reason.SERVER_ERROR)
+
+
+def weighed(state: RecoveryState, offer: Offer, verdict: Verdict) -> Verdict:
+    """The verdict as it stands against what is known of the prompt's size."""
+    candidate = offer.candidate
+    tokens, window = state.tokens(candidate, offer.short), verdict.window or candidate.window
+    if verdict.should_compress and verdict.prompt_tokens is None:
+        share = SEEMS_TO_FIT if window == candidate.window else SEEMS_TO_FIT_A_NEW_WINDOW
+        has_other_evidence = state.short is not None or state.of(candidate).doubted
+        if tokens < share * window if window else not has_other_evidence:
+            return replace(verdict, reason=Reason.OVERLOADED, rule=DOUBTED)
+    if verdict.vague and verdict.reason in MAY_HIDE_AN_OVERFLOW and window and tokens > SURELY_EXCEEDS * window:
+        return replace(verdict, reason=Reason.CONTEXT_OVERFLOW, cause=None, rule=TOO_LARGE)
+    return verdict
+
+
+def count_stopped(verdict: Verdict, window: int | None) -> bool:
+    """A count of one past the window says only that counting stopped there."""
+    return window is not None and verdict.prompt_tokens == window + 1
+
+
+def after_overflow(state: RecoveryState, offer: Offer, verdict: Verdict) -> RecoveryState:
+    window = verdict.window or offer.candidate.window
+    if verdict.cause is Cause.OUTPUT_BUDGET:
+        return _after_output_refused(state, offer, verdict, window)
+    return _after_prompt_refused(state, offer, verdict, window)
+
+
+def _after_prompt_refused(state: RecoveryState, offer: Offer, verdict: Verdict, window: int | None) -> RecoveryState:
+    candidate, size = offer.candidate, state.size_of(offer.short)
+    target = replace(state.of(candidate), refused_size=size)
+    if verdict.prompt_tokens:
+        least = state.scale(candidate, offer.short) if count_stopped(verdict, window) else 0
+        scale = max(verdict.prompt_tokens / max(1.0, size), least)
+        state = replace(state, counted={**state.counted, (candidate.route, offer.short): scale})
+    elif window:
+        target = replace(target, least_scale=1.1 * window / max(1.0, size))
+    return state.with_target(candidate, target)
+
+
+def _after_output_refused(state: RecoveryState, offer: Offer, verdict: Verdict, window: int | None) -> RecoveryState:
+    target, sent = state.of(offer.candidate), offer.max_tokens or state.asked_output
+    floor = min(MIN_OUTPUT, state.asked_output or MIN_OUTPUT)
+    prompt = verdict.prompt_tokens or state.tokens(offer.candidate, offer.short)
+    room = verdict.output_limit or (window - prompt if window else None)
+    if room is not None and room < floor and window and verdict.prompt_tokens and prompt + floor > window:
+        return _after_prompt_refused(state, offer, verdict, window)  # the counts leave no room to answer in
+    if sent is not None and sent <= floor:
+        return state.with_target(offer.candidate, replace(target, barred=True))
+    guess = room if room is not None else 4 * MIN_OUTPUT
+    if sent is not None and (offer.max_tokens or guess >= sent - 1):  # the figures have misled us
+        guess = min(guess, sent // 2)
+    output_room = {**target.output_room, offer.short: max(floor, guess)}
+    return state.with_target(offer.candidate, replace(target, output_room=output_room))

@@ -1,0 +1,257 @@
+"""Performs one step of a request, and says what came of it. All of recovery's I/O is here, and no decision.
+
+A request has at most one slot, on the backend of its present step. It keeps that slot from the queue, through any
+preparation, to the end of the attempt.
+"""
+
+import contextlib
+from collections.abc import AsyncGenerator
+from dataclasses import replace
+
+from app.compression.compressor import Compressor
+from app.core import fingerprint
+from app.core.answer import Answer, Piece
+from app.core.records import Action
+from app.core.request import Request, RequestContext
+from app.fleet.backend import Backend
+from app.fleet.fleet import Fleet
+from app.fleet.observations import Observations
+from app.fleet.queue import Slot
+from app.fleet.signals import wait_for_any
+from app.fleet.timeouts import Interruptible
+from app.recovery.learning import Learner, is_crowded
+from app.recovery.overflow import weighed
+from app.recovery.repairs import repaired
+from app.recovery.reporter import Reporter
+from app.recovery.state import RecoveryState
+from app.recovery.steps import (
+    Answered,
+    Compress,
+    Compressed,
+    Evict,
+    Evicted,
+    Failed,
+    Offer,
+    Outcome,
+    Preparation,
+    Prepare,
+    Prepared,
+    Queue,
+    Queued,
+    Repair,
+    Repaired,
+    Wait,
+    Waited,
+)
+from app.upstream.attempt import Break, attempt
+from app.upstream.decoders import Whole
+from app.upstream.payload import Dispatch
+from app.upstream.watchdog import Watchdog
+from classifier import Cause, Failure, Fault, classify
+from engines.inference import Broken
+
+ANSWER_ROOM = 256  # tokens that a running request is reckoned to need beyond its prompt
+SUSPECT_COUNT = 0.5  # of the estimate
+TIMER_SLACK = 0.002  # seconds, as timers are coarser than the clock
+QUEUE_IS_FULL = Failure(body="too many requests are waiting in failwise", fault=Fault.QUEUE_FULL)
+
+
+class Performer:
+    def __init__(
+        self, fleet: Fleet, reporter: Reporter, context: RequestContext, compressor: Compressor | None
+    ) -> None:
+        """The runner replaces `context` and `compressor` after an edit of the config, and never during a step."""
+        self.context, self.compressor = context, compressor
+        conversation = context.conversation and fingerprint.digest(context.conversation, context.route.name)
+        self.seen = Observations(fleet.store, fleet.backends, conversation)
+        self.slot: Slot | None = None
+        self._fleet, self._reporter, self._clock = fleet, reporter, fleet.clock
+        self._learner = Learner(context.request, self.seen)
+        self._has_had_a_slot = False
+
+    async def send(self, offer: Offer, state: RecoveryState) -> AsyncGenerator[list[Piece] | Answered | Outcome]:
+        """Gives the client's output as it comes, and last of all the outcome."""
+        slot = self._take_slot(offer, state)
+        if not slot.is_running:  # the room was reckoned for a smaller form of the prompt
+            yield Queued(0)
+            return
+        self._starting(offer, state, self._clock())
+        slot.wait = watchdog = Watchdog(self.context.config.timeouts)
+        watchdog.start()
+        try:
+            async with contextlib.aclosing(attempt(self._backend(offer), self._dispatch(offer, state), watchdog)) as it:
+                while isinstance(output := await anext(it), list):
+                    yield output
+        finally:
+            watchdog.stop()
+            self._leave()
+        if isinstance(output, Whole):
+            yield await self._answered(offer, state, output)
+        else:
+            yield self._failed(offer, state, output, slot)
+
+    async def perform(self, step: Prepare | Queue | Wait | Compress | Repair | Evict, state: RecoveryState) -> Outcome:
+        match step:
+            case Prepare() | Queue():
+                return await self._get_ready(step, state)
+            case Wait():
+                return await self._wait(step, state)
+            case Compress():
+                return await self._compress(step, state)
+            case Repair():
+                return self._repair(step, state)
+            case Evict():
+                return await self._evict(step)
+
+    def close(self) -> None:
+        self._leave()
+
+    def _leave(self) -> None:
+        if self.slot:
+            self.slot.queue.leave(self.slot)
+            self.slot = None
+
+    def _backend(self, offer: Offer) -> Backend:
+        return self.seen.backends[offer.candidate.target.backend]
+
+    def _take_slot(self, offer: Offer, state: RecoveryState) -> Slot:
+        if not (self.slot and offer.candidate.has_place):
+            self._leave()
+            backend, model = self._backend(offer), offer.candidate.target.model
+            tokens = round(state.size_of(offer.short) * backend.sizes.scale(model)) + ANSWER_ROOM
+            self.slot = Slot(backend.queue, model, tokens, state.arrived, self.context.conversation)
+            self._has_had_a_slot = True
+            backend.queue.enter(self.slot)
+        return self.slot
+
+    def _request_for(self, offer: Offer, state: RecoveryState) -> Request:
+        request = self.context.request
+        if offer.short and state.short:
+            request = request.with_messages(state.short.messages)
+        return repaired(request, state.of(offer.candidate).repairs)
+
+    def _dispatch(self, offer: Offer, state: RecoveryState) -> Dispatch:
+        backend, model = self._backend(offer), offer.candidate.target.model
+        return Dispatch(
+            self._request_for(offer, state),
+            model,
+            backend.engine,
+            backend.describe(model),
+            offer.max_tokens,
+            state.delivered,
+            self.context.config.stream.resume,
+            offer.candidate.continuable,
+        )
+
+    def _starting(self, offer: Offer, state: RecoveryState, began: float) -> None:
+        self._reporter.starting(offer, state, began)
+        self._learner.starting(offer.candidate.target)
+
+    async def _answered(self, offer: Offer, state: RecoveryState, whole: Whole) -> Answered:
+        self._reporter.answered()
+        answer, candidate, short = whole.answer, offer.candidate, state.short if offer.short else None
+        counted = answer.tokens("prompt_tokens") if isinstance(answer, Answer) else None
+        may_be_cut = self._backend(offer).engine.truncates_silently
+        if may_be_cut and (counted or 0) < SUSPECT_COUNT * state.tokens(candidate, offer.short):
+            counted = None  # it may be the count of what was left, and would teach us that the whole fits
+        self._learner.answered(candidate.target, short.size if short else state.size, counted)
+        if short and self.compressor and isinstance(answer, Answer):
+            await self.compressor.confirm(short, state.scale(candidate))
+            # Clients that compact by the usage they are told would otherwise never do so.
+            answer = answer.with_more_tokens(prompt=round((state.size - short.size) * state.scale(candidate)))
+        return Answered(answer, whole.owed)
+
+    def _failed(self, offer: Offer, state: RecoveryState, broke: Break, slot: Slot | None) -> Failed:
+        found, target, size = classify(broke.failure), offer.candidate.target, state.size_of(offer.short)
+        verdict = weighed(state, offer, found)
+        self._learner.failed(target, size, verdict)
+        if slot and verdict.cause is Cause.MEMORY_CEILING:
+            self._learner.ran_out_of_memory(target, size, slot, refused=not broke.had_output)
+        # An edit during the attempt may have brought a key that the context does not know yet.
+        mask, private = self.context.mask | self._fleet.mask, [self.context.request.body, broke.said]
+        self._reporter.failed(broke.failure.status, replace(verdict, message=mask.detail(verdict, private)))
+        crowded = slot is not None and is_crowded(self._backend(offer), slot)
+        return Failed(
+            offer,
+            found,
+            self._clock(),
+            broke.failure,
+            broke.delivered,
+            broke.had_output,
+            broke.cannot_continue,
+            crowded,
+        )
+
+    async def _get_ready(self, step: Prepare | Queue, state: RecoveryState) -> Outcome:
+        """A failure here counts as an attempt, though the request itself was never sent."""
+        offer, began = step.offer, self._clock()
+        try:
+            # A request that has had a slot is not turned away, since it may be half answered.
+            if self._backend(offer).queue.is_full and not self._has_had_a_slot:
+                raise Broken(QUEUE_IS_FULL)
+            slot = self._take_slot(offer, state)
+            slot.wait = Interruptible()
+            with slot.wait:
+                if not slot.is_running:
+                    await self._wait_for_news(slot)
+                elif isinstance(step, Prepare):
+                    return Prepared(step, await self._prepare(step, state))
+            return Queued(self._clock() - began)
+        except Broken as broken:
+            failure = broken.failure
+        slot_left = self.slot
+        self._leave()
+        self._starting(offer, state, began)
+        return self._failed(offer, state, Break(failure, state.delivered), slot_left)
+
+    async def _wait_for_news(self, slot: Slot) -> None:
+        queues = {self.seen.backends[target.backend].queue for target in self.context.route.reachable}
+        await wait_for_any([slot.admitted, self._fleet.improved, *(queue.changed for queue in queues)])
+
+    async def _prepare(self, step: Prepare, state: RecoveryState) -> float | None:
+        backend, model = self._backend(step.offer), step.offer.candidate.target.model
+        timeout = self.context.config.timeouts.output
+        match step.what:
+            case Preparation.PROBE:
+                await backend.probe()
+                if backend.problem and backend.problem.rule == Fault.UNREACHABLE:
+                    raise Broken.by(Fault.UNREACHABLE, backend.problem.message)
+            case Preparation.LOAD:
+                await backend.load(model, timeout)
+            case Preparation.MEASURE:
+                sample = self._request_for(step.offer, state).sample(backend.engine.sample_size)
+                return await backend.measure(model, sample, timeout)
+        return None
+
+    async def _wait(self, step: Wait, state: RecoveryState) -> Waited:
+        """It ends early when the fleet improves."""
+        if step.keeps_place_for:
+            self._take_slot(step.keeps_place_for, state)
+        else:
+            self._leave()
+        await wait_for_any([self._fleet.improved], step.seconds + TIMER_SLACK)
+        return Waited()
+
+    async def _compress(self, step: Compress, state: RecoveryState) -> Compressed:
+        assert self.compressor
+        self._leave()  # the summary may need that slot
+        trace, began = self._reporter.trace, self._clock()
+        trace.compressed = self.compressor.engine  # a heartbeat may send the headers meanwhile
+        if short := await self.compressor.compress(step.room, state.short):
+            self._reporter.remedied(Action.COMPRESS)
+        trace.compressed = ""
+        return Compressed(short, self._clock() - began)
+
+    def _repair(self, step: Repair, state: RecoveryState) -> Repaired:
+        request = self._request_for(step.offer, state)
+        if changed := step.rule.change(request).body != request.body:
+            self._reporter.remedied(step.rule.action)
+        return Repaired(step, changed)
+
+    async def _evict(self, step: Evict) -> Evicted:
+        target = step.candidate.target
+        backend = self.seen.backends[target.backend]
+        if made_room := await backend.evict_idle(lambda: self._fleet.models_wanted(target.backend)):
+            self.seen.lift_memory_limit(target)
+            self._reporter.remedied(Action.EVICT)
+        return Evicted(step.candidate, made_room)

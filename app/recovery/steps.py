@@ -1,0 +1,162 @@
+"""What can be done for a request, and what can come of it. The policy gives steps, and the runner gives outcomes."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from app.compression.compaction import Room, Shortened
+from app.config import RetryConfig
+from app.core.answer import Answer, Delivered, Piece, Relayed
+from app.core.candidate import Candidate
+from app.recovery.repairs import Rule
+from classifier import Failure, Verdict
+
+
+@dataclass(frozen=True, slots=True)
+class Offer:
+    """A form of the request that a target may be sent."""
+
+    candidate: Candidate
+    short: bool = False  # with the compressed history
+    max_tokens: int | None = None  # lowered to this
+
+
+class Preparation(Enum):
+    PROBE = auto()  # a box that was down may be back as another engine, or with another window
+    LOAD = auto()  # so that it tells its window
+    MEASURE = auto()  # have it count a sample of the prompt
+
+
+@dataclass(frozen=True, slots=True)
+class Send:
+    offer: Offer
+
+
+@dataclass(frozen=True, slots=True)
+class Resume:
+    """The client has part of an answer. Text is continued; after reasoning alone, the answer starts again."""
+
+    offer: Offer
+
+
+@dataclass(frozen=True, slots=True)
+class Prepare:
+    """Ask the backend something that must be known before the offer can be judged."""
+
+    offer: Offer
+    what: Preparation
+
+
+@dataclass(frozen=True, slots=True)
+class Queue:
+    """Wait for a turn on the offer's backend, or for news of another."""
+
+    offer: Offer
+
+
+@dataclass(frozen=True, slots=True)
+class Wait:
+    """Sleep, then start the next round."""
+
+    seconds: float
+    keeps_place_for: Offer | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Compress:
+    room: Room
+
+
+@dataclass(frozen=True, slots=True)
+class Repair:
+    """Change the request in the way that this target's refusal calls for."""
+
+    offer: Offer
+    rule: Rule
+
+
+@dataclass(frozen=True, slots=True)
+class Evict:
+    """Unload an idle model from this target's backend, if there is one."""
+
+    candidate: Candidate
+
+
+@dataclass(frozen=True, slots=True)
+class GiveUp:
+    verdict: Verdict
+    failure: Failure | None = None  # as it came, where the client is to get just that
+
+
+Step = Send | Resume | Prepare | Queue | Wait | Compress | Repair | Evict | GiveUp
+
+
+@dataclass(frozen=True, slots=True)
+class Answered:
+    answer: Answer | Relayed
+    owed: list[Piece]  # the end of the text, which a streaming client has not been sent
+
+
+@dataclass(frozen=True, slots=True)
+class Failed:
+    offer: Offer
+    verdict: Verdict
+    now: float
+    failure: Failure | None = None  # as it came
+    delivered: Delivered | None = None  # None where the request was never sent
+    had_output: bool = False
+    cannot_continue: bool = False
+    crowded: bool = False  # other requests shared the cache that ran out
+
+
+@dataclass(frozen=True, slots=True)
+class Prepared:
+    step: Prepare
+    scale: float | None = None  # what a measure found
+
+
+@dataclass(frozen=True, slots=True)
+class Queued:
+    seconds: float
+
+
+@dataclass(frozen=True, slots=True)
+class Waited:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Compressed:
+    short: Shortened | None  # None where nothing more could go
+    seconds: float = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Repaired:
+    step: Repair
+    changed: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Evicted:
+    candidate: Candidate
+    made_room: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Recalled:
+    """An earlier turn was shortened, and so this one can be. It comes before the first step."""
+
+    short: Shortened
+
+
+@dataclass(frozen=True, slots=True)
+class Reconfigured:
+    """The config was edited. It comes between two steps."""
+
+    retry: RetryConfig
+    overflow_to_fallback: bool
+    may_compress: bool
+    edited_backends: frozenset[str]
+
+
+Outcome = Failed | Prepared | Queued | Waited | Compressed | Repaired | Evicted | Recalled | Reconfigured

@@ -1,0 +1,72 @@
+"""Model calls that failwise or a plugin makes for itself. They take the same path as a client's."""
+
+import asyncio
+import logging
+from typing import NoReturn
+
+from app.compression.compressor import Compressor
+from app.compression.summariser import summary_request
+from app.core.answer import Answer, new_id
+from app.core.logs import log
+from app.core.records import Observer, Trace
+from app.core.request import Endpoint, Request, RequestContext, chat_size
+from app.core.route import Lookup, Route
+from app.fleet.fleet import Fleet
+from app.plugins import TaskSettings
+from app.recovery.runner import Runner
+from engines.context.contract import SUMMARY_TASK, Job, Message
+from engines.context.trim import TrimEngine
+
+SAME_MODEL = "auto"
+
+
+class TaskFailed(Exception):
+    """Its text is ours, and holds no prompt."""
+
+
+async def ask(
+    fleet: Fleet, observer: Observer, task: TaskSettings, messages: list[Message], serving: Route | None
+) -> str:
+    """`serving` is the route of the client's request that it is for. Raises GaveUp, TaskFailed or TimeoutError."""
+    is_summary = task.key == SUMMARY_TASK
+    async with asyncio.timeout(task.timeout):
+        lookup, route = await _route_for(fleet, task, serving)
+        body = {**task.extra_body, "messages": messages, "stream": False}
+        if is_summary and not any(fleet.backends[target.backend].up for target in route.reachable):
+            raise TaskFailed("the summariser is down")  # a client is waiting, and the digest can serve
+        window = fleet.largest_window(route)
+        request = summary_request(body, window) if is_summary else Request(Endpoint.CHAT, body, chat_size(body))
+        context = RequestContext(request, lookup, route, fleet.config, fleet.mask, allows_compression=not is_summary)
+        trace = Trace("", id=new_id("task_"), route=route.name, task=task.key)
+        answer = await Runner(fleet, observer, context, trace, _trimmer).answer()
+    assert isinstance(answer, Answer)
+    if is_summary and answer.choices[0].finish_reason == "length":
+        raise TaskFailed("the summary was cut short")
+    return answer.choices[0].text
+
+
+async def _route_for(fleet: Fleet, task: TaskSettings, serving: Route | None) -> tuple[Lookup, Route]:
+    if task.model != SAME_MODEL:
+        await fleet.wait_until_surveyed()  # a listed name goes before backend/model
+        lookup = Lookup(task.model, from_config=True)
+        if route := await fleet.resolve(lookup):
+            return lookup, route
+    elif serving:
+        lookup = Lookup(serving.name, with_fallbacks=False)
+        if (route := await fleet.resolve(lookup)) and route.name == serving.name:
+            return lookup, route
+    log("no backend serves a task's model", logging.WARNING, task=task.key, model=task.model)
+    raise TaskFailed(f"no backend serves {task.model!r}, the model of the task {task.key}")
+
+
+def _trimmer(context: RequestContext) -> Compressor | None:
+    """A task's own prompt is only trimmed, so that no engine is called from inside itself."""
+    return Compressor(context.request, TrimEngine.name, _trim, _no_tasks) if context.compresses else None
+
+
+async def _trim(messages: list[Message], job: Job) -> tuple[str, list[Message]]:
+    return TrimEngine.name, await TrimEngine().compress(messages, job)
+
+
+async def _no_tasks(key: str, messages: list[Message]) -> NoReturn:
+    raise TaskFailed("trimming runs no task")
