@@ -1,9 +1,9 @@
 """What `failwise serve` prints once it knows its backends."""
 
-import contextlib
 import logging
+import sys
 
-from app.core.logs import JsonLines, printable
+from app.core.logs import JsonLines, printable, write_line
 from app.core.masking import Mask
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
@@ -17,8 +17,7 @@ async def announce(fleet: Fleet, url: str, style: str) -> None:
     mask = Mask.of(fleet.config)
     backends = [_facts(backend, mask) for backend in fleet.backends.values()]
     facts = {"base_url": f"{url}/v1", "page": f"{url}/", "backends": backends}
-    with contextlib.suppress(OSError):  # nobody reads stdout, which is no reason to stop serving
-        print(_as_json(facts) if style == "json" else _as_text(facts), flush=True)
+    write_line(sys.stdout, _as_json(facts) if style == "json" else _as_text(facts))
 
 
 def _facts(backend: Backend, mask: Mask) -> Json:

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @explains_config_errors
 def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the loop takes it over
-    logs.configure(args.log_format)
+    logs.configure(args.log_format, serving=True)
     file = find_config(args.config)
     stamp = stamp_of(file)
     backends = args.backend  # or, with no config, those found at the start: a reload keeps them

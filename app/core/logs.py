@@ -1,30 +1,65 @@
 """One line an event, for a terminal or as JSON."""
 
+import functools
 import json
 import logging
+import os
 import re
 import sys
 import traceback
 from datetime import datetime
+from typing import TextIO
 
+from app.core.line_writer import LineWriter
 from app.core.records import AttemptRecord, Outcome, Trace
 
 FORMATS = ("text", "json")
 BARE_VALUE = re.compile(r"[\w./:@+-]+", re.ASCII)
 
 logger = logging.getLogger("failwise")
+_writers: dict[tuple[int, int], LineWriter] = {}  # by device and inode, so that 2>&1 keeps lines whole and in order
 
 
 def log(event: str, level: int = logging.INFO, *, trace: bool = False, **fields: object) -> None:
     logger.log(level, event, exc_info=trace, extra={"fields": fields})
 
 
-def configure(style: str) -> None:
+def configure(style: str, *, serving: bool = False) -> None:
+    """A server never waits for its log. A command that ends does, which keeps the log in order with its output."""
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown, and not free
-    handler = logging.StreamHandler(sys.stderr)
+    handler = NeverWaits() if serving else logging.StreamHandler(sys.stderr)
+    logging.captureWarnings(serving)
     handler.setFormatter(JsonLines() if style == "json" else TextLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logger.setLevel(logging.INFO)
+
+
+def write_line(stream: TextIO | None, text: str) -> None:
+    """Like print(), but it never waits. Python has None for a stream that was closed at the start."""
+    if stream:
+        _writer_for(stream).write(f"{text}\n".encode(stream.encoding, "backslashreplace"))
+
+
+@functools.cache
+def _writer_for(stream: TextIO) -> LineWriter:
+    file = os.fstat(stream.fileno())
+    key = file.st_dev, file.st_ino
+    return _writers.get(key) or _writers.setdefault(key, LineWriter(stream.fileno(), _tell_dropped))
+
+
+def _tell_dropped(lines: int) -> None:
+    log("log lines were dropped, as they were not read", logging.WARNING, lines=lines)
+
+
+class NeverWaits(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        # Only text is queued. A record may hold a traceback, and through it a request's body.
+        try:
+            line = self.format(record)
+        except Exception as error:  # logging's own report would wait on stderr, and quote the arguments
+            log("a log line could not be formatted", logging.ERROR, logger=record.name, error=type(error).__name__)
+        else:
+            write_line(sys.stderr, line)
 
 
 class JsonLines(logging.Formatter):
