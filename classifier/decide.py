@@ -28,7 +28,7 @@ def classify(failure: Failure) -> Verdict:
     body = head if isinstance(head, str) else head.decode(errors="replace")
     if failure.fault is not None:
         return Verdict(*FAULTS[failure.fault], rule=failure.fault.value, message=body[:MAX_MESSAGE])
-    contents = unwrap(body)
+    contents = unwrap(body, is_error=(failure.status or 0) >= 400)
     evidence = gather(failure.status, contents)
     rule = next(rule for rule in RULES if rule.holds(evidence))
     verdict = Verdict(

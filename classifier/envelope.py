@@ -8,9 +8,11 @@ from itertools import islice
 
 from classifier.echo import leads_to_echo
 from classifier.literal import Leaf, leaves, unescape
+from classifier.output import speaks_of_output
 
 MAX_NESTING = 6
 MAX_FIELDS = 512  # of one layer
+_INNERMOST = 2 * MAX_NESTING + 2  # deeper than any layer
 
 _MESSAGE_KEYS = frozenset(
     {"message", "msg", "error", "errors", "detail", "details", "raw", "error_message", "errormessage", "error_msg"}
@@ -28,6 +30,8 @@ _ECHO_KEYS = frozenset(
     | {"failed_generation", "flagged_input", "delta", "output", "instructions", "previous_errors", "function"}
     | {"user_message", "system_message", "last_message", "original_message", "input_data", "payload", "tool_calls"}
 )
+_ID_KEY = re.compile(r"(?:[_-]|error|message|exception)id$")
+_ERROR_WORD = re.compile(r"err(?:or|_?msg)|exception|fail|\bfault|^details?$|status_(?:msg|code)", re.IGNORECASE)
 _STATUS_NAMES = frozenset(status.phrase for status in HTTPStatus)
 
 _OPENING = re.compile(r"""(?:\[\s{0,8})?\{\s{0,40}(\\?)["']""")
@@ -45,10 +49,11 @@ class Contents:
     numbers: dict[str, float] = field(default_factory=dict)  # by field name
     message: str = ""
     message_depth: int = -1
+    is_error: bool = True  # by its status; otherwise the body may be an answer in a shape that we do not know
 
 
-def unwrap(body: str) -> Contents:
-    contents = Contents()
+def unwrap(body: str, is_error: bool = True) -> Contents:
+    contents = Contents(is_error=is_error)
     _open(_FRAMING.sub("", body).strip().removeprefix("\ufeff"), contents, 0)
     if contents.message_depth < 0:
         contents.message = body.strip()
@@ -58,6 +63,8 @@ def unwrap(body: str) -> Contents:
 def _open(text: str, contents: Contents, depth: int) -> None:
     opening = _OPENING.search(text) if depth < MAX_NESTING else None
     page = _HTML.search(text, 0, opening.start() if opening else len(text))
+    if opening and speaks_of_output(text[: opening.start()]):
+        _offer(text, contents, _INNERMOST)  # a "message" in the JSON that follows may be the model's
     if page:
         _keep(_ENTITY.sub(lambda e: html.unescape(e[0]), " ".join(_MARKUP.sub(" ", text).split())), contents, depth)
     elif opening is None or leads_to_echo(text[: opening.start()]):
@@ -70,11 +77,15 @@ def _open(text: str, contents: Contents, depth: int) -> None:
 
 def _open_literal(text: str, start: int, contents: Contents, depth: int) -> None:
     found, end = leaves(text, start)
+    if start and speaks_of_output(text[end:]):
+        _offer(text, contents, _INNERMOST)
     if start and not any(leaf.path and leaf.path[0] in _ENVELOPE_KEYS for leaf in found):
         # Not an error but a piece of the request.
         contents.prose.append(f"{text[:start]}§{text[end:]}")
         _offer(text, contents, depth)
         return
+    if not (depth or start or contents.is_error or any(map(_tells_of_error, found))):
+        found = [leaf for leaf in found if leaf.path in (("message",), ("msg",)) or not _holds_words(leaf)]
     contents.prose.append(text[:start])
     own = (leaf for leaf in found if leaf.path and _ECHO_KEYS.isdisjoint(leaf.path))
     for leaf in islice(own, MAX_FIELDS):
@@ -89,8 +100,21 @@ def _open_literal(text: str, start: int, contents: Contents, depth: int) -> None
         contents.prose.append(rest)
 
 
+def _tells_of_error(leaf: Leaf) -> bool:
+    if any(map(_ERROR_WORD.search, leaf.path)):
+        return True
+    is_code = leaf.path[-1:] == ("object",) or not _CODE_KEYS.isdisjoint(leaf.path[-1:])
+    return is_code and bool(_ERROR_WORD.search(leaf.text) or re.fullmatch(r"[45]\d\d", leaf.text))
+
+
+def _holds_words(leaf: Leaf) -> bool:
+    return any(key in _MESSAGE_KEYS or key == "reason" or _SIDE_KEY.search(key) for key in leaf.path[-1:])
+
+
 def _take(leaf: Leaf, contents: Contents, depth: int) -> None:
     key = leaf.path[-1]
+    if _ID_KEY.search(key) and key not in _CODE_KEYS:
+        return
     if key == "reason" and " " in leaf.text:
         _open(leaf.text, contents, depth)
     elif key in _CODE_KEYS or key.endswith("_code"):

@@ -8,6 +8,7 @@ from functools import cache
 from classifier import quantities
 from classifier.echo import without_echoes, without_names
 from classifier.envelope import Contents
+from classifier.ids import without_ids
 from classifier.languages import translated
 
 # The rules read this much from each end of the backend's own words: a traceback ends with its cause.
@@ -50,7 +51,7 @@ def gather(status: int | None, contents: Contents) -> Evidence:
     facts = (_without_advice(sentence.strip()) for sentence in _ends(_SENTENCE_END.split(text)))
     return Evidence(
         status=_innermost_status(status, contents.codes, text),
-        codes=_spell("\n".join(dict.fromkeys(contents.codes))[:READ_EACH_END]),
+        codes=_spell(without_ids("\n".join(dict.fromkeys(contents.codes))[:READ_EACH_END])),
         text=text,
         facts=tuple(dict.fromkeys(filter(None, facts))),
         tokens=quantities.tokens(text, contents.numbers),
@@ -68,7 +69,7 @@ def _own_words(prose: list[str]) -> str:
     words = "\n".join(map(without_echoes, _ends(prose)))
     if len(words) > 2 * READ_EACH_END:
         words = f"{words[:READ_EACH_END]}\n{words[-READ_EACH_END:]}"
-    return without_names(words)
+    return without_ids(without_names(words))
 
 
 def _ends(parts: list[str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""A backend's words can quote a key or the prompt. This takes both out."""
+"""A backend's words can quote a key, the prompt or the model's output. This takes them out."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from app.config import Config
 from classifier import Fault, Reason, Verdict
+from classifier.literal import leaves
+from classifier.output import without_output
 
 MAX_WORDS = 400  # characters
 MAX_SEARCHED = 2**20  # characters at each end of a prompt
@@ -14,6 +16,11 @@ STRIDE = 4
 OUR_OWN_WORDS = frozenset(Fault)
 NEVER_QUOTE = (Reason.OVERLOADED, Reason.CONTEXT_OVERFLOW, Reason.RATE_LIMIT, Reason.PAYLOAD_TOO_LARGE)
 HIDDEN = "[…]"
+JSON_BODY = re.compile(r"""(?:(?:event:.*\s+)?data: ?)?(?=\{|\[\s*[\[{"'])""")
+FIELD_NAME = re.compile(r"[\w .-]{1,32}", re.ASCII)
+CODE_FIELDS = ("type", "object", "code", "status")
+CODE = re.compile(r"[\w.-]{1,48}", re.ASCII)
+MAX_FIELDS = 12
 QUOTED = re.compile(r"""(?<!\w)(['"`])(.{3,}?)(?:\1(?!\w)|$)""", re.DOTALL)
 WORD_WITH_DIGIT = re.compile(r"(?<![\w-])(?=[\w-]{6})[\w-]*\d[\w-]*")
 LAST_CLAUSE = re.compile(r"(?:[:=]|\b(?:near|got|value|token))\s*([^:=,;]{3,15}?)[\s.]*(?:[,;]|$)")
@@ -47,7 +54,7 @@ class Mask:
         return text
 
     def detail(self, verdict: Verdict, request: object) -> str:
-        """A verdict's message, with nothing that `request`, a JSON value, also says."""
+        """A verdict's message, with no output of the model, and nothing that `request`, a JSON value, also says."""
         if verdict.rule in OUR_OWN_WORDS:
             return verdict.message
         prompt = "\0".join(_strings(request))
@@ -55,7 +62,7 @@ class Mask:
             if verdict.reason not in NEVER_QUOTE:
                 return "withheld: the prompt is too large to search for an echo"
             prompt = prompt[:MAX_SEARCHED] + prompt[-MAX_SEARCHED:]
-        return self.words(verdict.message, prompt)
+        return self.words(_own_words(verdict.message), prompt)
 
     def words(self, text: str, prompt: str = "") -> str:
         """Fit for a log: capped, and with no key."""
@@ -64,6 +71,20 @@ class Mask:
         hidden = {i for start, end in _echoes(text, prompt) for i in range(start, end)}
         marked = "".join("\0" if i in hidden else c for i, c in enumerate(text))
         return re.sub(r"\w*\0(?:\w|\s*\0)*", HIDDEN, marked, flags=re.ASCII)
+
+
+def _own_words(message: str) -> str:
+    """A body with no message in it may be an answer in a shape that we do not know, so only its shape is told."""
+    body = JSON_BODY.match(message)
+    if body is None:
+        return without_output(message, HIDDEN)
+    fields: dict[str, str] = {}
+    for leaf in leaves(message, body.end())[0]:
+        if leaf.path and FIELD_NAME.fullmatch(name := leaf.path[0]):
+            is_code = leaf.path[-1] in CODE_FIELDS and leaf.path[:-1] in ((), ("error",)) and CODE.fullmatch(leaf.text)
+            fields.setdefault(".".join(leaf.path) if is_code else name, f"={leaf.text}" if is_code else "")
+    shape = ", ".join(name + value for name, value in list(fields.items())[:MAX_FIELDS])
+    return f"JSON with no error message; fields: {shape or 'none'}"
 
 
 def _echoes(text: str, prompt: str) -> Iterator[tuple[int, int]]:

@@ -5,7 +5,7 @@ import pytest
 
 from app.core.logs import JsonLines, TextLines
 from app.core.masking import Mask
-from classifier import Reason, Verdict
+from classifier import Failure, Reason, Verdict, classify
 from tests.support.wire import ABORT
 
 MASK = Mask(("box-secret-key", "none"))
@@ -57,3 +57,70 @@ def test_words_that_may_quote_a_huge_prompt_are_withheld():
     prompt = "x" * 2**21 + "my diagnosis is private" + "x" * 2**21
     assert "diagnosis" not in logged("Bad value near my diagnosis is private", prompt)
     assert logged(ABORT, prompt, Reason.OVERLOADED) == ABORT
+
+
+SAID = "the vault opens with tangerine walrus"
+
+
+def detail(body, status=None, said=""):
+    return MASK.detail(classify(Failure(status, body=json.dumps(body))), [{"messages": []}, said])
+
+
+@pytest.mark.parametrize(
+    "wording",
+    [
+        "Failed to parse input at pos 0: {}",
+        "Invalid diff: '{}' not found at start of 'x'",
+        "Unexpected empty grammar stack after accepting piece: {} (1234)",
+        "error parsing tool call: raw='{}', err=invalid character 't'",
+        "XML syntax error on line 8: element <{}> closed by </parameter>",
+        'unexpected tokens remaining in message header: Some("{}")',
+        "Failed to parse tool call: Unexpected end of content. Model Output: {}",
+        "Invalid JSON: expected value [type=json_invalid, input_value='{}']",
+        'Sorry, "{}" is not valid JSON',
+        "Cannot handle <tool_call>{}",
+    ],
+)
+@pytest.mark.parametrize("output", [SAID, f"it's: 'a'\n{SAID}", json.dumps({"message": SAID}), f"parse {SAID}"])
+@pytest.mark.parametrize("status", [None, 500])
+def test_output_that_a_parser_quotes_is_masked(wording, output, status):
+    masked = detail({"error": {"message": wording.format(output)}}, status)
+    assert masked.startswith(wording[:6])
+    assert not [word for word in ("vault", "tangerine", "walrus") if word in masked]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"model": "m", "message": {"role": "assistant", "content": SAID}, "done": False},
+        {"model": "m", "response": SAID * 100},
+        {"type": "response.output_text.done", "text": SAID},
+        {"token": {"id": 1, "text": SAID}},
+        {"candidates": [{"content": {"parts": [{"text": SAID}]}}]},
+        {"results": [{"text": f"out of memory: {SAID}"}]},
+    ],
+)
+@pytest.mark.parametrize("status", [None, 200])
+def test_of_an_answer_in_an_unknown_shape_only_the_fields_are_told(body, status):
+    masked = detail(body, status)
+    assert "walrus" not in masked
+    assert all(name in masked for name in body)
+    assert classify(Failure(status, body=json.dumps(body))).reason is Reason.UNKNOWN
+
+
+def test_what_was_streamed_is_masked_in_any_wording():
+    assert "walrus" not in detail({"error": f"Stopped after {SAID}"}, said=SAID)
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Failed to initialize samplers: failed to parse grammar",
+        "Unable to generate parser for this template. Automatic parser generation failed: Unrecognized schema",
+        "Model 'coder' not found. Available models: a, b",
+        "llama_decode failed: ret = -3",
+        "Something that no rule knows: code 17",
+    ],
+)
+def test_an_ordinary_error_keeps_its_detail(message):
+    assert detail({"error": {"message": message}}) == detail({"message": message}) == message
