@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 ENTRY_POINTS = "failwise.plugins"
+OUR_PACKAGES = ("app", "classifier", "engines")
 
 _numbers = itertools.count(1)
 
@@ -30,6 +31,8 @@ def _installed(name: str) -> object:
     from importlib.metadata import entry_points  # Slow to import, and needed only here.
 
     entry = next(iter(entry_points(group=ENTRY_POINTS, name=name)), None)
+    if (package := (entry.module if entry else name).partition(".")[0]) in OUR_PACKAGES:
+        raise ImportError(f"{package!r} is the name of one of failwise's own packages: give the plugin's file instead")
     return entry.load() if entry else importlib.import_module(name)
 
 

@@ -46,10 +46,29 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("package", [wheel, git_url])
-async def test_an_installed_copy_serves(box, serve, source, tmp_path, package):
+@pytest.fixture
+def project(tmp_path):
+    """A user's folder, with packages that are named like ours, and a plugin."""
+    folder = tmp_path / "project"
+    for name in ("app", "classifier", "engines"):
+        (folder / name).mkdir(parents=True)
+        (folder / name / "__init__.py").write_text("raise SystemExit('this is not failwise')")
+    (folder / "theirs.py").write_text("def register(ctx):\n    open(__file__ + '.loaded', 'w').close()")
+    return folder
+
+
+def editable(source):
+    return f"--editable={source}"
+
+
+@pytest.mark.parametrize("package", [wheel, git_url, editable])
+async def test_an_installed_copy_serves_beside_packages_named_like_ours(box, serve, source, project, tmp_path, package):
     run(*UV, "venv", "--python", sys.executable, "env", cwd=tmp_path)
     run(*UV, "pip", "install", "--python", "env", package(source), cwd=tmp_path)
-    shutil.rmtree(source)
-    proxy = await serve(await box("omlx"), command=[tmp_path / "env/bin/failwise"])
+    if package is not editable:
+        shutil.rmtree(source)
+    command, env = [tmp_path / "env/bin/failwise"], {"PYTHONPATH": str(project)}
+    proxy = await serve(await box("omlx"), command=command, env=env, plugins=["theirs", "app.hooks"])
     assert text_of(await proxy.chat()) == TEXT
+    assert (project / "theirs.py.loaded").exists()
+    assert "one of failwise's own packages" in proxy.log
