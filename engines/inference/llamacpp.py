@@ -29,6 +29,7 @@ class LlamaCpp(Engine):
     answers_while_busy = True
     takes_template_options = True
     refuses_overflow = True
+    sample_size = 250_000  # its reply lists every token, and must stay under 4 MiB at two tokens a character
     shares_its_cache = True
     buffers_tool_calls = False
     may_omit_finish_reason = False

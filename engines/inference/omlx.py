@@ -27,6 +27,7 @@ class Omlx(Engine):
     answers_while_busy = True
     takes_template_options = True
     refuses_overflow = True
+    sample_size = 1_000_000  # it only runs the tokenizer, and replies with a number
     may_omit_finish_reason = False
     writes_errors_as_text = True
     drops_leading_space = True
