@@ -16,6 +16,7 @@ from app.simulator.completion import Completion
 from app.simulator.engines import ENGINES
 from app.simulator.faults import Abort, Break, ErrorIn200, Fault, Frozen, MemoryRefusal, Raw, Reply, Script, SlowPrefill
 from app.simulator.prompt import count_tokens, template_complaint
+from app.simulator.settings import Settings
 from app.simulator.state import Json, Model, Received
 from app.simulator.wire import Wire
 
@@ -23,7 +24,7 @@ INFERENCE_PATHS = ("/v1/chat/completions", "/v1/completions", *one_shot.ROUTES)
 MAX_BODY_BYTES = 512 * 2**20
 
 
-class Box:
+class Box(Settings):
     """An inference server on a free loopback port. Every public attribute may be changed while it runs."""
 
     def __init__(
@@ -36,17 +37,13 @@ class Box:
         history: int = 1000,
     ) -> None:
         self.engine = ENGINES[engine](self)
-        self.models = {
+        served = {
             name: model if isinstance(model, Model) else Model(model, loaded=not self.engine.starts_cold)
             for name, model in ({"m": 8192} if models is None else models).items()
         }
+        super().__init__(served, answer or Answer())
         self.key = key
-        self.answer = answer or Answer()
         self.strict = True  # the chat template refuses roles out of order
-        self.continues = True  # false: a request to continue is ignored, and the answer starts afresh
-        self.chars_per_token = 4.0
-        self.pace = 0.0  # seconds for each delta
-        self.keepalive = 10.0  # seconds between oMLX's keep-alives
         self.load_time = 0.0  # seconds to load a cold model
         self.overrides: dict[str, Reply] = {}  # by path, for the routes that are not inference
         self.requests: list[Received] = []  # inference, the latest `history` of them
@@ -155,7 +152,7 @@ class Box:
         elif request.path in one_shot.ROUTES:
             await self._serve_one_shot(one_shot.ROUTES[request.path](request, name), wire, fault)
         else:
-            await Completion(self, request, name, wire).play(fault)
+            await Completion(self, self.engine, request, name, wire).play(fault)
 
     async def _admit(self, request: Received, model: Model) -> Reply | None:
         if not model.loaded:

@@ -2,31 +2,29 @@
 
 import asyncio
 import time
-from typing import TYPE_CHECKING
 
 from app.simulator.answer import generate
+from app.simulator.engines.generic import Generic
 from app.simulator.faults import Abort, Break, CleanEnd, Cut, ErrorIn200, Fault, Garbage, Reply, SlowPrefill, Stall
 from app.simulator.frames import Frames, deltas
+from app.simulator.settings import Settings
 from app.simulator.state import Json, Received
 from app.simulator.wire import DONE, EVENT_STREAM, JSON, Wire, event
 
-if TYPE_CHECKING:
-    from app.simulator.box import Box
-
 
 class Completion:
-    def __init__(self, box: "Box", request: Received, model: str, wire: Wire) -> None:
-        self._box, self._engine, self._request, self._wire = box, box.engine, request, wire
+    def __init__(self, box: Settings, engine: Generic, request: Received, model: str, wire: Wire) -> None:
+        self._box, self._engine, self._request, self._wire = box, engine, request, wire
         body = request.body
         self._frames = Frames(model, chat="messages" in body, choices=body.get("n") or 1)
         self._answer = box.answer(request) if callable(box.answer) else box.answer
-        self._prefix = box.engine.continued_text(request) if box.continues and request.messages else ""
+        self._prefix = engine.continued_text(request) if box.continues and request.messages else ""
         room = box.models[model].window - request.tokens
         budget = min(room, body.get("max_completion_tokens") or body.get("max_tokens") or room)
         stop = body.get("stop") or []
         stops = [stop] if isinstance(stop, str) else stop
         generation = generate(self._answer, prefix=self._prefix, budget=max(0, budget), stops=stops)
-        self._generation = box.engine.polish(generation)
+        self._generation = engine.polish(generation)
 
     async def play(self, fault: Fault | None) -> None:
         if self._engine.answers_early:

@@ -1,15 +1,11 @@
 """A plain OpenAI-compatible server, in vLLM's wording. The other engines override what they do differently."""
 
-from typing import TYPE_CHECKING
-
 from app.simulator.answer import Generation
 from app.simulator.faults import Reply
 from app.simulator.frames import Frames
+from app.simulator.settings import Settings
 from app.simulator.state import Json, Model, Received
 from app.simulator.wire import DONE, event
-
-if TYPE_CHECKING:
-    from app.simulator.box import Box
 
 ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 404: "not_found_error"}
 
@@ -25,7 +21,7 @@ class Generic:
     memory_status = 500
     abort_message = "CUDA out of memory. Tried to allocate 1.50 GiB"
 
-    def __init__(self, box: "Box") -> None:
+    def __init__(self, box: Settings) -> None:
         self.box = box
 
     def side_route(self, request: Received) -> Reply:
