@@ -62,6 +62,8 @@ class SharedStore:
     def put(self, key: str, value: bytes, seconds: float) -> None:
         self._local.put(key, value, seconds)
         self._drop_unsent(key)
+        if len(value) > MAX_UNSENT_BYTES:  # it would push out every other unsent value, and then itself
+            return
         self._unsent[key] = Entry.of(key, value, seconds)
         self._unsent_bytes += len(value)
         while len(self._unsent) > MAX_UNSENT or self._unsent_bytes > MAX_UNSENT_BYTES:

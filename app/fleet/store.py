@@ -7,20 +7,11 @@ from typing import Protocol, TypeVar
 
 import msgspec
 
-from app.config import ConfigError
-
 MAX_ENTRIES = 5000  # of each kind, so that a flood of one cannot push out another
 MAX_BYTES = 64 * 2**20
 PACKED_FROM = 512  # bytes: most compactions lie unused for a day, in memory that the model could have
+PACKED_UP_TO = 2**19  # packing more holds up the event loop, and what is larger is mostly media, which packs badly
 PACKED = b"x"  # how zlib's output starts, and no JSON does
-
-NEEDS_THE_EXTRA = (
-    "state needs the extra 'valkey'. In a clone of failwise, run one of:\n"
-    "  pipx install --force '.[valkey]'\n"
-    "  uv tool install --force '.[valkey]'\n"
-    "  pip install '.[valkey]'\n"
-    "That is the package failwise[valkey]. Or add the client alone: pipx inject failwise valkey"
-)
 
 T = TypeVar("T")
 
@@ -48,18 +39,6 @@ def decoded(value: bytes | None, kind: type[T]) -> T | None:
         return None
 
 
-def open_store(url: str | None, clock: Callable[[], float]) -> Store:
-    if url is None:
-        return MemoryStore(clock)
-    try:
-        from app.fleet.shared_store import SharedStore
-    except ModuleNotFoundError as error:
-        if not str(error.name).startswith("valkey"):
-            raise
-        raise ConfigError(NEEDS_THE_EXTRA) from None
-    return SharedStore(url, clock)
-
-
 class Shelf:
     """The entries of one kind, least recently used first."""
 
@@ -84,7 +63,7 @@ class MemoryStore:
     def put(self, key: str, value: bytes, seconds: float) -> None:
         shelf, now = self._shelf(key), self._clock()
         shelf.remove(key)
-        if len(value) > PACKED_FROM:
+        if PACKED_FROM < len(value) <= PACKED_UP_TO:
             value = zlib.compress(value, level=1)
         if len(value) > self._max_bytes:
             return

@@ -1,4 +1,4 @@
-from app.fleet.store import MAX_ENTRIES, MemoryStore
+from app.fleet.store import MAX_ENTRIES, PACKED_UP_TO, MemoryStore
 
 
 async def test_it_is_bounded_in_bytes_and_drops_what_was_used_least_lately():
@@ -23,3 +23,10 @@ async def test_a_flood_of_one_kind_pushes_out_no_other():
     for n in range(MAX_ENTRIES + 1):
         store.put(f"home:{n}", b"1", 9)
     assert await store.get(["compaction:a", "home:0", "home:1"]) == [b"1", None, b"1"]
+
+
+async def test_a_value_too_large_to_pack_quickly_is_kept_as_it_is():
+    value = b'"%b"' % (b"A" * PACKED_UP_TO)
+    store = MemoryStore(lambda: 0)
+    store.put("k:a", value, 9)
+    assert (await store.get(["k:a"]))[0] is value

@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 
-from app.fleet.store import open_store
+from app.fleet.stores import open_store
 from app.simulator import TEXT, Answer, MemoryRefusal, Stall
 from tests.deploy.parts import DEPLOY, program
 from tests.support.chat import QUESTION, Streamed, conversation

@@ -10,7 +10,7 @@ import pytest
 
 from app.config import ConfigError
 from app.fleet import shared_store
-from app.fleet.store import open_store
+from app.fleet.stores import open_store
 from tests.deploy.parts import program
 from tests.support.process import eventually, free_port
 from tests.support.redis import Redis

@@ -13,7 +13,7 @@ from app.commands.nearby import is_failwise
 from app.config import Config, ConfigError, Listen
 from app.core import logs
 from app.core.masking import Mask
-from app.fleet.store import open_store
+from app.fleet.stores import open_store
 from app.plugins import Plugins
 from app.server import listen_on
 
