@@ -16,7 +16,7 @@ from app.fleet.network import Connect, Transport
 from app.fleet.observations import Observations
 from app.fleet.routes import Routes
 from app.fleet.signals import Signal
-from app.fleet.store import open_store
+from app.fleet.stores import open_store
 
 MAX_LOGGED = 12  # models
 
