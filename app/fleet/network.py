@@ -115,8 +115,15 @@ def _is_our_shortage(error: OSError) -> bool:
     return error.errno in OUR_SHORTAGES
 
 
+def _release_frames(error: BaseException | None) -> None:
+    """aiohttp keeps a failed connection's error in a frame of its own traceback, beside the request's body."""
+    while error:
+        error.__traceback__, error = None, error.__cause__ or error.__context__
+
+
 def as_broken(error: Exception) -> Broken:
     """Names a network error in our words: a parser's own would quote the backend."""
+    _release_frames(error)
     cause = error.__cause__ or error
     if isinstance(cause, aiohttp.ClientConnectorError):
         if _is_our_shortage(cause.os_error):

@@ -23,7 +23,7 @@ SLOW, SLOW_READS = 0.2, 2  # so many reads in a row, each taking so long, and re
 PING_EVERY = 1.0
 CONNECTIONS = 16
 MAX_UNSENT, MAX_UNSENT_BYTES = 2000, 16 * 2**20
-FORGOTTEN, FORGOTTEN_FOR = b"null", 600  # outlasts any lesson that another replica still holds
+FORGOTTEN, FORGOTTEN_FOR = b"null", 600  # outlasts any copy that another replica still holds
 LONGEST_COPY = 24 * 3600
 RUBBISH_LOGGED_EVERY = 3600
 

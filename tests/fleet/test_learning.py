@@ -12,11 +12,12 @@ from app.fleet import backend as backend_module
 from app.fleet.fleet import Fleet
 from app.fleet.observations import ASIDE_FOR, MEMORY_LIMIT_LASTS
 from app.recovery.runner import GaveUp, Runner
-from app.simulator import Frozen, MemoryRefusal, Model, Reply, SlowPrefill
+from app.simulator import Answer, Frozen, MemoryRefusal, Model, Reply, SlowPrefill
 from tests.support.chat import QUESTION, chat_request, conversation, error
 from tests.support.process import eventually
 
 LARGE = conversation(4000)
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 
 
 class Bench:
@@ -200,3 +201,30 @@ async def test_a_window_that_another_client_loaded_ollama_with_is_not_trusted(bo
     with pytest.raises(GaveUp):
         await fleet.ask(conversation(1400))
     assert not a.requests
+
+
+@pytest.mark.parametrize("messages", [QUESTION, [*LARGE[:-1], {"role": "user", "content": [IMAGE]}]])
+async def test_a_tiny_prompt_or_one_with_an_image_teaches_no_size(box, bench, messages):
+    a, b = await box("omlx"), await box("omlx")
+    a.fail(MemoryRefusal())
+    fleet = await bench(a, b)
+    assert [await fleet.ask(messages), await fleet.ask(LARGE)] == ["ab", "a"]
+    assert fleet.fleet.backends["b"].sizes.scale("m") == 1
+
+
+async def test_a_batch_with_one_opening_spreads_over_the_boxes(box, bench):
+    a, b = await box("omlx"), await box("omlx")
+    fleet = await bench(a, b, max_concurrency=1)
+    await fleet.ask(LARGE, "x")
+    assert sorted(await asyncio.gather(fleet.ask(LARGE, "x"), fleet.ask(LARGE, "x"))) == ["a", "b"]
+
+
+async def test_a_request_keeps_its_turn_while_ollama_loads_its_model(box, bench):
+    def answer(request):
+        loads_before.append(sum(probe.path == "/api/generate" for probe in a.probes))
+        return Answer()
+
+    a, loads_before = await box("ollama", answer=answer), []
+    fleet = await bench(a, max_concurrency=1)
+    assert await asyncio.gather(*(fleet.ask() for _ in range(3))) == ["a"] * 3
+    assert loads_before == [1, 2, 3]

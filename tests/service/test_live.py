@@ -20,19 +20,13 @@ from tests.support.process import ROOT, eventually
 from tests.support.proxy import backend
 
 
-async def edit(proxy, config):
-    reloads = proxy.log.count("config reloaded")
-    proxy.write_config(config)
-    await eventually(lambda: proxy.log.count("config reloaded") > reloads)
-
-
 async def test_an_edit_drops_no_stream_even_from_a_backend_that_it_removes(box, serve):
     old, new = await box("omlx"), await box("llamacpp")
     old.fail(Stall(3, seconds=3))
     proxy = await serve(old)
     streaming = asyncio.create_task(proxy.stream())
     await eventually(lambda: old.requests)
-    await edit(proxy, {"backends": {"z": backend(new)}, "api_keys": ["fresh"]})
+    await proxy.edit({"backends": {"z": backend(new)}, "api_keys": ["fresh"]})
     assert (await proxy.chat()).status_code == 401
     assert (await proxy.chat(headers={"x-api-key": "fresh"})).headers["x-failwise-backend"] == "z"
     streamed = await streaming
@@ -52,7 +46,7 @@ async def test_a_request_that_is_retrying_gains_from_a_corrected_address(box, se
     await off.stop()
     asking = asyncio.create_task(proxy.chat())
     await eventually(lambda: "then=wait" in proxy.log)
-    await edit(proxy, {"backends": {"a": backend(live)}})
+    await proxy.edit({"backends": {"a": backend(live)}})
     assert (await asking).status_code == 200
 
 
@@ -67,7 +61,7 @@ async def test_what_was_learned_outlives_an_edit_and_a_broken_one_changes_nothin
     assert "line 2" in proxy.log
     assert (await proxy.metric("config_ok"), (await proxy.chat()).status_code) == (0, 200)
 
-    await edit(proxy, {"backends": {"a": backend(a, max_concurrency=4), "b": backend(b)}, "listen": "127.0.0.1:0"})
+    await proxy.edit({"backends": {"a": backend(a, max_concurrency=4), "b": backend(b)}, "listen": "127.0.0.1:0"})
     await eventually(lambda: "needs a restart keys=listen" in proxy.log)
     assert await proxy.metric("config_ok") == 1
     assert await proxy.metric("memory_wall_tokens", backend="a") > 0

@@ -51,6 +51,12 @@ class Proxy(Server):
         whole = {"listen": f"127.0.0.1:{self.port}"} | config | quick
         self.config_path.write_text(yaml.safe_dump(whole, sort_keys=False), encoding="utf-8")
 
+    async def edit(self, config):
+        """Write the config anew, and wait until it has been applied."""
+        reloads = self.log.count("config reloaded")
+        self.write_config(config)
+        await eventually(lambda: self.log.count("config reloaded") > reloads)
+
     async def chat(self, messages=QUESTION, model="m", headers=None, **fields):
         """One chat completion, as a plain HTTP response whatever its status."""
         body = {"model": model, "messages": messages, **fields}

@@ -92,7 +92,7 @@ class Omlx(Generic):
         return trailing_assistant_text(request) if request.messages[-1].get("partial") else ""
 
     def polish(self, generation: Generation) -> Generation:
-        """The detokenizer drops one leading space, which shows at the seam of a continuation."""
+        """The detokenizer drops one leading space, which shows at the start of a continuation."""
         first = [token.removeprefix(" ") for token in generation.content[:1]]
         return replace(generation, content=first + generation.content[1:])
 
