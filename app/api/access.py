@@ -5,14 +5,13 @@ import hmac
 from collections.abc import Mapping
 
 from app.api.errors import ApiError
-from app.api.origins import check_host, check_origin
+from app.api.origins import check_origin_and_host
 from app.config import Config
 
 
 def admit(headers: Mapping[str, str], config: Config) -> str:
     """A digest of the client's key, which scopes what is remembered for it. Raises ApiError."""
-    check_origin(headers, config)
-    check_host(headers, config)
+    check_origin_and_host(headers, config)
     scheme, _, token = headers.get("authorization", "").partition(" ")
     bearer = token.strip() if scheme.lower() == "bearer" else ""
     offered = [_digest(key) for key in (bearer, headers.get("x-api-key", "")) if key]

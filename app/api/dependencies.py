@@ -11,20 +11,20 @@ from starlette.requests import HTTPConnection
 from app.api.access import admit
 from app.api.errors import ClientGone, overloaded
 from app.api.exchange import Exchange
-from app.api.origins import check_host, check_origin
+from app.api.origins import check_origin, check_origin_and_host
 from app.service import Service
 
 RETRY_AFTER = 1  # second, as places come free all the time
 
 
-async def allowed_origin(http: HTTPConnection) -> Service:
+async def allowed_origin(http: HTTPConnection) -> None:
     exchange = Exchange.of(http)
     check_origin(exchange.headers, exchange.service.config)
-    return exchange.service
 
 
 async def allowed_host(http: HTTPConnection) -> None:
-    check_host(Exchange.of(http).headers, (await allowed_origin(http)).config)
+    exchange = Exchange.of(http)
+    check_origin_and_host(exchange.headers, exchange.service.config)
 
 
 class ClientKey(HTTPBearer):

@@ -58,8 +58,9 @@ def preflight_headers(headers: Mapping[str, str]) -> dict[str, str]:
     }
 
 
-def check_host(headers: Mapping[str, str], config: Config) -> None:
+def check_origin_and_host(headers: Mapping[str, str], config: Config) -> None:
     """A page can point its own name at 127.0.0.1, and so become our origin. A key stops that too."""
+    check_origin(headers, config)
     if config.api_keys:
         return
     name = _name_in(headers.get("host", ""))

@@ -1,5 +1,7 @@
 """The exception handlers: an error before any output, in the shape that the route's clients read."""
 
+from collections.abc import Callable, Mapping
+
 import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
@@ -11,8 +13,16 @@ from app.api.dialects.messages import MessagesDialect
 from app.api.errors import ApiError
 from app.api.exchange import Exchange
 from app.api.headers import encoded
+from app.api.origins import check_origin, check_origin_and_host
+from app.config import Config
+from app.core.tracebacks import release_frames
 
 ERROR_SHAPES = dict.fromkeys(("/v1/messages", "/v1/messages/count_tokens"), MessagesDialect.error_body)
+# What a wrong method must pass to get its 405, on the routes that need no key.
+CHECKS: dict[str, Callable[[Mapping[str, str], Config], object]] = {
+    **dict.fromkeys(("/health", "/ready"), check_origin),
+    **dict.fromkeys(("/", "/status.css", "/status.js"), check_origin_and_host),
+}
 CLIENT_CLOSED = 499  # nobody reads it
 
 
@@ -26,12 +36,12 @@ def refusal(exchange: Exchange, error: ApiError) -> Response:
 
 async def on_api_error(http: HttpRequest, error: Exception) -> Response:
     assert isinstance(error, ApiError)
-    _release_frames(error)
+    release_frames(error)
     return refusal(Exchange.of(http), error)
 
 
 async def on_client_gone(http: HttpRequest, error: Exception) -> Response:
-    _release_frames(error)
+    release_frames(error)
     return Response(status_code=CLIENT_CLOSED)
 
 
@@ -40,7 +50,7 @@ async def on_unknown_route(http: HttpRequest, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     exchange = Exchange.of(http)
     try:
-        admit(exchange.headers, exchange.service.config)
+        CHECKS.get(exchange.trace.path, admit)(exchange.headers, exchange.service.config)
     except ApiError as refused:
         return refusal(exchange, refused)
     path, allowed = exchange.trace.path[:200], (error.headers or {}).get("Allow")
@@ -52,8 +62,3 @@ async def on_unknown_route(http: HttpRequest, error: Exception) -> Response:
         return refusal(exchange, ApiError(405, message, "unknown_route", extra_headers=allow))
     hint = "" if f"{path}/".startswith("/v1/") else " An OpenAI client's base URL ends in /v1."
     return refusal(exchange, ApiError(404, f"failwise does not serve {http.method} {path}.{hint}", "unknown_route"))
-
-
-def _release_frames(error: Exception) -> None:
-    """An exception that passes through an exit stack ends up in a cycle with its frames, and they hold the body."""
-    error.__traceback__ = error.__context__ = None

@@ -39,6 +39,7 @@ class Candidate(msgspec.Struct, frozen=True):
     last_turn: LastTurn | None = None  # of this conversation, if it was answered here
     serves_conversation: bool = False  # another request with this one's opening is there now
     load: int = 0  # other requests on its backend, running or waiting
+    demand: int = 0  # tokens that this one would take there, where requests take turns
     full: bool = False  # this one would have to wait
     has_place: bool = False  # this one is in its queue, or has been admitted
 

@@ -12,6 +12,7 @@ from app.config import BackendConfig
 from app.core.logs import log
 from app.fleet.network import CONNECT_TIMEOUT, NETWORK_ERRORS, as_broken, read_up_to
 from app.fleet.queue import AdmissionQueue
+from app.fleet.signals import Signal
 from app.fleet.sizes import Sizes, ratio, remember
 from app.fleet.timeouts import time_limit
 from classifier import Failure, Fault, Verdict, classify
@@ -37,6 +38,7 @@ class Backend:
         self.up = False
         self.problem: Verdict | None = None  # why it is not up
         self.down_since: float | None = None
+        self.came_up = Signal()
         self.probed = asyncio.Event()
         self.sizes = Sizes(clock)
         self.queue = AdmissionQueue(config.max_concurrency, clock)
@@ -122,7 +124,10 @@ class Backend:
 
     async def check_health(self) -> None:
         """A probe, and an end to the requests in flight once the box has proved asleep."""
+        was_up = self.up
         await self.probe()
+        if self.up and not was_up:
+            self.came_up.notify()
         rule = self.problem and self.problem.rule
         is_silent = rule == Fault.UNREACHABLE or (rule == Fault.SILENCE and self.engine.answers_while_busy)
         self._missed_probes = self._missed_probes + 1 if is_silent and not self.was_heard else 0

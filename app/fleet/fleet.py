@@ -26,7 +26,7 @@ class Fleet:
         self.config, self.clock = config, clock
         self.mask = Mask.of(config)
         self.version = 0  # counts edits of the config, and changes in what backends serve
-        self.improved = Signal()  # an edit, or a backend that has come up or serves something new
+        self.changed = Signal()  # an edit, or a backend that has come up or serves something new
         self._connect = connect
         self.backends = {name: self._new_backend(name, config) for name in config.backends}
         self._first_probes = [backend.probed for backend in self.backends.values()]
@@ -51,7 +51,7 @@ class Fleet:
 
     def _announce(self) -> None:
         self.version += 1
-        self.improved.notify()
+        self.changed.notify()
 
     def _new_backend(self, name: str, config: Config) -> Backend:
         settings = config.backends[name]

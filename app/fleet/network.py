@@ -13,6 +13,7 @@ import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
+from app.core.tracebacks import release_frames
 from app.fleet.timeouts import Timeout
 from classifier import Failure, Fault
 from engines.inference import Broken
@@ -115,15 +116,9 @@ def _is_our_shortage(error: OSError) -> bool:
     return error.errno in OUR_SHORTAGES
 
 
-def _release_frames(error: BaseException | None) -> None:
-    """aiohttp keeps a failed connection's error in a frame of its own traceback, beside the request's body."""
-    while error:
-        error.__traceback__, error = None, error.__cause__ or error.__context__
-
-
 def as_broken(error: Exception) -> Broken:
     """Names a network error in our words: a parser's own would quote the backend."""
-    _release_frames(error)
+    release_frames(error)  # aiohttp keeps a failed connection's error in a frame of its own traceback
     cause = error.__cause__ or error
     if isinstance(cause, aiohttp.ClientConnectorError):
         if _is_our_shortage(cause.os_error):

@@ -6,23 +6,23 @@ from collections.abc import Collection
 
 class Signal:
     def __init__(self) -> None:
-        self.listeners: dict[asyncio.Future[None], None] = {}  # in order, so that the oldest wakes first
+        self.listeners: dict[asyncio.Future[bool], None] = {}  # in order, so that the oldest wakes first
 
     def notify(self) -> None:
         listeners, self.listeners = self.listeners, {}
         for listener in listeners:
-            _wake(listener)
+            _wake(listener, True)
 
 
-async def wait_for_any(signals: Collection[Signal], seconds: float | None = None) -> None:
-    """Returns at the first notice, or after so many seconds."""
+async def wait_for_any(signals: Collection[Signal], seconds: float | None = None) -> bool:
+    """True at the first notice, or False after so many seconds."""
     loop = asyncio.get_running_loop()
-    woken: asyncio.Future[None] = loop.create_future()
-    timer = None if seconds is None else loop.call_later(seconds, _wake, woken)
+    woken: asyncio.Future[bool] = loop.create_future()
+    timer = None if seconds is None else loop.call_later(seconds, _wake, woken, False)
     for signal in signals:
         signal.listeners[woken] = None
     try:
-        await woken
+        return await woken
     finally:
         if timer:
             timer.cancel()
@@ -30,6 +30,6 @@ async def wait_for_any(signals: Collection[Signal], seconds: float | None = None
             signal.listeners.pop(woken, None)
 
 
-def _wake(listener: asyncio.Future[None]) -> None:
+def _wake(listener: asyncio.Future[bool], is_notice: bool) -> None:
     if not listener.done():
-        listener.set_result(None)
+        listener.set_result(is_notice)

@@ -2,7 +2,7 @@
 
 import functools
 
-from app.core.candidate import Candidate
+from app.core.candidate import MOST_TOKENS, Candidate
 from app.core.request import RequestContext
 from app.core.route import Route, Target
 from app.fleet.observations import Observations
@@ -11,6 +11,8 @@ from app.fleet.scheduler import ranked
 from app.recovery.fit import MOST_UNDERESTIMATED, seems_too_small
 from app.recovery.state import UNTRIED, RecoveryState
 from app.upstream.payload import can_continue
+
+ANSWER_ROOM = 256  # tokens that a running request is reckoned to need beyond its prompt
 
 
 def candidates(context: RequestContext, state: RecoveryState, seen: Observations, slot: Slot | None) -> list[Candidate]:
@@ -49,6 +51,7 @@ def _candidate(
     # A server that we do not know may cut in silence too, which is one reason to give it a window.
     may_cut = backend.config.context_window and not engine.refuses_overflow
     must_judge = engine.truncates_silently or (may_cut and window and state.size > MOST_UNDERESTIMATED * window)
+    demand = min(round(state.size_of(short=False) * backend.sizes.scale(target.model)), window or MOST_TOKENS)
     is_here = slot is not None and slot.queue is queue
     has_place = is_here and slot is not None and slot.model == target.model
     return Candidate(
@@ -69,6 +72,7 @@ def _candidate(
         last_turn=seen.last_turn_at(target),
         serves_conversation=queue.conversations[context.conversation] > is_here,
         load=queue.load - is_here,
-        full=not (slot.is_running if slot and has_place else queue.has_room(int(state.size_of(short=True)))),
+        demand=demand + ANSWER_ROOM,
+        full=not (slot.is_running if slot and has_place else queue.has_room(demand + ANSWER_ROOM)),
         has_place=has_place,
     )

@@ -1,7 +1,8 @@
 """Performs one step of a request, and says what came of it. All of recovery's I/O is here, and no decision.
 
-A request has at most one slot, on the backend of its present step. It keeps that slot from the queue, through any
-preparation, to the end of the attempt.
+A request has at most one slot, on the backend of its present step. While the policy keeps to that target, it lasts
+from the queue, through any preparation, to the end of the attempt. Only `Queue` and `Wait` take a slot that may have to
+wait: the policy gives the other steps only for a candidate that is not full.
 """
 
 import contextlib
@@ -50,7 +51,6 @@ from app.upstream.watchdog import Watchdog
 from classifier import Cause, Failure, Fault, classify
 from engines.inference import Broken
 
-ANSWER_ROOM = 256  # tokens that a running request is reckoned to need beyond its prompt
 SUSPECT_COUNT = 0.5  # of the estimate
 TIMER_SLACK = 0.002  # seconds, as timers are coarser than the clock
 QUEUE_IS_FULL = Failure(body="too many requests are waiting in failwise", fault=Fault.QUEUE_FULL)
@@ -67,14 +67,11 @@ class Performer:
         self.slot: Slot | None = None
         self._fleet, self._reporter, self._clock = fleet, reporter, fleet.clock
         self._learner = Learner(context.request, self.seen)
-        self._has_had_a_slot = False
 
-    async def send(self, offer: Offer, state: RecoveryState) -> AsyncGenerator[list[Piece] | Answered | Outcome]:
+    async def send(self, offer: Offer, state: RecoveryState) -> AsyncGenerator[list[Piece] | Answered | Failed]:
         """Gives the client's output as it comes, and last of all the outcome."""
         slot = self._take_slot(offer, state)
-        if not slot.is_running:  # the room was reckoned for a smaller form of the prompt
-            yield Queued(0)
-            return
+        assert slot.is_running
         self._starting(offer, state, self._clock())
         slot.wait = watchdog = Watchdog(self.context.config.timeouts)
         watchdog.start()
@@ -117,11 +114,9 @@ class Performer:
     def _take_slot(self, offer: Offer, state: RecoveryState) -> Slot:
         if not (self.slot and offer.candidate.has_place):
             self._leave()
-            backend, model = self._backend(offer), offer.candidate.target.model
-            tokens = round(state.size_of(offer.short) * backend.sizes.scale(model)) + ANSWER_ROOM
-            self.slot = Slot(backend.queue, model, tokens, state.arrived, self.context.conversation)
-            self._has_had_a_slot = True
-            backend.queue.enter(self.slot)
+            queue, candidate = self._backend(offer).queue, offer.candidate
+            self.slot = Slot(queue, candidate.target.model, candidate.demand, state.arrived, self.context.conversation)
+            queue.enter(self.slot)
         return self.slot
 
     def _request_for(self, offer: Offer, state: RecoveryState) -> Request:
@@ -186,17 +181,15 @@ class Performer:
         """A failure here counts as an attempt, though the request itself was never sent."""
         offer, began = step.offer, self._clock()
         try:
-            # A request that has had a slot is not turned away, since it may be half answered.
-            if self._backend(offer).queue.is_full and not self._has_had_a_slot:
+            if isinstance(step, Queue) and step.may_be_refused and self._backend(offer).queue.is_full:
                 raise Broken(QUEUE_IS_FULL)
             slot = self._take_slot(offer, state)
             slot.wait = Interruptible()
             with slot.wait:
-                if not slot.is_running:
-                    await self._wait_for_news(slot)
-                elif isinstance(step, Prepare):
+                if isinstance(step, Prepare):
                     return Prepared(step, await self._prepare(step, state))
-            return Queued(self._clock() - began)
+                timed_out = not slot.is_running and not await self._wait_for_news(slot, step.next_round_in)
+                return Queued(self._clock() - began, ends_round=timed_out)
         except Broken as broken:
             failure = broken.failure
         slot_left = self.slot
@@ -204,9 +197,9 @@ class Performer:
         self._starting(offer, state, began)
         return self._failed(offer, state, Break(failure, state.delivered), slot_left)
 
-    async def _wait_for_news(self, slot: Slot) -> None:
+    async def _wait_for_news(self, slot: Slot, seconds: float | None) -> bool:
         queues = {self.seen.backends[target.backend].queue for target in self.context.route.reachable}
-        await wait_for_any([slot.admitted, self._fleet.improved, *(queue.changed for queue in queues)])
+        return await wait_for_any([slot.admitted, self._fleet.changed, *(queue.changed for queue in queues)], seconds)
 
     async def _prepare(self, step: Prepare, state: RecoveryState) -> float | None:
         backend, model = self._backend(step.offer), step.offer.candidate.target.model
@@ -224,12 +217,13 @@ class Performer:
         return None
 
     async def _wait(self, step: Wait, state: RecoveryState) -> Waited:
-        """It ends early when the fleet improves."""
+        """It ends early only when a backend of the route comes back."""
         if step.keeps_place_for:
             self._take_slot(step.keeps_place_for, state)
         else:
             self._leave()
-        await wait_for_any([self._fleet.improved], step.seconds + TIMER_SLACK)
+        backends = {self.seen.backends[target.backend] for target in self.context.route.reachable}
+        await wait_for_any([backend.came_up for backend in backends], step.seconds + TIMER_SLACK)
         return Waited()
 
     async def _compress(self, step: Compress, state: RecoveryState) -> Compressed:
@@ -237,9 +231,12 @@ class Performer:
         self._leave()  # the summary may need that slot
         trace, began = self._reporter.trace, self._clock()
         trace.compressed = self.compressor.engine  # a heartbeat may send the headers meanwhile
-        if short := await self.compressor.compress(step.room, state.short):
+        try:
+            short = await self.compressor.compress(step.room, state.short)
+        finally:
+            trace.compressed = ""
+        if short:
             self._reporter.remedied(Action.COMPRESS)
-        trace.compressed = ""
         return Compressed(short, self._clock() - began)
 
     def _repair(self, step: Repair, state: RecoveryState) -> Repaired:

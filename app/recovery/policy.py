@@ -71,7 +71,7 @@ def _could_finish(state: RecoveryState, candidate: Candidate) -> bool:
 
 def _choose(
     state: RecoveryState, candidates: Sequence[Candidate], now: float, in_long_outage: bool
-) -> Offer | Wait | Compress | None:
+) -> Offer | Queue | Wait | Compress | None:
     own = [candidate for candidate in candidates if not candidate.fallback]
     fallbacks = [candidate for candidate in candidates if candidate.fallback]
     offers, compress = plan(state, own, fallbacks, now)
@@ -87,20 +87,27 @@ def _choose(
 
 def _offer_or_wait(
     state: RecoveryState, offers: Sequence[Offer], now: float, in_long_outage: bool
-) -> Offer | Wait | None:
+) -> Offer | Queue | Wait | None:
     live = [offer for offer in offers if may_ask(state, offer.candidate, in_long_outage)]
     due = [offer for offer in live if is_due(state, offer.candidate, now)]
     if not due:
         return wait_for_next_round(state, live, now)
-    if due[0].candidate.full:  # a place in one queue is not given up for the end of another
-        return next((offer for offer in due if offer.candidate.has_place and offer.candidate.is_working), due[0])
-    return due[0]
+    return _queue_or_keep_place(state, live, due, now) if due[0].candidate.full else due[0]
+
+
+def _queue_or_keep_place(state: RecoveryState, live: list[Offer], due: list[Offer], now: float) -> Offer | Queue:
+    """A place in one queue is not given up for the end of another."""
+    offer = next((each for each in due if each.candidate.has_place and each.candidate.is_working), due[0])
+    if not offer.candidate.full:
+        return offer
+    idle = [each for each in live if each not in due and each.candidate.is_working and not each.candidate.full]
+    wait = wait_for_next_round(state, idle, now) if state.round + 1 < state.retry.rounds else None
+    is_new = not (state.has_queued or state.delivered.started)
+    return Queue(offer, wait.seconds if wait else None, may_be_refused=is_new)
 
 
 def _step_towards(state: RecoveryState, offer: Offer) -> Step:
     candidate = offer.candidate
-    if candidate.full:
-        return Queue(offer)
     if not candidate.up and not state.of(candidate).probed:
         return Prepare(offer, Preparation.PROBE)
     if candidate.window_is_stale:

@@ -21,6 +21,7 @@ from app.recovery.steps import (
     Answered,
     Compressed,
     GiveUp,
+    Outcome,
     Queued,
     Recalled,
     Reconfigured,
@@ -54,6 +55,7 @@ class Runner:
     async def outputs(self) -> AsyncGenerator[list[Piece] | Answer | Relayed]:
         """A streaming client's pieces as they come, and last the whole answer. Raises GaveUp."""
         performer = self._performer
+        outcome: list[Piece] | Answered | Outcome
         with self._fleet.serving(self._reporter.trace), closing(self._reporter), closing(performer):
             state = await self._first_state()
             while True:

@@ -62,6 +62,7 @@ class RecoveryState:
     troubled_since: float | None = None
     restarts: int = 0
     evictions: int = 0
+    has_queued: bool = False
 
     may_compress: bool = False
     short: Shortened | None = None

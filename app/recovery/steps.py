@@ -51,6 +51,8 @@ class Queue:
     """Wait for a turn on the offer's backend, or for news of another."""
 
     offer: Offer
+    next_round_in: float | None = None  # seconds, where a target that has failed could then be asked again
+    may_be_refused: bool = True  # if the queue is full
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +119,7 @@ class Prepared:
 @dataclass(frozen=True, slots=True)
 class Queued:
     seconds: float
+    ends_round: bool = False
 
 
 @dataclass(frozen=True, slots=True)

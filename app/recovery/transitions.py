@@ -33,10 +33,11 @@ def after(state: RecoveryState, outcome: Outcome) -> RecoveryState:
             return _failed(state, outcome)
         case Prepared():
             return _prepared(state, outcome)
-        case Queued(seconds):
-            return _excused(state, seconds)
+        case Queued(seconds, ends_round):
+            state = replace(_excused(state, seconds), has_queued=True)
+            return _next_round(state) if ends_round else state
         case Waited():
-            return _each_target(replace(state, round=state.round + 1), lambda each: replace(each, probed=False))
+            return _next_round(state)
         case Compressed():
             return _compressed(_excused(state, outcome.seconds), outcome)
         case Repaired():
@@ -103,6 +104,10 @@ def _prepared(state: RecoveryState, prepared: Prepared) -> RecoveryState:
         case Preparation.MEASURE:
             target = replace(target, measured={**target.measured, offer.short: prepared.scale})
     return state.with_target(offer.candidate, target)
+
+
+def _next_round(state: RecoveryState) -> RecoveryState:
+    return _each_target(replace(state, round=state.round + 1), lambda each: replace(each, probed=False))
 
 
 def _excused(state: RecoveryState, seconds: float) -> RecoveryState:

@@ -11,6 +11,7 @@ from app.core.route import Lookup
 from app.fleet import backend as backend_module
 from app.fleet.fleet import Fleet
 from app.fleet.observations import ASIDE_FOR, MEMORY_LIMIT_LASTS
+from app.fleet.queue import Slot
 from app.recovery.runner import GaveUp, Runner
 from app.simulator import Answer, Frozen, MemoryRefusal, Model, Reply, SlowPrefill
 from tests.support.chat import QUESTION, chat_request, conversation, error
@@ -228,3 +229,17 @@ async def test_a_request_keeps_its_turn_while_ollama_loads_its_model(box, bench)
     fleet = await bench(a, max_concurrency=1)
     assert await asyncio.gather(*(fleet.ask() for _ in range(3))) == ["a"] * 3
     assert loads_before == [1, 2, 3]
+
+
+@pytest.mark.parametrize("spare", range(0, 400, 50))
+async def test_a_request_waits_for_one_of_two_boxes_that_both_take_turns(box, bench, spare):
+    fleet, held = await bench(await box("omlx"), await box("omlx")), []
+    for backend in fleet.fleet.backends.values():
+        backend.queue.take_turns(1000 + spare)
+        held.append(Slot(backend.queue, "m", 1000, -1))
+        backend.queue.enter(held[-1])
+    asking = asyncio.create_task(fleet.ask())
+    await asyncio.sleep(0)
+    for slot in held:
+        slot.queue.leave(slot)
+    assert len(await asking) == 1

@@ -22,6 +22,7 @@ from app.recovery.steps import (
     Prepare,
     Prepared,
     Queue,
+    Queued,
     Resume,
     Send,
     Wait,
@@ -188,6 +189,14 @@ def test_a_place_in_a_queue_is_given_up_only_for_room_or_for_a_box_that_works():
     assert step({"full": True}, waiting) == (Queue, "b")
     assert step({}, waiting) == (Send, "a")
     assert step({"full": True}, waiting | {"set_aside": True}) == (Queue, "a")
+
+
+def test_a_queued_request_still_has_its_next_round_on_an_idle_target():
+    candidates = [own("a"), own("b", full=True)]
+    state = Play(candidates, backoff=2).state
+    state = after(state, Failed(next_step(state, candidates, 0).offer, CRASH, 0))
+    assert next_step(state, candidates, 0).next_round_in == 2
+    assert next_step(after(state, Queued(2, ends_round=True)), candidates, 2).offer.candidate == own("a")
 
 
 def test_a_full_queue_is_told_at_once_and_shortens_nothing():

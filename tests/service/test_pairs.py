@@ -153,3 +153,22 @@ async def test_one_clients_dense_prompt_does_not_get_anothers_shortened(box, ser
     fits = conversation(2400)
     await proxy.chat(fits, headers={"Authorization": "Bearer two"})
     assert a.requests[-1].messages == fits
+
+
+async def test_news_of_another_box_does_not_use_up_a_requests_rounds(box, serve):
+    a, other = await box(), await box(models={"x": 4096})
+    a.fail(error(503, "busy"))
+    proxy = await serve(a, other, retry={"backoff": 600, "deadline": 900})
+    asking = asyncio.create_task(proxy.chat())
+    await eventually(lambda: "then=wait" in proxy.log)
+    other.models["y"] = other.models["x"]
+    await eventually(lambda: "y (4096)" in proxy.log)
+    await proxy.chat(model="y")
+    assert len(a.requests) == 1
+    asking.cancel()
+
+
+async def test_a_wrong_method_on_a_route_that_needs_no_key_is_a_405(box, serve):
+    proxy = await serve(await box(), api_keys=["secret"])
+    replies = [await proxy.http.options(path, headers={"Authorization": ""}) for path in ("/health", "/", "/status")]
+    assert [reply.status_code for reply in replies] == [405, 405, 401]
