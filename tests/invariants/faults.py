@@ -1,0 +1,59 @@
+"""The ways in which a box fails. A new fault is a row of FAULTS, and the state machine deals it out with the rest."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+
+import httpx
+
+from app.simulator.engines.omlx import GUARD_MESSAGE, Omlx
+from app.simulator.wire import DONE, event
+
+
+@dataclass(frozen=True)
+class Fault:
+    """It has a `refusal` or an `ending`. In a refusal's message, {key} is the key that the box was sent."""
+
+    refusal: tuple[int, str] | None = None  # the status and the message, in place of an answer
+    ending: Callable[..., AsyncIterator[bytes]] | None = None  # given the box: what replaces the rest of an answer
+    is_memory: bool = False  # the box still counts as working, so this is no reason to compress
+    is_off: bool = False  # it takes no connection until it recovers
+
+
+def chunk(text="", finish_reason=None):
+    return event({"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": finish_reason}]})
+
+
+def sends(*events, then=None):
+    async def ending(box):
+        for each in events:
+            yield each
+        if then:
+            await then()
+
+    return ending
+
+
+async def drop():
+    raise httpx.ReadError("connection reset")
+
+
+async def hang():
+    await asyncio.Future()
+
+
+async def memory_abort(box):
+    if box.engine == "omlx":  # it tells the error as the model's text first
+        yield chunk(f"\n\n[Error: {Omlx.abort_message}]")
+    yield event({"error": {"message": Omlx.abort_message}}) + DONE
+
+
+FAULTS = {
+    "drop": Fault(ending=sends(then=drop)),
+    "500": Fault(refusal=(500, "the worker for account {key} has crashed")),
+    "memory refusal": Fault(refusal=(400, GUARD_MESSAGE), is_memory=True),
+    "memory abort": Fault(ending=memory_abort, is_memory=True),
+    "no finish reason": Fault(ending=sends(DONE)),
+    "stall": Fault(ending=sends(then=hang)),
+    "off": Fault(ending=sends(then=hang), is_off=True),
+}
