@@ -16,9 +16,10 @@ def history(size, topic):
 
 
 class Client:
-    def __init__(self, model, messages, streams):
+    def __init__(self, model, messages, streams, pauses_after=None):
+        """It stops reading by itself after `pauses_after` writes."""
         self.model, self.messages, self.streams = model, messages, streams
-        self.status, self.received = None, b""
+        self.received, self._writes, self._pauses_after = b"", 0, pauses_after
         self.is_complete = self.has_hung_up = False
         self.reading, self._closed = asyncio.Event(), asyncio.Event()
         self.reading.set()
@@ -27,6 +28,10 @@ class Client:
     async def ask(self, app):
         scope = {"type": "http", "method": "POST", "path": "/v1/chat/completions", "query_string": b""}
         await app(scope | {"headers": [(b"host", b"localhost")]}, self._receive, self._send)
+
+    def keep_reading(self):
+        self._pauses_after = None
+        self.reading.set()
 
     def hang_up(self):
         self.has_hung_up = True
@@ -42,12 +47,12 @@ class Client:
     async def _send(self, message):
         """As in uvicorn, the wait for room comes before the write. So a write that is cancelled is lost."""
         await self.reading.wait()
-        if self.has_hung_up:
-            return
-        if message["type"] == "http.response.start":
-            self.status = message["status"]
+        if self.has_hung_up or message["type"] == "http.response.start":
             return
         self.received += message["body"]
+        self._writes += 1
+        if self._writes == self._pauses_after:
+            self.reading.clear()
         if not message.get("more_body"):
             self.is_complete = True
             self._closed.set()

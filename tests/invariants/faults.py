@@ -51,6 +51,7 @@ async def memory_abort(box):
 FAULTS = {
     "drop": Fault(ending=sends(then=drop)),
     "500": Fault(refusal=(500, "the worker for account {key} has crashed")),
+    "503": Fault(refusal=(503, "no worker is free for account {key}")),
     "memory refusal": Fault(refusal=(400, GUARD_MESSAGE), is_memory=True),
     "memory abort": Fault(ending=memory_abort, is_memory=True),
     "no finish reason": Fault(ending=sends(DONE)),

@@ -26,13 +26,13 @@ class Layout:
     def __init__(self, backends, max_concurrency):
         self.backends, self._max_concurrency = {*backends, "openai"}, max_concurrency
         self.keys, self.all_keys = {}, []
-        for name in BOXES:
-            self.change_key(name)
+        self.change_keys()
 
-    def change_key(self, backend):
-        """It does not look like a key, so only a mask that knows it will hide it."""
-        self.keys[backend] = f"opensesame{len(self.all_keys):03}"
-        self.all_keys.append(self.keys[backend])
+    def change_keys(self):
+        """They do not look like keys, so only a mask that knows them will hide them."""
+        for backend in BOXES:
+            self.keys[backend] = f"opensesame{len(self.all_keys):03}"
+            self.all_keys.append(self.keys[backend])
 
     def own(self, name):
         return self.backends.intersection(ROUTES[name][0])

@@ -79,9 +79,9 @@ def nothing_is_left(world):
 
 ALWAYS = (
     nothing_crashes,
+    only_the_route_is_asked,
     a_client_has_a_prefix_of_one_answer_and_only_a_whole_one_finishes,
     only_a_history_that_fits_no_working_target_is_compressed,
-    only_the_route_is_asked,
     a_request_that_a_healthy_target_could_answer_is_answered,
     no_key_is_told,
     a_request_ends_when_its_client_hangs_up,

@@ -31,12 +31,16 @@ ASKS = st.lists(
             "size": one_of("small", *TURNS),
             "topic": one_of("cats", "dogs"),  # a history that comes again meets what was remembered of it
             "streams": one_of(True, True, False),
+            "pauses_after": one_of(None, None, 2),
         }
     ),
     min_size=1,
     max_size=3,
 )
 BOX = one_of("a", *BOXES)
+FAILURE = st.fixed_dictionaries(
+    {"box": BOX, "fault": one_of(*FAULTS), "times": one_of(1, 2, math.inf), "after": one_of(0, 3, 8)}
+)
 CLIENT = one_of(0, 1, 2, -1)
 while_serving = precondition(lambda self: self.world.under_way)
 
@@ -44,24 +48,40 @@ while_serving = precondition(lambda self: self.world.under_way)
 class Proxy(RuleBasedStateMachine):
     world = None
 
-    @initialize(backends=one_of("ab", "a", "abc", "ac", "b"), max_concurrency=one_of(None, 1, 2), asks=ASKS)
-    def start(self, backends, max_concurrency, asks):
+    @initialize(
+        backends=one_of("a", "ab", "abc", "ac"),
+        max_concurrency=one_of(None, 1, 2),
+        failures=st.lists(FAILURE, max_size=2),
+        asks=ASKS,
+    )
+    def start(self, backends, max_concurrency, failures, asks):
+        """A run is short, so it starts in the middle of things."""
         self.world = World(Layout(backends, max_concurrency))
+        for failure in failures:
+            self.box_fails(failure)
         self.requests_arrive(asks)
 
     @rule(asks=ASKS)
     def requests_arrive(self, asks):
         for ask in asks:
-            self.world.arrive(Client(ask["model"], history(ask["size"], ask["topic"]), ask["streams"]))
+            messages = history(ask["size"], ask["topic"])
+            self.world.arrive(Client(ask["model"], messages, ask["streams"], ask["pauses_after"]))
 
     @while_serving
     @rule(box=BOX, deltas=one_of(1, 2, 4, 9))
     def box_emits(self, box, deltas):
         self.world.boxes[box].emit(deltas)
 
-    @rule(box=BOX, fault=one_of(*FAULTS), times=one_of(1, 2, math.inf), after=one_of(0, 3, 8))
-    def box_fails(self, box, fault, times, after):
-        self.world.fail(box, FAULTS[fault], times, after)
+    @rule(failure=FAILURE)
+    def box_fails(self, failure):
+        self.world.fail(failure["box"], FAULTS[failure["fault"]], failure["times"], failure["after"])
+
+    @while_serving
+    @rule(box=BOX)
+    def box_stays_off(self, box):
+        """For long enough that the probes give it up. The other rules would seldom add up to that."""
+        self.world.fail(box, FAULTS["off"], math.inf, 0)
+        self.world.loop.advance(20)
 
     @precondition(lambda self: any(box.fault for box in self.world.boxes.values()))
     @rule(box=BOX)
@@ -76,9 +96,9 @@ class Proxy(RuleBasedStateMachine):
             self.world.layout.backends.add(backend)
         self.world.apply_edit()
 
-    @rule(backend=BOX)
-    def key_is_changed(self, backend):
-        self.world.layout.change_key(backend)
+    @rule()
+    def keys_are_changed(self):
+        self.world.layout.change_keys()
         self.world.apply_edit()
 
     @while_serving

@@ -120,7 +120,7 @@ class World:
     def drain(self):
         """The clients read again. The faults stay, as a request must end even if no box recovers."""
         for client in self.under_way:
-            client.reading.set()
+            client.keep_reading()
         if tasks := [request.task for request in self.requests]:
             self.loop.run_until_complete(asyncio.wait(tasks, timeout=LONGEST_REQUEST))
         self.loop.advance()
