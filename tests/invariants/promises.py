@@ -70,9 +70,10 @@ def nothing_is_left(world):
     fleet = world.service.fleet
     assert not world.service.requests_under_way, "a request is still counted"
     assert not any(box.open_answers for box in world.boxes.values()), "a box is still answering"
-    for queue in (backend.queue for backend in world.backends):
-        assert not (queue.load or queue.conversations), "a slot is left"
-        assert not (queue.changed.listeners or fleet.improved.listeners), "a listener is left"
+    for backend in world.backends:
+        assert not (backend.queue.load or backend.queue.conversations), "a slot is left"
+        signals = fleet.changed, backend.came_up, backend.queue.changed
+        assert not any(signal.listeners for signal in signals), "a listener is left"
     world.stop_service()
     assert not (tasks := asyncio.all_tasks(world.loop)), f"tasks are left: {tasks}"
 
