@@ -19,6 +19,12 @@ FAULTS = {
     Fault.SILENCE: (Reason.TIMEOUT, None),
     Fault.QUEUE_FULL: (Reason.OVERLOADED, Cause.BUSY),
     Fault.NO_SOCKETS: (Reason.OVERLOADED, Cause.BUSY),
+    Fault.LOOP: (Reason.SERVER_ERROR, Cause.LOOP),
+    Fault.GARBAGE: (Reason.SERVER_ERROR, Cause.GARBAGE),
+    Fault.EMPTY: (Reason.SERVER_ERROR, Cause.EMPTY),
+    Fault.BAD_CALL: (Reason.SERVER_ERROR, Cause.BAD_CALL),
+    Fault.BAD_JSON: (Reason.SERVER_ERROR, Cause.BAD_JSON),
+    Fault.WINDOW_FULL: (Reason.CONTEXT_OVERFLOW, None),
 }
 
 

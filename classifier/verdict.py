@@ -28,6 +28,11 @@ class Cause(StrEnum):
     BUSY = "busy"
     OUTPUT_BUDGET = "output_budget"
     ROLE_ORDER = "role_order"
+    LOOP = "loop"
+    GARBAGE = "garbage"
+    EMPTY = "empty"
+    BAD_CALL = "bad_call"
+    BAD_JSON = "bad_json"
 
 
 class Fault(StrEnum):
@@ -40,6 +45,12 @@ class Fault(StrEnum):
     SILENCE = "silence"  # timeouts.silence ran out
     QUEUE_FULL = "queue-full"  # too many requests wait for that backend in failwise
     NO_SOCKETS = "no-sockets"  # failwise has run out of file descriptors
+    LOOP = "loop"
+    GARBAGE = "garbage"
+    EMPTY = "empty"
+    BAD_CALL = "bad-call"
+    BAD_JSON = "bad-json"
+    WINDOW_FULL = "window-full"  # the answer stopped because no room was left
 
 
 @dataclass(frozen=True, slots=True)

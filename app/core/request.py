@@ -12,6 +12,7 @@ from engines.context.contract import Message
 from engines.context.messages import is_media, text_of
 from engines.context.size import history_tokens, sample_of, value_tokens
 from engines.inference import Json
+from engines.inference.base import section
 
 OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "n_predict")
 
@@ -76,6 +77,17 @@ class Request:
     def has_media(self) -> bool:
         contents = (message.get("content") for message in self.messages)
         return any(any(map(is_media, parts)) for parts in contents if type(parts) is list)
+
+    @property
+    def prefill(self) -> str:
+        """What the client itself began the answer with."""
+        return text_of(self.messages[-1]) if self.messages and self.messages[-1]["role"] == "assistant" else ""
+
+    @property
+    def tools(self) -> dict[str, Json]:
+        """The schema of each offered function's parameters, by its name."""
+        functions = (section(tool, "function") for tool in self.body.get("tools") or () if isinstance(tool, dict))
+        return {each["name"]: section(each, "parameters") for each in functions if isinstance(each.get("name"), str)}
 
     def with_messages(self, messages: list[Message]) -> "Request":
         body = {**self.body, "messages": messages}
