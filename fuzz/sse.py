@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Iterator
 from itertools import pairwise
 from random import Random
+from typing import cast
 
 import msgspec
 
@@ -14,11 +15,13 @@ from app.api.dialects.messages import MessagesDialect
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError
 from app.core.answer import Answer, Delivered, Piece, joined
-from app.upstream.holdback import Holdback
+from app.core.request import Endpoint, Request
+from app.upstream.output import Output
+from app.upstream.payload import Dispatch
 from app.upstream.reader import StreamReader
 from app.upstream.shapes import whole_reply
 from classifier import Failure
-from engines.inference import ENGINES, Broken
+from engines.inference import ENGINES, Broken, ModelInfo
 from fuzz.mutation import Mutator, encoded, words_in
 
 ASKED = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9}
@@ -115,15 +118,15 @@ def _deliver(pieces: list[Piece], answer: Answer | None, continues: bool) -> Non
         for dialect in _dialects():
             with contextlib.suppress(ApiError):
                 msgspec.json.encode(dialect.whole(answer))
-    holdback, sent = Holdback(Delivered(), ENGINES["omlx"], stops=["END"]), []
+    output, sent = _output(Delivered()), []
     if continues:
-        sent = holdback.take([Piece(text) for text in BEGUN])
-        holdback = Holdback(holdback.delivered, ENGINES["omlx"], stops=["END"])
+        sent = output.take([Piece(text) for text in BEGUN])
+        output = _output(output.delivered)
     try:
-        sent += holdback.take(pieces)
+        sent += output.take(pieces)
         if answer:
-            owed, answer = holdback.finish(answer)
-            sent += owed
+            whole = output.finish(answer)
+            sent, answer = sent + whole.owed, cast(Answer, whole.answer)
     except Broken:
         answer = None
     for dialect in _dialects():
@@ -134,6 +137,12 @@ def _deliver(pieces: list[Piece], answer: Answer | None, continues: bool) -> Non
             stream += dialect.failure(error)
         for line in filter(None, stream.splitlines()):
             assert line.startswith((b"event: ", b"data: {")) or line == b"data: [DONE]"
+
+
+def _output(delivered: Delivered) -> Output:
+    body = {"messages": [{"role": "user", "content": "Hi"}], "stop": "END"}
+    request = Request(Endpoint.CHAT, body, 1, streams=True, guards=True)
+    return Output(Dispatch(request, "m", ENGINES["omlx"], ModelInfo(), None, delivered, resumes=True, continuable=True))
 
 
 def _dialects() -> Iterator[Dialect]:

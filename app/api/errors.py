@@ -27,6 +27,12 @@ OVERLOADS = {
     Cause.MEMORY_CEILING: "the inference host is short of memory",
     Cause.MODEL_LOADING: "the inference host is still loading the model",
 }
+FLAWS = {
+    Cause.LOOP: "the model kept repeating itself",
+    Cause.GARBAGE: "the inference host gave garbage for an answer",
+    Cause.BAD_CALL: "the model wrote a tool call that cannot be run",
+    Cause.BAD_JSON: "the model did not write the JSON that was asked for",
+}
 WORDINGS = {
     Reason.PAYLOAD_TOO_LARGE: (413, INVALID, "The body has more bytes than the inference host accepts."),
     Reason.RATE_LIMIT: (429, "rate_limit_error", "Rate limit reached at the inference host."),
@@ -95,6 +101,8 @@ def final_error(failed: GaveUp) -> ApiError:
         case Reason.CONTENT_POLICY:
             return _as_it_came(failed)
     status, kind, message = WORDINGS[verdict.reason]
+    if verdict.cause in FLAWS:
+        message = f"Server error: {FLAWS[verdict.cause]}."
     wait = _seconds(verdict.wait) if verdict.reason is Reason.RATE_LIMIT or verdict.wait else None
     return ApiError(status, f"{message} {SEE_LOG}", verdict.reason, kind, retry_after=wait)
 

@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
 
 import msgspec
 from starlette.responses import Response
@@ -35,8 +36,13 @@ async def context_for(exchange: Exchange, model: str, request: Request, conversa
     fleet, lookup = exchange.service.fleet, Lookup(model, with_fallbacks=request.generates)
     route = await find_route(fleet, lookup)
     exchange.trace.route = route.name
-    may_compress = exchange.headers.get("x-failwise-compression", "").strip().lower() != "off"
+    request = replace(request, guards=fleet.config.guards and not _is_off(exchange, "guards"))
+    may_compress = not _is_off(exchange, "compression")
     return RequestContext(request, lookup, route, fleet.config, fleet.mask, exchange.caller, conversation, may_compress)
+
+
+def _is_off(exchange: Exchange, feature: str) -> bool:
+    return exchange.headers.get(f"x-failwise-{feature}", "").strip().lower() == "off"
 
 
 class Reply(Response):

@@ -26,6 +26,7 @@ class Room:
     window: int
     window_is_guessed: bool
     scale: float  # that model's tokens for each estimated one
+    reserved: int = 0  # tokens that the answer is known to need
 
 
 class Made(msgspec.Struct, frozen=True):

@@ -70,7 +70,7 @@ class Compressor:
     def _budget(self, room: Room, job: Job) -> int | None:
         """Tokens for the messages, or None where the parts that must stay leave no room."""
         fixed = job.count(protected(self.request.messages))
-        free = room.window - int(value_tokens(self.request.body.get("tools")) * room.scale) - fixed
+        free = room.window - room.reserved - int(value_tokens(self.request.body.get("tools")) * room.scale) - fixed
         if free < MIN_ROOM:
             return None
         output = min(self.request.asked_output or MIN_OUTPUT, free // 4)

@@ -72,6 +72,7 @@ class ModelConfig(Section):
     context_window: v.OptionalCount = Field(
         default=None, description="Tokens. A smaller window, enforced before sending."
     )
+    hold: v.Switch = Field(default=False, description="Send nothing of a stream until it is whole.")
 
 
 class RetryConfig(Section):
@@ -126,6 +127,7 @@ class Config(Section):
     cors_origins: v.Names = Field(default=(), description="Web origins that may call failwise from a browser.")
     backends: dict[str, BackendConfig] = Field(default={}, description="The inference servers, by name.")
     models: dict[str, ModelConfig] = Field(default={}, description="Routes, by the name that clients ask for.")
+    guards: v.Switch = Field(default=True, description="Check what each answer says: loops, empty turns, bad calls.")
     retry: RetryConfig = RetryConfig()
     timeouts: TimeoutsConfig = TimeoutsConfig()
     stream: StreamConfig = StreamConfig()

@@ -11,6 +11,7 @@ from engines.inference import Json
 from engines.inference.base import count, section
 
 CONTENT = "content"
+CUT_SHORT = ("length", "content_filter")  # finish reasons that explain an unfinished answer
 
 
 class Piece(Struct, frozen=True):
@@ -38,6 +39,11 @@ class Choice(Struct, frozen=True):
     message_extra: Json = field(default_factory=dict)
     extra: Json = field(default_factory=dict)  # unknown fields beside the finish reason
 
+    @property
+    def whole_calls(self) -> list[Json]:
+        """After a cut the last call is left out, even if it parses: servers close the JSON that they were cut in."""
+        return self.tool_calls[:-1] if self.finish_reason in CUT_SHORT else self.tool_calls
+
     def pieces(self) -> Iterator[Piece]:
         if self.reasoning:
             yield Piece(self.reasoning, self.reasoning_field, self.index)
@@ -54,12 +60,16 @@ class Answer(Struct, frozen=True):
     def tokens(self, kind: str) -> int | None:
         return count((self.usage or {}).get(kind))
 
+    @property
+    def output_tokens(self) -> int:
+        return self.tokens("completion_tokens") or 0
+
     def with_more_tokens(self, prompt: int = 0, completion: int = 0) -> "Answer":
         """The same answer with its usage corrected. Either amount may be negative."""
         if self.usage is None:
             return self
         prompt = max(0, prompt + (self.tokens("prompt_tokens") or 0))
-        completion += self.tokens("completion_tokens") or 0
+        completion += self.output_tokens
         usage: Json = self.usage | {"prompt_tokens": prompt, "completion_tokens": completion}
         usage["total_tokens"] = prompt + completion
         if self.cached_tokens > prompt:

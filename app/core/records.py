@@ -23,6 +23,7 @@ class Action(StrEnum):
     REORDER = "reorder"
     RESUME = "resume"
     EVICT = "evict"
+    RESCUE_CALL = "rescue_call"
 
 
 class Outcome(StrEnum):
@@ -42,7 +43,7 @@ class AttemptRecord:
     result: str  # ok, failed or cancelled
     status: int | None = None  # of the backend's error
     verdict: Verdict | None = None  # its message is capped and masked
-    then: str = ""  # what was done about it: an action, "wait" or "give_up"
+    then: str = ""  # what was done about it: an action, "wait", "accept" or "give_up"
     note: str = ""
 
 

@@ -52,11 +52,23 @@ class Request:
     prefills: bool = False  # its last message is the start of the answer
     check: Callable[[Answer], None] | None = None  # raises Broken for an answer that the client could not be given
     form: Form | None = None
+    guards: bool = False  # what the answer says is checked too
+    unchecked_tools: frozenset[str] = frozenset()  # names whose calls only the client's dialect can judge
 
     @property
     def generates(self) -> bool:
         """It is for generated text, so its size is that of one prompt, which must fit a window."""
         return self.endpoint in GENERATING
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.guards and self.endpoint is Endpoint.CHAT
+
+    @property
+    def choices_asked(self) -> int:
+        prompt, each = self.body.get("prompt"), self.body.get("n")
+        is_batch = not self.messages and isinstance(prompt, list) and bool(prompt) and type(prompt[0]) is not int
+        return (len(self.body["prompt"]) if is_batch else 1) * (each if type(each) is int and each > 0 else 1)
 
     @property
     def messages(self) -> list[Message]:

@@ -19,6 +19,7 @@ class Route:
     fallbacks: tuple["Route", ...] = ()
     overflow_to_fallback: bool = False
     context_window: int | None = None
+    hold: bool = False  # nothing of a stream is sent until it is whole
 
     @property
     def reachable(self) -> list[Target]:

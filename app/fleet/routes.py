@@ -46,7 +46,7 @@ class Routes:
     def for_config(self, name: str) -> Route | None:
         """A name written in the config: a model's, which wins, or backend/model."""
         if model := self._config.models.get(name):
-            return Route(name, self._targets(name, model), context_window=model.context_window)
+            return Route(name, self._targets(name, model), context_window=model.context_window, hold=model.hold)
         targets = self._listing(name)
         if not targets and (target := _split(name)).backend in self._config.backends and target.model:
             targets = (target,)
@@ -54,7 +54,8 @@ class Routes:
 
     def _configured(self, name: str, model: ModelConfig) -> Route:
         fallbacks = tuple(filter(None, map(self.for_config, model.fallbacks)))
-        return Route(name, self._targets(name, model), fallbacks, model.on_overflow == "fallback", model.context_window)
+        targets, to_fallback = self._targets(name, model), model.on_overflow == "fallback"
+        return Route(name, targets, fallbacks, to_fallback, model.context_window, model.hold)
 
     def _targets(self, name: str, model: ModelConfig) -> tuple[Target, ...]:
         return tuple(map(_split, model.targets)) or self._listing(name)

@@ -18,6 +18,8 @@ def fits(state: RecoveryState, candidate: Candidate, short: bool) -> bool:
     """True also where it is not known yet."""
     if state.size_of(short) >= state.of(candidate).refused_size:
         return False
+    if candidate.window and candidate.window <= state.filled.get(short, 0):
+        return False
     if candidate.window and (candidate.enforced or state.is_counted(candidate)):
         return must_measure(state, candidate, short) or state.tokens(candidate, short) < candidate.window
     return short or candidate.route != state.outgrown
@@ -50,4 +52,5 @@ def room_at(state: RecoveryState, candidate: Candidate) -> Room:
     """Its window, or a guess from what it refused."""
     scale, window = state.scale(candidate, short=state.short is not None), candidate.window
     refused = state.of(candidate).refused_size * scale
-    return Room(candidate.route, int(min(window, refused) if window else GUESSED_WINDOW * refused), not window, scale)
+    tokens = int(min(window, refused) if window else GUESSED_WINDOW * refused)
+    return Room(candidate.route, tokens, not window, scale, state.answer_tokens)

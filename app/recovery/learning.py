@@ -11,6 +11,7 @@ from app.fleet.backend import Backend
 from app.fleet.observations import Observations
 from app.fleet.queue import Slot
 from app.fleet.scheduler import meets_memory_limit
+from app.recovery.flaws import THE_MODELS_OWN
 from app.recovery.overflow import count_stopped
 from classifier import Fault, Reason, Verdict
 from engines.inference.base import as_window
@@ -65,6 +66,8 @@ class Learner:
 
     def failed(self, target: Target, size: float, verdict: Verdict) -> None:
         backend = self._backend(target)
+        if verdict.cause in THE_MODELS_OWN or verdict.rule == Fault.WINDOW_FULL:
+            return
         if verdict.rule == Fault.UNREACHABLE:
             backend.mark_down(verdict)
         elif verdict.reason in THE_BOXS_FAULT:

@@ -39,8 +39,9 @@ def plan(state: RecoveryState, pool: Sequence[Candidate], reserve: Sequence[Cand
 
 
 def _may_compress(state: RecoveryState) -> bool:
-    """Not in mid-answer: the client has its headers, so it could not be told."""
-    return state.may_compress and state.compressions < MAX_COMPRESSIONS and not state.delivered.text
+    """In mid-answer only for a full window. If the answer itself took most of that, a shorter history gains little."""
+    would_help = 2 * state.answer_tokens < max(state.filled.values()) if state.filled else not state.delivered.text
+    return state.may_compress and state.compressions < MAX_COMPRESSIONS and would_help
 
 
 def _not_barred(state: RecoveryState, pool: Sequence[Candidate]) -> list[Candidate]:

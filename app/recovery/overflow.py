@@ -5,7 +5,7 @@ from dataclasses import replace
 from app.compression.compaction import MIN_OUTPUT
 from app.recovery.state import RecoveryState
 from app.recovery.steps import Offer
-from classifier import Cause, Reason, Verdict
+from classifier import Cause, Fault, Reason, Verdict
 
 DOUBTED = "overflow-doubted"
 TOO_LARGE = "exceeds-known-window"
@@ -17,6 +17,8 @@ MAY_HIDE_AN_OVERFLOW = (Reason.FORMAT_ERROR, Reason.UNKNOWN, Reason.SERVER_ERROR
 
 def weighed(state: RecoveryState, offer: Offer, verdict: Verdict) -> Verdict:
     """The verdict as it stands against what is known of the prompt's size."""
+    if verdict.rule == Fault.WINDOW_FULL:  # we saw that for ourselves
+        return verdict
     candidate = offer.candidate
     tokens, window = state.tokens(candidate, offer.short), verdict.window or candidate.window
     if verdict.should_compress and verdict.prompt_tokens is None:

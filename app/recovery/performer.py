@@ -20,6 +20,7 @@ from app.fleet.observations import Observations
 from app.fleet.queue import Slot
 from app.fleet.signals import wait_for_any
 from app.fleet.timeouts import Interruptible
+from app.recovery.flaws import resampled
 from app.recovery.learning import Learner, is_crowded
 from app.recovery.overflow import weighed
 from app.recovery.repairs import repaired
@@ -45,7 +46,7 @@ from app.recovery.steps import (
     Waited,
 )
 from app.upstream.attempt import Break, attempt
-from app.upstream.decoders import Whole
+from app.upstream.output import Whole
 from app.upstream.payload import Dispatch
 from app.upstream.watchdog import Watchdog
 from classifier import Cause, Failure, Fault, classify
@@ -54,6 +55,14 @@ from engines.inference import Broken
 SUSPECT_COUNT = 0.5  # of the estimate
 TIMER_SLACK = 0.002  # seconds, as timers are coarser than the clock
 QUEUE_IS_FULL = Failure(body="too many requests are waiting in failwise", fault=Fault.QUEUE_FULL)
+
+
+def _for_the_client(offer: Offer, state: RecoveryState, whole: Whole) -> Answered:
+    answer = whole.answer
+    if offer.short and state.short and isinstance(answer, Answer):
+        # Clients that compact by the usage they are told would otherwise never do so.
+        answer = answer.with_more_tokens(prompt=round((state.size - state.short.size) * state.scale(offer.candidate)))
+    return Answered(offer, answer, whole.owed)
 
 
 class Performer:
@@ -123,7 +132,7 @@ class Performer:
         request = self.context.request
         if offer.short and state.short:
             request = request.with_messages(state.short.messages)
-        return repaired(request, state.of(offer.candidate).repairs)
+        return resampled(repaired(request, state.of(offer.candidate).repairs), state, offer.candidate)
 
     def _dispatch(self, offer: Offer, state: RecoveryState) -> Dispatch:
         backend, model = self._backend(offer), offer.candidate.target.model
@@ -136,6 +145,8 @@ class Performer:
             state.delivered,
             self.context.config.stream.resume,
             offer.candidate.continuable,
+            holds_all=self.context.route.hold and not state.delivered.text,
+            window=backend.window(model),
         )
 
     def _starting(self, offer: Offer, state: RecoveryState, began: float) -> None:
@@ -150,14 +161,17 @@ class Performer:
         if may_be_cut and (counted or 0) < SUSPECT_COUNT * state.tokens(candidate, offer.short):
             counted = None  # it may be the count of what was left, and would teach us that the whole fits
         self._learner.answered(candidate.target, short.size if short else state.size, counted)
-        if short and self.compressor and isinstance(answer, Answer):
+        if short and self.compressor:
             await self.compressor.confirm(short, state.scale(candidate))
-            # Clients that compact by the usage they are told would otherwise never do so.
-            answer = answer.with_more_tokens(prompt=round((state.size - short.size) * state.scale(candidate)))
-        return Answered(answer, whole.owed)
+        if whole.has_rescued_call:
+            self._reporter.remedied(Action.RESCUE_CALL)
+        return _for_the_client(offer, state, whole)
 
     def _failed(self, offer: Offer, state: RecoveryState, broke: Break, slot: Slot | None) -> Failed:
         found, target, size = classify(broke.failure), offer.candidate.target, state.size_of(offer.short)
+        if found.rule == Fault.WINDOW_FULL and broke.usable and isinstance(answer := broke.usable.answer, Answer):
+            window = self._backend(offer).window(target.model)
+            found = replace(found, prompt_tokens=answer.tokens("prompt_tokens"), window=window)
         verdict = weighed(state, offer, found)
         self._learner.failed(target, size, verdict)
         if slot and verdict.cause is Cause.MEMORY_CEILING:
@@ -175,6 +189,7 @@ class Performer:
             broke.had_output,
             broke.cannot_continue,
             crowded,
+            _for_the_client(offer, state, broke.usable) if broke.usable else None,
         )
 
     async def _get_ready(self, step: Prepare | Queue, state: RecoveryState) -> Outcome:

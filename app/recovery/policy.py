@@ -5,7 +5,7 @@ In this order:
 1. The latest failure may call for something by itself: to stop, to repair the request, or to make room on the box.
 2. Only targets that could finish what the client has are considered.
 3. The model's own targets come first, and its fallbacks join once those have had their rounds.
-4. The first offer that is due is taken. With none, the history is compressed, or the request waits, or it is given up.
+4. The first offer that is due is taken. With none, the history is compressed, or the request waits, or it ends.
 5. An offer is queued for while its backend is full, and prepared for until its window can be judged. Then it is sent.
 """
 
@@ -14,11 +14,13 @@ from collections.abc import Sequence
 from app.core.candidate import Candidate
 from app.recovery.final_verdict import final_verdict
 from app.recovery.fit import must_measure
+from app.recovery.flaws import MAX_SAMPLES
 from app.recovery.offers import plan
 from app.recovery.repairs import RULES
 from app.recovery.retries import is_due, is_long_outage, may_ask, wait_for_next_round
 from app.recovery.state import RecoveryState
 from app.recovery.steps import (
+    Accept,
     Compress,
     Evict,
     Failed,
@@ -33,7 +35,7 @@ from app.recovery.steps import (
     Step,
     Wait,
 )
-from classifier import Cause
+from classifier import Cause, Verdict
 
 MAX_EVICTIONS = 8
 
@@ -45,13 +47,19 @@ def next_step(state: RecoveryState, candidates: Sequence[Candidate], now: float)
     choice = _choose(state, able, now, is_long_outage(state, candidates))
     if isinstance(choice, Offer):
         return _step_towards(state, choice)
-    return choice or GiveUp(final_verdict(state, able))
+    return choice or _ending(state, final_verdict(state, able))
+
+
+def _ending(state: RecoveryState, verdict: Verdict) -> Accept | GiveUp:
+    return Accept(state.usable) if state.usable else GiveUp(verdict)
 
 
 def _reaction(state: RecoveryState, failed: Failed, candidates: Sequence[Candidate]) -> Step | None:
     verdict = failed.verdict
     if not verdict.should_fallback:
         return GiveUp(verdict, failed.failure)
+    if state.flaws >= MAX_SAMPLES:
+        return _ending(state, verdict)
     candidate = next((each for each in candidates if each.target == failed.offer.candidate.target), None)
     if candidate is None:  # an edit has taken it out of the route
         return None
@@ -77,12 +85,17 @@ def _choose(
     offers, compress = plan(state, own, fallbacks, now)
     choice = compress or _offer_or_wait(state, offers, now, in_long_outage)
     some_is_up = any(candidate.up for candidate in own)
-    own_had_their_rounds = choice is None or state.round + isinstance(choice, Wait) >= state.retry.rounds
-    if not fallbacks or (some_is_up and (compress or not own_had_their_rounds)):
+    if not fallbacks or (some_is_up and (compress or not _own_had_their_turn(state, choice))):
         return choice
     wider = plan(state, candidates, (), now)
     offers = sorted(offers + [each for each in wider.offers if each not in offers], key=lambda o: not o.candidate.up)
     return wider.compress or _offer_or_wait(state, offers, now, in_long_outage) or compress
+
+
+def _own_had_their_turn(state: RecoveryState, choice: Offer | Queue | Wait | Compress | None) -> bool:
+    """The last sample goes to a fallback only where the client would otherwise get an error."""
+    is_last_chance = state.flaws == MAX_SAMPLES - 1 and not state.usable
+    return choice is None or is_last_chance or state.round + isinstance(choice, Wait) >= state.retry.rounds
 
 
 def _offer_or_wait(
@@ -90,6 +103,8 @@ def _offer_or_wait(
 ) -> Offer | Queue | Wait | None:
     live = [offer for offer in offers if may_ask(state, offer.candidate, in_long_outage)]
     due = [offer for offer in live if is_due(state, offer.candidate, now)]
+    if state.flaws:
+        due.sort(key=lambda offer: (not offer.candidate.is_working, state.of(offer.candidate).flaws))
     if not due:
         return wait_for_next_round(state, live, now)
     return _queue_or_keep_place(state, live, due, now) if due[0].candidate.full else due[0]

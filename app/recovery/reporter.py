@@ -6,7 +6,7 @@ from dataclasses import replace
 from app.core.records import Action, AttemptRecord, Observer, Trace
 from app.recovery.overflow import DOUBTED
 from app.recovery.state import RecoveryState
-from app.recovery.steps import Compress, Evict, GiveUp, Offer, Repair, Step, Wait
+from app.recovery.steps import Accept, Compress, Evict, GiveUp, Offer, Repair, Step, Wait
 from classifier import Verdict
 
 DOUBT = "it says overflow, but the request seems to fit; if the window is smaller than we think, set context_window"
@@ -23,6 +23,8 @@ class Reporter:
     def decided(self, step: Step, state: RecoveryState) -> None:
         if self._unreported:
             self._report(self._name_of(step, state))
+        if isinstance(step, Accept):
+            self._name_target(step.answered.offer, state)
 
     def remedied(self, action: Action) -> None:
         """The attempt that follows is part of this action, not a retry."""
@@ -33,10 +35,13 @@ class Reporter:
         trace = self.trace
         if action := self._action(offer, state):
             trace.actions.append(action)
-        trace.backend, trace.model = offer.candidate.target
         trace.attempt_count += 1
-        trace.compressed = state.short.compaction.made.engine if offer.short and state.short else ""
+        self._name_target(offer, state)
         self._previous, self._remedied, self._began = offer, False, began
+
+    def _name_target(self, offer: Offer, state: RecoveryState) -> None:
+        self.trace.backend, self.trace.model = offer.candidate.target
+        self.trace.compressed = state.short.compaction.made.engine if offer.short and state.short else ""
 
     def answered(self) -> None:
         self._observer.attempt_ended(self.trace, self._ended("ok"))
@@ -66,6 +71,8 @@ class Reporter:
         match step:
             case Wait():
                 return "wait"
+            case Accept():
+                return "accept"
             case GiveUp():
                 return "give_up"
             case Compress():

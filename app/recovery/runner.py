@@ -18,6 +18,7 @@ from app.recovery.policy import next_step
 from app.recovery.reporter import Reporter
 from app.recovery.state import RecoveryState
 from app.recovery.steps import (
+    Accept,
     Answered,
     Compressed,
     GiveUp,
@@ -66,7 +67,9 @@ class Runner:
                 self._reporter.decided(step, state)
                 if isinstance(step, GiveUp):
                     raise GaveUp(step.verdict, step.failure, performer.context.mask)
-                if isinstance(step, Send | Resume):
+                if isinstance(step, Accept):
+                    outcome = step.answered
+                elif isinstance(step, Send | Resume):
                     async with aclosing(performer.send(step.offer, state)) as sending:
                         while isinstance(outcome := await anext(sending), list):
                             yield outcome

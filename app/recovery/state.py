@@ -14,7 +14,7 @@ from app.core.answer import Delivered
 from app.core.candidate import Candidate
 from app.core.route import Target
 from app.recovery.repairs import Rule
-from app.recovery.steps import Failed
+from app.recovery.steps import Answered, Failed
 from classifier import Verdict
 from engines.context.size import text_tokens
 
@@ -32,6 +32,7 @@ class TargetState:
     not_before: float = -math.inf
     barred: bool = False  # asking again would be no use
     cannot_continue: bool = False
+    flaws: int = 0
     repairs: tuple[Rule, ...] = ()
 
     probed: bool = False  # in this round
@@ -72,6 +73,12 @@ class RecoveryState:
 
     delivered: Delivered = field(default_factory=Delivered)
     delivered_by: str = ""  # the route whose model wrote it
+
+    flaws: int = 0  # answers that came whole, and were no answers
+    must_vary: bool = False  # the model itself was at fault, so the same sample would be too
+    usable: Answered | None = None  # the latest flawed answer that could still finish what was delivered
+    filled: Mapping[bool, int] = field(default_factory=dict)  # the largest window that each form's answer filled
+    answer_tokens: int = 0  # how long that answer had become
 
     def of(self, candidate: Candidate) -> TargetState:
         return self.targets.get(candidate.target, UNTRIED)

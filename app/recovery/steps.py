@@ -20,6 +20,13 @@ class Offer:
     max_tokens: int | None = None  # lowered to this
 
 
+@dataclass(frozen=True, slots=True)
+class Answered:
+    offer: Offer
+    answer: Answer | Relayed
+    owed: list[Piece]  # the end of the text, which a streaming client has not been sent
+
+
 class Preparation(Enum):
     PROBE = auto()  # a box that was down may be back as another engine, or with another window
     LOAD = auto()  # so that it tells its window
@@ -84,18 +91,19 @@ class Evict:
 
 
 @dataclass(frozen=True, slots=True)
+class Accept:
+    """Give the client a flawed answer that it can use, as nothing better is to be had."""
+
+    answered: Answered
+
+
+@dataclass(frozen=True, slots=True)
 class GiveUp:
     verdict: Verdict
     failure: Failure | None = None  # as it came, where the client is to get just that
 
 
-Step = Send | Resume | Prepare | Queue | Wait | Compress | Repair | Evict | GiveUp
-
-
-@dataclass(frozen=True, slots=True)
-class Answered:
-    answer: Answer | Relayed
-    owed: list[Piece]  # the end of the text, which a streaming client has not been sent
+Step = Send | Resume | Prepare | Queue | Wait | Compress | Repair | Evict | Accept | GiveUp
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +116,7 @@ class Failed:
     had_output: bool = False
     cannot_continue: bool = False
     crowded: bool = False  # other requests shared the cache that ran out
+    usable: Answered | None = None  # the flawed answer, where the client could use it
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from dataclasses import replace
 from typing import NoReturn
 
 from app.compression.compressor import Compressor
@@ -36,6 +37,7 @@ async def ask(
             raise TaskFailed("the summariser is down")  # a client is waiting, and the digest can serve
         window = fleet.largest_window(route)
         request = summary_request(body, window) if is_summary else Request(Endpoint.CHAT, body, chat_size(body))
+        request = replace(request, guards=fleet.config.guards)
         context = RequestContext(request, lookup, route, fleet.config, fleet.mask, allows_compression=not is_summary)
         trace = Trace("", id=new_id("task_"), route=route.name, task=task.key)
         answer = await Runner(fleet, observer, context, trace, _trimmer).answer()

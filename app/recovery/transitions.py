@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import TypeVar
 
+from app.recovery.flaws import after_flaw, after_window_full, is_flaw
 from app.recovery.overflow import DOUBTED, after_overflow, weighed
 from app.recovery.state import RecoveryState, TargetState
 from app.recovery.steps import (
@@ -58,11 +59,17 @@ def _failed(state: RecoveryState, failed: Failed) -> RecoveryState:
     target = state.of(candidate)
     target = replace(target, verdict=verdict, cannot_continue=target.cannot_continue or failed.cannot_continue)
     state = replace(state, latest=replace(failed, verdict=verdict)).with_target(candidate, target)
-    is_overflow = verdict.reason is Reason.CONTEXT_OVERFLOW
-    state = after_overflow(state, offer, verdict) if is_overflow else _counted_as_a_try(state)
+    if verdict.rule == Fault.WINDOW_FULL:
+        state = after_window_full(state, failed)
+    elif verdict.reason is Reason.CONTEXT_OVERFLOW:
+        state = after_overflow(state, offer, verdict)
+    else:
+        state = after_flaw(state, failed) if is_flaw(verdict) else _counted_as_a_try(state)
     if failed.delivered and failed.delivered != state.delivered:
-        state = replace(state, delivered=failed.delivered, delivered_by=candidate.route)
-    return state
+        still_fits = failed.delivered.text == state.delivered.text and failed.delivered.is_exact
+        usable = state.usable if still_fits else None
+        state = replace(state, delivered=failed.delivered, delivered_by=candidate.route, usable=usable)
+    return replace(state, usable=failed.usable) if failed.usable else state
 
 
 def _counted_as_a_try(state: RecoveryState) -> RecoveryState:
@@ -120,7 +127,7 @@ def _compressed(state: RecoveryState, compressed: Compressed) -> RecoveryState:
     if compressed.short is None:
         return replace(state, may_compress=False)
     return _each_target(
-        replace(state, short=compressed.short),
+        replace(state, short=compressed.short, filled=_whole_only(state.filled)),
         lambda each: replace(each, output_room=_whole_only(each.output_room), measured=_whole_only(each.measured)),
     )
 

@@ -9,13 +9,16 @@ from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
 import httpx
+from msgspec.structs import replace
 
 from app.core.answer import Delivered, Piece
 from app.fleet.backend import JSON, Backend
 from app.fleet.network import NETWORK_ERRORS, as_broken, body_of
 from app.fleet.timeouts import time_limit
 from app.upstream.continuation import CannotContinue
-from app.upstream.decoders import Decoder, Whole, decoder_for
+from app.upstream.decoders import Decoder, decoder_for
+from app.upstream.guards.base import Flaw
+from app.upstream.output import Whole
 from app.upstream.payload import Dispatch, payload
 from app.upstream.watchdog import Watchdog
 from classifier import MAX_BODY, Failure, Fault
@@ -31,6 +34,7 @@ class Break:
     had_output: bool = False  # the model had begun, whether or not any of that was sent
     cannot_continue: bool = False  # asking this target to continue again would be no use
     said: str = ""  # by the model in this attempt, which an error may quote
+    usable: Whole | None = None  # the flawed answer, where the client could use it
 
 
 async def attempt(
@@ -55,14 +59,23 @@ async def attempt(
                     yield pieces
                 if decoder.progress > progress or pieces:  # after the yield, as a slow client is no silence
                     watchdog.progressed()
-        ending: Whole | Break = decoder.whole()
-    except (Broken, *NETWORK_ERRORS) as error:
-        failure = (error if isinstance(error, Broken) else as_broken(error)).failure
-        is_lasting = isinstance(error, CannotContinue) and not error.by_chance
-        ending = Break(failure, dispatch.delivered)
-        if decoder:
-            ending = Break(failure, decoder.delivered, decoder.progress > 0, is_lasting, decoder.said)
+        whole = decoder.whole()
+        ending = _break(whole.flaw, dispatch, decoder, whole) if whole.flaw else whole
+    except Broken as broken:
+        ending = _break(broken, dispatch, decoder)
+    except NETWORK_ERRORS as error:
+        ending = _break(as_broken(error), dispatch, decoder)
     yield ending
+
+
+def _break(broken: Broken, dispatch: Dispatch, decoder: Decoder | None, usable: Whole | None = None) -> Break:
+    if decoder is None:
+        return Break(broken.failure, dispatch.delivered)
+    delivered = decoder.delivered
+    if isinstance(broken, Flaw) and broken.spoils_text and delivered.text:
+        delivered = replace(delivered, is_exact=False)
+    is_lasting = isinstance(broken, CannotContinue) and not broken.by_chance
+    return Break(broken.failure, delivered, decoder.progress > 0, is_lasting, decoder.said, usable)
 
 
 async def _next_bytes(body: AsyncGenerator[bytes], decoder: Decoder, watchdog: Watchdog) -> bytes | None:

@@ -42,8 +42,24 @@ class Continuation:
         self._pieces: list[Piece] = []
         self._start = ""  # of the continuation, less its leading whitespace
         self._is_open = False
+        self._given: list[str] = []
+
+    @property
+    def text(self) -> str:
+        """All that `take` and `finish` have given."""
+        return "".join(self._given)
 
     def take(self, pieces: list[Piece]) -> list[Piece]:
+        return self._noted(self._checked(pieces))
+
+    def finish(self, choice: Choice) -> list[Piece]:
+        return [] if self._is_open else self._noted(self._rest(choice))
+
+    def _noted(self, pieces: list[Piece]) -> list[Piece]:
+        self._given += [piece.text for piece in pieces if not piece.is_reasoning]
+        return pieces
+
+    def _checked(self, pieces: list[Piece]) -> list[Piece]:
         if self._is_open:
             return pieces
         for piece in pieces:
@@ -60,9 +76,7 @@ class Continuation:
         undecided = STRAY_THINKING.startswith(start) or any(opening.startswith(start) for opening in self._openings)
         return [] if undecided or self._cut.is_json else self._open()
 
-    def finish(self, choice: Choice) -> list[Piece]:
-        if self._is_open:
-            return []
+    def _rest(self, choice: Choice) -> list[Piece]:
         rest, cut, ran_out = self._open(), self._cut, choice.finish_reason == "length"
         if not joined(rest).strip():
             if not (choice.tool_calls or ran_out):

@@ -10,10 +10,7 @@ import io
 import re
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
-from app.core.answer import Answer, Delivered, Piece, joined
-from app.upstream.continuation import Continuation, Cut
+from app.core.answer import Delivered, Piece, joined
 from engines.inference import Engine
 
 LONGEST_WORD = 32  # characters held back while no space comes
@@ -29,25 +26,14 @@ BYTES_PER_TOKEN = 4
 class Holdback:
     """For one attempt. It continues the text that was delivered before, if any, and else starts the answer again."""
 
-    def __init__(
-        self,
-        before: Delivered,
-        engine: Engine,
-        *,
-        holds: bool = True,
-        stops: Sequence[str] = (),
-        prefill: str = "",
-        is_json: bool = False,
-    ) -> None:
+    def __init__(self, before: Delivered, engine: Engine, *, holds: bool = True, stops: Sequence[str] = ()) -> None:
         self._before = before = before if before.text else Delivered(before.started)
         self._holds, self._stops, self._counts_deltas = holds, stops, engine.one_token_a_delta
         self._text, self._reasoning = io.StringIO(newline=""), io.StringIO(newline="")  # sent by this attempt
         self._tokens = 0
         self._is_exact = True
         self._tail = before.text[-LONGEST_HOLD:]
-        self._held: list[Piece] = []
-        cut = Cut(prefill, before.text, before.next_text, is_json)
-        self._continuation = Continuation(cut, engine.drops_leading_space) if before.text else None
+        self.held: list[Piece] = []
 
     @property
     def delivered(self) -> Delivered:
@@ -57,14 +43,14 @@ class Holdback:
             is_exact=self._is_exact,
             text=before.text + self._text.getvalue(),
             reasoning=before.reasoning + self._reasoning.getvalue(),
-            next_text=joined(self._held) or before.next_text,
+            next_text=joined(self.held) or before.next_text,
             tokens=before.tokens + self._tokens,
         )
 
     def take(self, pieces: list[Piece]) -> list[Piece]:
-        """Those that go to the client now. Raises CannotContinue."""
+        """Those that go to the client now."""
         ready: list[Piece] = []
-        for piece in self._continuation.take(pieces) if self._continuation else pieces:
+        for piece in pieces:
             if piece.is_reasoning:
                 ready.append(self._sent(piece))
             elif piece.text and self._holds:
@@ -74,23 +60,14 @@ class Holdback:
                 ready.append(self._sent(piece))
         return ready
 
-    def finish(self, answer: Answer) -> tuple[list[Piece], Answer]:
-        """The pieces still owed, and the whole answer that this attempt completes. Raises CannotContinue."""
-        if not self._continuation:
-            return self._held, answer
-        choice, before = answer.choices[0], self._before
-        rest, sent = self._held + self._continuation.finish(choice), self.delivered
-        whole = replace(answer, choices=[replace(choice, text=sent.text + joined(rest), reasoning=sent.reasoning)])
-        return rest, whole.with_more_tokens(prompt=-before.tokens, completion=before.tokens)
-
     def _hold(self, piece: Piece) -> list[Piece]:
-        held = self._held
+        held = self.held
         cut = 0 if piece.text.isspace() else len(held)
         while cut and held[cut - 1].text.isspace():
             cut -= 1
         held.append(piece)
         if len(held) > MOST_HELD:  # endless whitespace
-            self._held, self._is_exact = [], False
+            self.held, self._is_exact = [], False
             return [self._sent(ready) for ready in held]
         if not cut:
             return []
@@ -100,7 +77,7 @@ class Holdback:
         splits_a_stop = bool(self._stops) and self._ends_in_start_of_stop(self._tail + before)
         if splits_a_stop and len(before) < LONGEST_HOLD:
             return []
-        self._held, self._is_exact = held[cut:], not splits_a_stop
+        self.held, self._is_exact = held[cut:], not splits_a_stop
         return [self._sent(ready) for ready in held[:cut]]
 
     def _ends_in_start_of_stop(self, text: str) -> bool:

@@ -26,11 +26,16 @@ class Dispatch:
     delivered: Delivered = field(default_factory=Delivered)
     resumes: bool = False  # another attempt may follow this one, even after output
     continuable: bool = False  # and some target may be able to continue its text
+    holds_all: bool = False  # nothing goes to the client until the answer is whole
+    window: int | None = None  # the backend's own
 
     @property
     def asks_for_stream(self) -> bool:
-        is_chat = self.request.endpoint is Endpoint.CHAT
-        return bool(self.request.body.get("stream")) or (is_chat and self.engine.always_streams)
+        """Even for a client that does not: a stream shows why an answer failed, and a loop in time to stop it."""
+        request, engine = self.request, self.engine
+        if request.body.get("stream") or request.endpoint is not Endpoint.CHAT:
+            return bool(request.body.get("stream"))
+        return engine.always_streams or (request.guards and engine.streams_the_same(request.body))
 
 
 def can_continue(request: Request, engine: Engine, info: ModelInfo) -> bool:

@@ -51,6 +51,7 @@ class StreamReader:
         self.failure: Failure | None = None
         self.done = False  # nothing more is worth reading
         self.progress = 0  # counts real output, tool calls that are held included
+        self.arguments: list[tuple[int, str]] = []  # the fragments of calls in the latest feed, by choice
         self._errors_as_text, self._assembles = errors_as_text, assembles
         self._choices_owed = choices
         self._events = EventSplitter()
@@ -75,7 +76,7 @@ class StreamReader:
 
     def feed(self, data: bytes | None) -> list[Piece]:
         """`None` is the end of the stream. The pieces that came before a failure are still returned."""
-        progress = self.progress
+        progress, self.arguments = self.progress, []
         try:
             if self._fruitless > MAX_FRUITLESS:
                 raise Broken.by(Fault.GARBLED, f"more than {MAX_FRUITLESS} bytes with no output")
@@ -137,6 +138,8 @@ class StreamReader:
         if calls:
             self.progress += 1
             self._keep(draft.calls.add(calls))
+            fragments = ((call.get("function") or {}).get("arguments") for call in calls)
+            self.arguments += [(index, fragment) for fragment in fragments if isinstance(fragment, str)]
         if finish:
             self._clear(len(self._suspect))
             draft.finish_reason = finish

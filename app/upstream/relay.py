@@ -1,5 +1,9 @@
 """Checks the replies that are passed on as they came: vectors, ranks and audio. No I/O."""
 
+import base64
+import math
+import re
+from array import array
 from collections.abc import Callable
 
 import msgspec
@@ -13,6 +17,7 @@ from classifier import Failure, Fault
 from engines.inference import Broken, Json
 
 MAX_REPLY = 256 * 2**20
+NOT_A_NUMBER = re.compile(rb"[\[,:] ?-?(?:NaN|nan|Infinity|inf)[,\]}]")
 WAV_SIZE_UNKNOWN = 2**31 - 2**16  # from here up, a streaming encoder's placeholder
 MAX_PARTS = 500_000  # objects and fields, or lines: each costs time and memory however short it is
 
@@ -43,6 +48,8 @@ def _results(request: Request, model: str, data: bytes) -> Relayed:
     try:
         reply = msgspec.json.decode(data, type=Rows | list[Row])
     except (ValueError, RecursionError):
+        if request.guards and NOT_A_NUMBER.search(data):
+            raise Broken.by(Fault.GARBAGE, "the results hold NaN") from None
         raise Broken.by(Fault.GARBLED, "the reply is not a list of results") from None
     if isinstance(reply, list) and reply and "texts" in request.body:  # rerank in the style of TEI
         return Relayed(data)
@@ -50,6 +57,8 @@ def _results(request: Request, model: str, data: bytes) -> Relayed:
         raise Broken(Failure(200, body=data))
     if request.endpoint is Endpoint.EMBEDDINGS:
         _check_vectors(request.body["input"], rows)
+        if request.guards and not all(_holds_numbers(bytes(row.embedding)) for row in rows):
+            raise Broken.by(Fault.GARBAGE, "a vector holds null or NaN")
     fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
     return Relayed(msgspec.json.encode({**fields, "model": model}))
 
@@ -60,6 +69,16 @@ def _check_vectors(inputs: object, rows: list[Row]) -> None:
     vectors = sum(len(row.embedding) > 2 and row.embedding != Row().embedding for row in rows)
     if vectors < len(batch):
         raise Broken.by(Fault.DROPPED, "there are fewer vectors than inputs")
+
+
+def _holds_numbers(vector: bytes) -> bool:
+    """It is a JSON array, or 32-bit floats in base64, which is what OpenAI's SDK asks for."""
+    if not vector.startswith(b'"'):
+        return b"null" not in vector and b'"' not in vector
+    try:
+        return math.isfinite(sum(array("f", base64.b64decode(vector))))
+    except ValueError:
+        return True  # some other encoding
 
 
 def _check_speech(data: bytes, kind: str) -> None:

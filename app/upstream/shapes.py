@@ -56,6 +56,15 @@ def is_too_deep(value: object) -> bool:
     return depth > MAX_DEPTH
 
 
+def arguments_of(text: str) -> Json | None:
+    """A call's arguments, if they are a JSON object. Some servers send nothing for none."""
+    try:
+        fields: Json = _decode_object(text) if text.strip() else {}
+    except (ValueError, RecursionError):
+        return None
+    return None if is_too_deep(fields) else fields
+
+
 def split_message(message: Json, index: int, logprobs: Any) -> tuple[list[Piece], list[Any] | None]:
     """The output in a message or a delta, and its tool calls."""
     text = message.get(CONTENT)
@@ -109,4 +118,5 @@ def _whole_choice(raw: Json, index: int, may_omit_finish_reason: bool) -> Choice
         finish_reason=finish or ("tool_calls" if fragments else "stop"),
         logprobs=expect(raw.get("logprobs"), dict, "logprobs"),
         message_extra=(pieces and pieces[-1].extra) or {},
+        extra={name: value for name, value in raw.items() if name not in KNOWN_IN_CHOICE},
     )

@@ -96,6 +96,10 @@ class Engine:
     def describe(self, survey: Survey, model: str) -> ModelInfo | None:
         return survey.models.get(model, survey.any_name)
 
+    def streams_the_same(self, body: Json) -> bool:
+        """Whether its stream for this chat is known to add up to the reply that it would give in one piece."""
+        return False
+
     def ask_not_to_think(self, body: Json) -> None:
         if self.takes_template_options:
             body.setdefault("chat_template_kwargs", {"enable_thinking": False})

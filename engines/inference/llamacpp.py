@@ -69,6 +69,12 @@ class LlamaCpp(Engine):
                 return
             await asyncio.sleep(0.1)
 
+    def streams_the_same(self, body: Json) -> bool:
+        # Some builds repeat a prefill in a whole reply and others do not, and it streams no logprobs beside tools.
+        has_logprobs = body.get("logprobs") or body.get("n_probs")
+        is_plain = body["messages"][-1]["role"] != "assistant" and not (has_logprobs and body.get("tools"))
+        return is_plain and body.get("n") in (None, 1) and not body.get("verbose")
+
     def ask_to_continue(self, body: Json) -> None:
         # It continues by default, but only this pair works under --no-prefill-assistant too.
         body.update(continue_final_message=True, add_generation_prompt=False)

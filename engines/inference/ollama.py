@@ -1,6 +1,6 @@
 """Ollama, through its OpenAI-compatible routes."""
 
-from engines.inference.base import Call, Engine, ModelInfo, Page, Survey, as_window, count, listed_models, rows
+from engines.inference.base import Call, Engine, Json, ModelInfo, Page, Survey, as_window, count, listed_models, rows
 
 SMALLEST_DEFAULT_WINDOW = 4096
 
@@ -24,6 +24,9 @@ class Ollama(Engine):
 
     def describe(self, survey: Survey, model: str) -> ModelInfo | None:
         return survey.models.get(model) or survey.models.get(f"{model}:latest")
+
+    def streams_the_same(self, body: Json) -> bool:
+        return True
 
     async def count_tokens(self, call: Call, model: str, text: str) -> int | None:
         request = {"model": model, "prompt": text, "raw": True, "stream": False, "options": {"num_predict": 1}}

@@ -62,11 +62,6 @@ def test_a_call_cut_by_the_limit_is_left_out(cut):
     assert (message.stop_reason, [block.input for block in message.content]) == ("max_tokens", [{"n": 1}])
 
 
-def test_a_cut_call_is_told_by_the_spent_limit_too():
-    message = whole({"completion_tokens": 50}, tool_calls=calls('{"path": "a'), finish_reason="tool_calls")
-    assert (message.stop_reason, message.content) == ("max_tokens", [])
-
-
 @pytest.mark.parametrize(
     ("choice", "reason", "sequence"),
     [

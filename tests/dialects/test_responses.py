@@ -94,7 +94,7 @@ def test_calls_return_in_their_own_kind_with_fresh_ids():
     assert len({*ids, *(each["id"] for each in responses), "call_1"}) == 27
 
 
-@pytest.mark.parametrize(("finish", "cut"), [("length", '{"a": "b'), ("length", "{}"), ("tool_calls", '{"a": "b')])
+@pytest.mark.parametrize(("finish", "cut"), [("length", '{"a": "b'), ("length", "{}")])
 def test_a_call_cut_by_the_limit_is_never_given(finish, cut):
     choice = Choice(tool_calls=[call("write"), call("goals__get", cut)], finish_reason=finish)
     names, response = played(choice, usage={"completion_tokens": 9}, max_output_tokens=9)

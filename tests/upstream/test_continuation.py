@@ -10,12 +10,19 @@ from hypothesis import strategies as st
 
 from app.core.answer import Answer, Choice, Delivered, Piece, joined
 from app.upstream.continuation import CannotContinue
-from app.upstream.holdback import Holdback
+from app.upstream.output import Output
+from app.upstream.payload import Dispatch
 from app.upstream.reader import StreamReader
-from engines.inference import ENGINES, Broken
+from engines.inference import ENGINES, Broken, ModelInfo
+from tests.support.chat import chat_request
 from tests.support.wire import ABORT_EVENT, ABORT_TEXT, STOP, said
 
 OMLX, LLAMA = ENGINES["omlx"], ENGINES["llamacpp"]
+
+
+def output_for(delivered, engine, holds=True, stops=(), is_json=False):
+    request = chat_request(stream=True, stop=list(stops), response_format={"type": "json_object"} if is_json else None)
+    return Output(Dispatch(request, "m", engine, ModelInfo(), None, delivered, resumes=True, continuable=holds))
 
 
 def stream(engine, tokens, is_continuation, breaks_after, shares_delta):
@@ -36,18 +43,18 @@ def client_reads(tokens, attempts):
     delivered, read = Delivered(), ""
     ends = ["", *itertools.accumulate(tokens)]
     for engine, breaks_after, shares_delta in attempts:
-        holdback = Holdback(delivered, engine)
+        output = output_for(delivered, engine)
         assert delivered.text == read
         assert read in ends, "the cut is inside a token"
         data = stream(engine, tokens[ends.index(read) :], bool(read), breaks_after, shares_delta)
         reader = StreamReader(errors_as_text=engine.writes_errors_as_text)
-        read += joined(holdback.take(reader.feed(data + (b"" if breaks_after is None else ABORT_EVENT))))
+        read += joined(output.take(reader.feed(data + (b"" if breaks_after is None else ABORT_EVENT))))
         try:
             answer = reader.answer()
         except Broken:
-            delivered = holdback.delivered
+            delivered = output.delivered
             continue
-        return read + joined(holdback.finish(answer)[0])
+        return read + joined(output.finish(answer).owed)
     raise AssertionError("no attempt finished")
 
 
@@ -82,36 +89,36 @@ def pieces(*texts):
 
 
 def broken_after(*texts, then=LLAMA, **options):
-    first = Holdback(Delivered(), LLAMA, **options)
+    first = output_for(Delivered(), LLAMA, **options)
     first.take(pieces(*texts))
-    return Holdback(first.delivered, then, **options)
+    return output_for(first.delivered, then, **options)
 
 
-def finished(holdback, *texts, reason="stop", usage=None):
-    early = holdback.take(pieces(*texts))
-    owed, answer = holdback.finish(Answer([Choice(finish_reason=reason)], usage))
-    return joined(early + owed), answer
+def finished(output, *texts, reason="stop", usage=None):
+    early = output.take(pieces(*texts))
+    whole = output.finish(Answer([Choice(finish_reason=reason)], usage))
+    return joined(early + whole.owed), whole.answer
 
 
 OPENING = ["The", " lighthouse", " keeper", " climbed", " the", " stairs"]
 
 
 def test_only_the_last_word_is_held_back():
-    holdback = Holdback(Delivered(), OMLX)
-    assert joined(holdback.take(pieces("One", " light", "house", " kee", "per"))) == "One lighthouse"
-    assert joined(holdback.take(pieces("守", "塔", "人"))) == " keeper守塔"
+    output = output_for(Delivered(), OMLX)
+    assert joined(output.take(pieces("One", " light", "house", " kee", "per"))) == "One lighthouse"
+    assert joined(output.take(pieces("守", "塔", "人"))) == " keeper守塔"
 
 
 def test_nothing_is_held_where_no_target_could_continue():
-    holdback = Holdback(Delivered(), ENGINES["ollama"], holds=False)
-    assert (joined(holdback.take(pieces("One", " two"))), holdback.delivered.is_exact) == ("One two", False)
+    output = output_for(Delivered(), ENGINES["ollama"], holds=False)
+    assert (joined(output.take(pieces("One", " two"))), output.delivered.is_exact) == ("One two", False)
 
 
 def test_a_fresh_start_is_noticed_before_any_of_it_is_sent():
-    holdback = broken_after(*OPENING)
-    assert holdback.take(pieces(*OPENING[:3])) == []
+    output = broken_after(*OPENING)
+    assert output.take(pieces(*OPENING[:3])) == []
     with pytest.raises(CannotContinue):
-        holdback.take(pieces(OPENING[3]))
+        output.take(pieces(OPENING[3]))
 
 
 def test_a_shorter_repeat_is_the_models_own():
@@ -151,18 +158,18 @@ def test_usage_covers_both_halves():
 
 
 def test_json_is_held_until_it_proves_valid():
-    holdback = broken_after('{"a":', ' "one', " two", is_json=True)
-    assert holdback.take(pieces(" two", " three")) == []
-    assert json.loads('{"a": "one' + finished(holdback, '"}')[0]) == {"a": "one two three"}
+    output = broken_after('{"a":', ' "one', " two", is_json=True)
+    assert output.take(pieces(" two", " three")) == []
+    assert json.loads('{"a": "one' + finished(output, '"}')[0]) == {"a": "one two three"}
     with pytest.raises(CannotContinue):
         finished(broken_after('{"a":', ' "one', " two", is_json=True), '{"a": "one two"}')
 
 
 @pytest.mark.parametrize(("rest", "is_valid"), [(' two", "b', True), ('"{"a": "one', False)])
 def test_json_that_runs_out_of_tokens_must_be_the_start_of_a_value(rest, is_valid):
-    holdback = broken_after("```json\n", '{"a":', ' "one', " two", is_json=True)
+    output = broken_after("```json\n", '{"a":', ' "one', " two", is_json=True)
     with contextlib.nullcontext() if is_valid else pytest.raises(CannotContinue):
-        assert finished(holdback, rest, reason="length")[0] == rest
+        assert finished(output, rest, reason="length")[0] == rest
 
 
 def test_other_words_get_the_space_in_prose_but_are_refused_in_code():
@@ -180,8 +187,11 @@ def test_no_cut_falls_after_a_sentence_or_inside_a_word(texts):
 
 
 def test_the_last_word_before_a_tool_call_is_not_lost():
-    holdback, answer = broken_after("I", " will", " delete", " nothing."), Answer([Choice(tool_calls=[{}])])
-    assert holdback.finish(answer)[1].choices[0].text == "I will delete nothing."
+    output, answer = (
+        broken_after("I", " will", " delete", " nothing."),
+        Answer([Choice(tool_calls=[{"function": {"arguments": "{}"}}])]),
+    )
+    assert output.finish(answer).answer.choices[0].text == "I will delete nothing."
 
 
 def test_no_more_tokens_are_cached_than_the_prompt_has():

@@ -14,6 +14,7 @@ class Dialect(ABC):
 
     thinks = True  # false where the client has turned it off
     prefills = False  # its last message is the start of the answer, for any engine that can take that
+    unchecked_tools: frozenset[str] = frozenset()  # names whose calls `check` alone can judge
 
     def __init__(self, body: Json) -> None:
         """Checks the client's body, and leaves what goes upstream in `request`. Raises ApiError."""

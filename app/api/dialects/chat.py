@@ -43,7 +43,7 @@ class ChatDialect(Dialect):
 
     def whole(self, answer: Answer) -> Json:
         usage = {"usage": answer.usage} if answer.usage else {}
-        if answer.original:
+        if answer.original and all(each.whole_calls == each.tool_calls for each in answer.choices):
             for choice in answer.original["choices"]:
                 self._make_ids_new((choice.get("message") or {}).get("tool_calls") or [])
             return {**answer.original, "id": self._id, "model": self.model, **usage}
@@ -71,8 +71,8 @@ class ChatDialect(Dialect):
         return {**choice.extra, "index": choice.index, **self._said(choice), **ending}
 
     def _said(self, choice: Choice) -> Json:
-        message = {"role": "assistant", CONTENT: choice.text or (None if choice.tool_calls else "")}
-        known = {choice.reasoning_field: choice.reasoning, "tool_calls": choice.tool_calls}
+        message = {"role": "assistant", CONTENT: choice.text or (None if choice.whole_calls else "")}
+        known = {choice.reasoning_field: choice.reasoning, "tool_calls": choice.whole_calls}
         return {"message": {**choice.message_extra, **message, **{k: v for k, v in known.items() if v}}}
 
     def opening(self) -> bytes:
@@ -94,7 +94,7 @@ class ChatDialect(Dialect):
         events = []
         for choice in answer.choices:
             self._make_ids_new(choice.tool_calls)
-            calls = enumerate(choice.tool_calls)
+            calls = enumerate(choice.whole_calls)
             events += [self._chunk({"tool_calls": [{"index": i, **call}]}, choice.index) for i, call in calls]
             finish = {**choice.extra, "finish_reason": choice.finish_reason}
             events.append(self._chunk({}, choice.index, finish, answer.extra))

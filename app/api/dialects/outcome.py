@@ -4,14 +4,14 @@ from collections.abc import Callable, Iterable, Iterator
 from math import ceil
 from typing import NamedTuple
 
-from app.api.dialects.translation import object_in
 from app.api.errors import ApiError
-from app.core.answer import Answer, Piece
+from app.core.answer import CUT_SHORT, Answer, Piece
 from app.core.request import chat_size
+from app.upstream.shapes import arguments_of
 from engines.context.size import text_tokens, value_tokens
 from engines.inference import Json
 
-LENGTH, FILTERED = "length", "content_filter"
+LENGTH, FILTERED = CUT_SHORT
 BROKEN_CALL = "the model wrote a tool call that has no name, or whose arguments are not a JSON object"
 
 
@@ -41,16 +41,11 @@ def spoken(pieces: Iterable[Piece]) -> Iterator[tuple[str, str]]:
             yield "refusal", refusal
 
 
-def outcome_of(answer: Answer, request: Json, is_raw: Callable[[Call], bool] = lambda call: False) -> Outcome:
+def outcome_of(answer: Answer, is_raw: Callable[[Call], bool] = lambda call: False) -> Outcome:
     """Clients run any call that they get. So one that was cut is left out, and one that is broken raises ApiError."""
-    choice, limit = answer.choices[0], request.get("max_tokens")
-    calls = [_call(**each["function"]) for each in choice.tool_calls]
-    cut_by = choice.finish_reason if choice.finish_reason in (LENGTH, FILTERED) else None
-    # Some servers finish with "tool_calls" whenever there is one, even if the limit cut it.
-    if limit and (answer.tokens("completion_tokens") or 0) >= limit and calls and calls[-1].fields is None:
-        cut_by = LENGTH
-    if cut_by:
-        calls = calls[:-1]  # even if it parses: servers close the JSON that they were cut off in
+    choice = answer.choices[0]
+    calls = [_call(**each["function"]) for each in choice.whole_calls]
+    cut_by = choice.finish_reason if choice.finish_reason in CUT_SHORT else None
     whole = [call for call in calls if call.name and (call.fields is not None or is_raw(call))]
     if len(whole) < len(calls) and not cut_by:
         raise broken_answer(BROKEN_CALL)
@@ -58,8 +53,7 @@ def outcome_of(answer: Answer, request: Json, is_raw: Callable[[Call], bool] = l
 
 
 def _call(name: str, arguments: str) -> Call:
-    text = arguments if arguments.strip() else "{}"  # some servers send nothing for no arguments
-    return Call(name, text, object_in(text))
+    return Call(name, arguments if arguments.strip() else "{}", arguments_of(arguments))
 
 
 def tokens_of(answer: Answer, request: Json) -> tuple[int, int]:

@@ -4,7 +4,6 @@ import msgspec
 
 from app.api.dialects.fields import without_none
 from app.api.errors import bad_request
-from app.upstream.shapes import is_too_deep
 from engines.context.contract import Message
 from engines.context.labels import REFERENCE, labelled
 from engines.context.messages import BREAK, is_media, part_text, text_part
@@ -30,14 +29,6 @@ def tool_result(call_id: str, parts: list[Json]) -> list[Message]:
     result = {"role": "tool", "tool_call_id": call_id, "content": content_of(texts)}
     shown = {"role": "user", "content": [text_part(f"From the call {call_id}."), *media]}
     return [result, labelled(shown, REFERENCE)] if media else [result]
-
-
-def object_in(arguments: str) -> Json | None:
-    try:
-        fields: Json = msgspec.json.decode(arguments, type=dict)
-    except (ValueError, RecursionError):
-        return None
-    return None if is_too_deep(fields) else fields
 
 
 def tool_call(call_id: str, name: str, arguments: str) -> Json:

@@ -79,7 +79,16 @@ async def _chat(exchange: Exchange, kind: type[Dialect]) -> Reply:
     body, plugins = await exchange.json_body(), exchange.service.plugins
     streams, dialect = bool(optional(body, "stream", bool)), kind(body)
     chat, check = dialect.request, functools.partial(_check, dialect)
-    request = Request(Endpoint.CHAT, chat, chat_size(chat), streams, dialect.thinks, dialect.prefills, check)
+    request = Request(
+        Endpoint.CHAT,
+        chat,
+        chat_size(chat),
+        streams,
+        dialect.thinks,
+        dialect.prefills,
+        check,
+        unchecked_tools=dialect.unchecked_tools,
+    )
     key = conversation.conversation_key(exchange.caller, exchange.headers, body, request.messages)
     plugins.touch(key)
     context = await context_for(exchange, body["model"], request, key)
@@ -105,7 +114,7 @@ def _call_hooks(exchange: Exchange, context: RequestContext, body: Json, answer:
         "attempts": trace.attempt_count,
         "messages": context.request.messages,
         "assistant_response": choice.text,
-        "tool_calls": choice.tool_calls,
+        "tool_calls": choice.whole_calls,
         "usage": answer.usage or {},
         "context_engine": plugins.engine_name(context.conversation),
         **{name: context.mask.own_keys(value) for name, value in told.items()},

@@ -7,7 +7,7 @@ const TONES = { up: "good", down: "bad", ok: "good", recovered: "info", retrying
 const ACTIONS = {
   retry: "retried", wait: "waited", next_target: "next target", fallback: "fell back", compress: "compressed",
   lower_max_tokens: "lowered max_tokens", reorder: "reordered roles", resume: "resumed", evict: "tried to make room",
-  give_up: "gave up",
+  rescue_call: "made a call of text", accept: "gave the answer as it came", give_up: "gave up",
 };
 
 // Drawing
@@ -170,7 +170,7 @@ function chain({ attempts, actions, compressed, status, reason }) {
   if (!attempts.length) return quiet(dotted(status, reason && spaced(reason)));
   const links = runsOf(attempts).map(({ backend, verdict, result, then, times }) => [
     chip(tone(result), h("strong", {}, backend), ` ${verdict ? why(verdict) : result}`, times > 1 && ` ×${times}`),
-    then && quiet(then === "give_up" ? action(then) : `${action(then)} →`),
+    then && quiet(["give_up", "accept"].includes(then) ? action(then) : `${action(then)} →`),
   ]);
   if (links.length > 2 * CHAIN_ENDS + 1) links.splice(CHAIN_ENDS, links.length - 2 * CHAIN_ENDS, quiet("… →"));
   const foreseen = attempts[0].verdict ? [] : actions; // done before any attempt had to fail

@@ -8,12 +8,12 @@
 
 from typing import NamedTuple
 
-from app.core.answer import Choice, Piece
+from app.core.answer import CUT_SHORT, Choice, Piece
 from app.core.request import Request
 from classifier import Failure, Fault
 from engines.inference import Broken
 
-CUT_SHORT = ("length", "content_filter")  # finish reasons that explain an unfinished answer
+__all__ = ["CUT_SHORT", "Ending", "Flaw", "Guard"]
 
 
 class Flaw(Broken):

@@ -25,10 +25,10 @@ class MessagesDialect(Dialect):
         return error_of(error)
 
     def check(self, answer: Answer) -> None:
-        outcome_of(answer, self.request)
+        outcome_of(answer)
 
     def whole(self, answer: Answer) -> Json:
-        choice, outcome = answer.choices[0], outcome_of(answer, self.request)
+        choice, outcome = answer.choices[0], outcome_of(answer)
         content = [prose_block(BLOCK_TYPES[voice], text) for voice, text in spoken(choice.pieces())]
         content += map(tool_block, outcome.calls)
         return self._message(content, stop_of(outcome, choice, self.request), usage_of(answer, self.request))
@@ -50,7 +50,7 @@ class MessagesDialect(Dialect):
         return named_event({"type": "ping"})
 
     def ending(self, answer: Answer) -> bytes:
-        outcome, events = outcome_of(answer, self.request), []
+        outcome, events = outcome_of(answer), []
         for call in map(tool_block, outcome.calls):
             events += [self._stop_block(), self._start_block({**call, "input": {}})]
             events.append(self._delta({"type": "input_json_delta", "partial_json": as_json(call["input"])}))

@@ -51,6 +51,7 @@ class ResponsesDialect(Dialect):
         fields = generation_fields(body)
         fields |= {"response_format": None} if self._compacts else self._toolbox.request_fields(body)
         super().__init__(chat_request(history.messages, fields, optional(body, "stream", bool)))
+        self.unchecked_tools = self._toolbox.lenient_names()
         self.prefills = ends_in_prefill(self.request["messages"])
         reasoning = optional(body, "reasoning", dict) or {}
         self.thinks = optional(reasoning, "effort", str, "reasoning") != "none"
@@ -68,7 +69,7 @@ class ResponsesDialect(Dialect):
         self._outcome(answer)
 
     def _outcome(self, answer: Answer) -> Outcome:
-        return outcome_of(answer, self.request, lambda call: is_raw_input(call, self._toolbox))
+        return outcome_of(answer, lambda call: is_raw_input(call, self._toolbox))
 
     def whole(self, answer: Answer) -> Json:
         self._say(answer.choices[0].pieces())

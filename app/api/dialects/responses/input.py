@@ -6,9 +6,10 @@ from app.api.dialects.fields import not_empty, objects, one_of, unsupported, uns
 from app.api.dialects.responses import compaction
 from app.api.dialects.responses.settings import NOT_STORED
 from app.api.dialects.responses.tools import CUSTOM, FUNCTION, SEARCH_TOOL, Tool, Toolbox
-from app.api.dialects.translation import content_of, object_in, tool_call, tool_result
+from app.api.dialects.translation import content_of, tool_call, tool_result
 from app.api.errors import bad_request
 from app.api.parsing import MAX_MESSAGES, optional, required
+from app.upstream.shapes import arguments_of
 from engines.context.contract import Message
 from engines.context.messages import BREAK, as_json, text_part
 from engines.inference import Json
@@ -128,7 +129,11 @@ def _tool(kind: str, call: Json, where: str) -> Tool:
 def _arguments(call: Json, where: str) -> str:
     """Templates parse them, so one call that is no JSON object would fail every later turn."""
     text = required(call, "arguments", str, where)
-    return text if object_in(text) is not None else as_json({"arguments": text} if text.strip() else {})
+    return (
+        text
+        if text.strip() and arguments_of(text) is not None
+        else as_json({"arguments": text} if text.strip() else {})
+    )
 
 
 def _client_searched(item: Json, where: str) -> bool:

@@ -68,6 +68,11 @@ class Toolbox:
         namesakes = [tool for tool in self._tools.values() if tool.name == name]
         return namesakes[0] if len(namesakes) == 1 else Tool(FUNCTION, name)
 
+    def lenient_names(self) -> frozenset[str]:
+        """Those of custom tools, whose input may be bare text, and those that `called` takes without a namespace."""
+        custom = {name for name, tool in self._tools.items() if tool.kind == CUSTOM}
+        return frozenset(custom | ({tool.name for tool in self._tools.values()} - self._tools.keys()))
+
     def add(self, specs: list[object] | None, where: str, namespace: str = "", about: str | None = None) -> list[str]:
         """Returns their flat names."""
         names = []

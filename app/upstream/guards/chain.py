@@ -1,0 +1,61 @@
+"""All the guards of one attempt."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from app.core.answer import Answer, Choice, Piece
+from app.core.request import Request
+from app.upstream.guards.base import Ending, Flaw, Guard
+from app.upstream.guards.calls import CallGuard
+from app.upstream.guards.empty import EmptyGuard
+from app.upstream.guards.garbage import GarbageGuard
+from app.upstream.guards.json_format import JsonGuard
+from app.upstream.guards.loop import LoopGuard
+
+# In the order in which pieces pass them. Each reads the answer as those before it have left it.
+GUARDS: tuple[type[Guard], ...] = (GarbageGuard, LoopGuard, JsonGuard, EmptyGuard, CallGuard)
+
+
+class Guards:
+    def __init__(self, request: Request, delivered: str = "") -> None:
+        self._request, self._delivered = request, delivered
+        self._kinds = [kind for kind in GUARDS if kind.applies_to(request)] if request.is_guarded else []
+        self._chains: dict[int, list[Guard]] = {}  # by choice
+
+    def take(self, pieces: list[Piece]) -> list[Piece]:
+        ready = []
+        for piece in pieces:
+            passing = [piece]
+            for guard in self._chains.get(piece.index) or self._chain(piece.index):
+                if not (passing := guard.take(passing)):
+                    break
+            ready += passing
+        return ready
+
+    def take_arguments(self, fragments: Iterable[tuple[int, str]]) -> None:
+        for index, fragment in fragments:
+            for guard in self._chain(index):
+                guard.take_arguments(fragment)
+
+    def finish(self, answer: Answer) -> tuple[list[Piece], Answer, Flaw | None]:
+        """The pieces that were still held, the answer as the client is to have it, and a flaw that may be borne."""
+        endings = [self._finish(choice) for choice in answer.choices]
+        if (choices := [ending.choice for ending in endings]) != answer.choices:
+            answer = replace(answer, choices=choices, original=None)
+        flaw = next((ending.flaw for ending in endings if ending.flaw), None)
+        return [piece for ending in endings for piece in ending.pieces], answer, flaw
+
+    def _finish(self, choice: Choice) -> Ending:
+        pieces: list[Piece] = []
+        flaw = None
+        for guard in self._chain(choice.index):
+            passed = guard.take(pieces)
+            held, choice, its_flaw = guard.finish(choice)
+            pieces, flaw = passed + held, flaw or its_flaw
+        return Ending(pieces, choice, flaw)
+
+    def _chain(self, index: int) -> list[Guard]:
+        if index not in self._chains:
+            self._chains[index] = [kind(self._request, self._delivered) for kind in self._kinds]
+        return self._chains[index]
