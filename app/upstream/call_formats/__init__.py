@@ -1,0 +1,1 @@
+"""Tool calls as each model family writes them in text. Nothing here does I/O."""
