@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from engines.context.contract import Message
+from engines.context.digest import stands_for_turns
 from engines.context.messages import is_media, part_text, parts_of, text_of, text_part
 from engines.context.roles import ORPHAN_LABEL
 
@@ -32,9 +33,9 @@ def label_of(message: Message) -> str:
 
 
 def unmerged(message: Message) -> Iterator[Message]:
-    """Takes marked messages out of the user message that an earlier run had to merge them into."""
+    """Takes marked messages and digests out of the user message that an earlier run had to merge them into."""
     content = message.get("content")
-    if message["role"] != "user" or not isinstance(content, list) or not any(map(_part_label, content)):
+    if message["role"] != "user" or not isinstance(content, list) or not any(map(_is_marked, content)):
         yield message
         return
     groups: list[list[Any]] = []
@@ -49,7 +50,11 @@ def unmerged(message: Message) -> Iterator[Message]:
 def _continues(group: list[Any], part: object) -> bool:
     if _part_label(group[0]):
         return part_text(part) == ATTACHED or (is_media(part) and part_text(group[-1]) == ATTACHED)
-    return not _part_label(part)
+    return not (stands_for_turns(group[0]) or _is_marked(part))
+
+
+def _is_marked(part: object) -> bool:
+    return bool(_part_label(part)) or stands_for_turns(part)
 
 
 def _part_label(part: object) -> str:

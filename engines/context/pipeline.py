@@ -8,11 +8,11 @@ from math import ceil
 
 from engines.context.contract import Job, Message
 from engines.context.cuts import fair_share, head, size_of
-from engines.context.digest import BRIDGE, digest_message, is_digest, record
+from engines.context.digest import digest_message, is_digest, is_filler, record
 from engines.context.identifiers import Ledger, identifiers
 from engines.context.labels import label_of, labelled, unlabelled
 from engines.context.losses import Cut, Loss, cut_arguments, cut_text, drop_media, drop_reasoning, stub_result
-from engines.context.messages import calls_of, text_of
+from engines.context.messages import calls_of, parts_of, text_of, text_part
 from engines.context.roles import OPENING
 from engines.context.size import BYTES_PER_TOKEN
 from engines.context.units import Standing, Unit, in_marked_order, joined, protected, split
@@ -29,6 +29,8 @@ PROSE_SHARE = 0.15  # the prose of the digest, which also gets whatever is left 
 SQUEEZED_SHARE = 1 / 3  # the whole digest, beside a giant newest unit
 PROSE_RATIO = 0.2  # of the turns that the prose stands for
 
+_EMPTY_DIGEST = text_part(text_of(digest_message("", "")))
+
 
 @dataclass(frozen=True, slots=True)
 class Plan:
@@ -38,12 +40,16 @@ class Plan:
     folded: list[Message] = field(default_factory=list)  # as the client sent them; an earlier digest may be among them
     prose_size: int = 0
     listing: str = ""
-    place: int | None = None  # of the digest in the history
+    place: int | None = None  # of the message that holds the digest
 
     def finish(self, prose: str) -> list[Message]:
         if self.place is None:
             return self.history
         digest = digest_message(head(prose, self.prose_size), self.listing)
+        holder = self.history[self.place]
+        if isinstance(holder["content"], list):
+            parts = [text_part(text_of(digest)) if part == _EMPTY_DIGEST else part for part in holder["content"]]
+            digest = {**holder, "content": parts}
         return [*self.history[: self.place], digest, *self.history[self.place + 1 :]]
 
 
@@ -68,8 +74,7 @@ class _Draft:
             unit.tokens = job.count(unit.messages)
         self.room = job.budget - sum(unit.tokens for unit in self._with(Standing.PROTECTED))
         self.excess = self._measured_excess()
-        bridge = {"role": "assistant", "content": BRIDGE}
-        self.frame = job.count([digest_message("", ""), bridge, bridge, bridge, {"role": "user", "content": OPENING}])
+        self.frame = job.count([digest_message("", ""), {"role": "user", "content": OPENING}])
 
     def shortened(self) -> Plan:
         old = self._with(Standing.OLD)
@@ -98,8 +103,9 @@ class _Draft:
         return saved
 
     def _fold_oldest(self, old: list[Unit]) -> None:
-        # An earlier digest always goes into the new one, so that there is never more than one.
-        due = max((i for i, unit in enumerate(old) if is_digest(unit.original[0])), default=0)
+        # An earlier digest always goes into the new one, so that there is never more than one. Fillers go too.
+        starts = (unit.original[0] for unit in old)
+        due = max((i for i, start in enumerate(starts) if is_digest(start) or is_filler(start)), default=0)
         folded = 0
         for i, unit in enumerate(old):
             if i > due and self.excess + self._digest_tokens(folded, LISTING_SHARE + PROSE_SHARE) <= 0:
@@ -135,9 +141,9 @@ class _Draft:
                 self._fold(unit)
 
     def _plan(self) -> Plan:
-        empty = digest_message("", "")
-        history = joined(self.units, empty)
-        place = next((i for i, message in enumerate(history) if message is empty), None)
+        history = joined(self.units, digest_message("", ""))
+        holders = (i for i, each in enumerate(history) if each["role"] == "user" and _EMPTY_DIGEST in parts_of(each))
+        place = next(holders, None)
         spare = self.job.budget - self.job.count(history)
         if place is None or spare < 0:
             return Plan(joined(self.units, None))

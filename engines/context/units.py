@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from engines.context.contract import Message
-from engines.context.digest import BRIDGE, is_bridge, is_digest
+from engines.context.digest import GAP, is_digest, is_filler
 from engines.context.labels import INSTRUCTION, REFERENCE, label_of, labelled, unmerged
-from engines.context.messages import calls_of
+from engines.context.messages import calls_of, parts_of, text_part
 from engines.context.roles import INSTRUCTION_ROLES, OPENING, in_order, opening_instructions, units_of
 
 
@@ -60,26 +60,29 @@ def joined(units: list[Unit], digest: Message | None) -> list[Message]:
     """The units that are left, in order, with the digest where the last folded one stood."""
     place = max((i for i, unit in enumerate(units) if unit.standing is Standing.FOLDED), default=-1)
     messages: list[Message] = []
-    after_gap = after_digest = False
+    after_gap = False
     for i, unit in enumerate(units):
         if unit.standing is not Standing.FOLDED:
-            _append(messages, unit.messages, apart=after_digest or (after_gap and unit.is_question))
+            if after_gap and unit.is_question and messages and _is_from_user(messages[-1]):
+                messages.append({"role": "user", "content": [text_part(GAP)]})
+            _append(messages, unit.messages)
         elif i == place and digest:
-            _append(messages, [digest], apart=True)
+            _append(messages, [digest])
         after_gap = unit.standing is Standing.FOLDED
-        after_digest = bool(messages) and is_digest(messages[-1])
     return in_order(messages)
 
 
-def _append(messages: list[Message], more: list[Message], apart: bool) -> None:
-    if apart and messages and messages[-1]["role"] == more[0]["role"] == "user":
-        messages.append({"role": "assistant", "content": BRIDGE})
+def _append(messages: list[Message], more: list[Message]) -> None:
+    """A digest and its neighbour are to be merged as parts, not as one text, so that a later run can part them."""
+    pair = [*messages[-1:], more[0]]
+    if [each["role"] for each in pair] == ["user", "user"] and any(map(is_digest, pair)):
+        messages[-1] = {**messages[-1], "content": parts_of(messages[-1])}
     messages += more
 
 
 def _first_and_newest(body: list[Unit]) -> list[Unit]:
     first = next((unit for unit in body if _is_from_user(unit.original[0]) or is_digest(unit.original[0])), None)
-    newest = next((u for u in reversed(body) if u.standing is Standing.OLD and not is_bridge(u.original[0])), None)
+    newest = next((u for u in reversed(body) if u.standing is Standing.OLD and not is_filler(u.original[0])), None)
     return [u for u in (first, newest) if u and u.standing is Standing.OLD and not is_digest(u.original[0])]
 
 
@@ -94,7 +97,7 @@ def _is_instruction(message: Message) -> bool:
 def _is_from_user(message: Message) -> bool:
     """As opposed to the user turns that an earlier run wrote."""
     return message["role"] == "user" and not (
-        label_of(message) or is_digest(message) or message.get("content") == OPENING
+        label_of(message) or is_digest(message) or is_filler(message) or message.get("content") == OPENING
     )
 
 

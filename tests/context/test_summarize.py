@@ -6,6 +6,8 @@ import pytest
 from engines.context.briefing import MOST_CALLS, summary_in
 from engines.context.contract import Job
 from engines.context.digest import FOOTER, HEADER, is_digest
+from engines.context.labels import unmerged
+from engines.context.messages import text_of
 from engines.context.summarize import SummarizeEngine
 from engines.context.trim import TrimEngine
 from tests.context.histories import (
@@ -47,9 +49,13 @@ async def summarize(messages, model, budget=3000, room=4096):
     return await SummarizeEngine().compress(messages, Job(budget, 1.0, model, room))
 
 
+def apart(messages):
+    return [piece for message in messages for piece in unmerged(message)]
+
+
 def digest_in(messages):
-    (digest,) = filter(is_digest, messages)
-    return digest["content"]
+    (digest,) = filter(is_digest, apart(messages))
+    return text_of(digest)
 
 
 async def test_each_call_revises_the_last_and_every_folded_turn_is_read_once():
@@ -58,7 +64,7 @@ async def test_each_call_revises_the_last_and_every_folded_turn_is_read_once():
     assert len(model.asked) > 2
     assert all(f"<notes>\nNotes number {i}.\n" in asked for i, asked in enumerate(model.asked[1:], 1))
     assert digest_in(short).startswith(f"{HEADER}Notes number {len(model.asked)}.\n")
-    folded = facts(LONG) - facts([message for message in short if not is_digest(message)])
+    folded = facts(LONG) - facts([message for message in apart(short) if not is_digest(message)])
     assert sorted(re.findall(r"FACT-\d+", "".join(model.asked))) == sorted(folded)
     assert facts(short) == facts(LONG), "identifiers depend on the model"
 
