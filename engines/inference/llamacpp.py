@@ -70,10 +70,9 @@ class LlamaCpp(Engine):
             await asyncio.sleep(0.1)
 
     def streams_the_same(self, body: Json) -> bool:
-        # Some builds repeat a prefill in a whole reply and others do not, and it streams no logprobs beside tools.
-        has_logprobs = body.get("logprobs") or body.get("n_probs")
-        is_plain = body["messages"][-1]["role"] != "assistant" and not (has_logprobs and body.get("tools"))
-        return is_plain and body.get("n") in (None, 1) and not body.get("verbose")
+        # Some builds repeat a prefill in a whole reply and others do not. A stream has no logprob for the last token.
+        is_plain = body["messages"][-1]["role"] != "assistant" and body.get("n") in (None, 1)
+        return is_plain and not any(map(body.get, ("logprobs", "top_logprobs", "n_probs", "verbose")))
 
     def ask_to_continue(self, body: Json) -> None:
         # It continues by default, but only this pair works under --no-prefill-assistant too.

@@ -96,6 +96,7 @@ def test_repetition_that_was_asked_for_is_honest(question, text):
 
 def test_far_more_than_was_asked_for_is_a_loop_and_so_is_one_that_the_history_holds():
     assert Reading(AGAIN * 900, "Write it 10 times.").flaw == "loop"
+    assert Reading(paragraph(400) * 10, "There is a 10% chance of rain.").flaw == "loop"
     turns = [("user", "Hi"), ("assistant", AGAIN * 900), ("user", "Go on.")]
     assert Reading(AGAIN * 900, messages=[{"role": role, "content": text} for role, text in turns]).flaw == "loop"
 

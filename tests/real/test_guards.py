@@ -1,5 +1,7 @@
 """A real model's loop, a real full window, and a reply that is assembled from a real stream."""
 
+import pytest
+
 from tests.real.test_recovery import CAPITAL, prompt_tokens
 from tests.support.chat import conversation
 from tests.support.process import eventually
@@ -36,13 +38,16 @@ async def test_a_prompt_that_just_fits_gets_a_whole_answer(llama, serve):
     assert (streamed.finish_reasons, "Paris" in streamed.text) == (["stop"], True), streamed
 
 
-async def test_an_assembled_reply_is_what_the_server_would_have_sent(llama, serve):
+@pytest.mark.parametrize(
+    "fields", [{}, {"logprobs": True}, {"messages": [*CAPITAL, {"role": "assistant", "content": "It is"}]}]
+)
+async def test_a_whole_reply_is_what_the_server_would_have_sent(llama, serve, fields):
     server = await llama()
-    body = {"model": "smol", "messages": CAPITAL, "temperature": 0, "logprobs": True, "cache_prompt": False}
+    body = {"model": "smol", "messages": CAPITAL, "temperature": 0, "max_tokens": 8, "cache_prompt": False} | fields
     direct = (await server.http.post("/v1/chat/completions", json=body)).json()
     through = (await (await serve(server)).chat(**body)).json()
     assert (through.keys(), through["timings"].keys()) == (direct.keys(), direct["timings"].keys())
     assert through["usage"] == direct["usage"]
     [ours], [theirs] = through["choices"], direct["choices"]
     assert (ours["message"], ours["finish_reason"]) == (theirs["message"], theirs["finish_reason"])
-    assert ours["logprobs"] == theirs["logprobs"]
+    assert ours.get("logprobs") == theirs.get("logprobs")

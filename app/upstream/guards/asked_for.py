@@ -9,6 +9,7 @@ from engines.context.messages import text_of
 SEARCHED = 50_000  # characters at each end of a message
 SEARCHED_MESSAGES = 20
 MISCOUNT = 2  # models count badly, so so many times the number still passes
+TELLING_NUMBER = 20
 NUMBER_WORDS = {"ten": 10, "dozen": 12, "twenty": 20, "thirty": 30, "forty": 40, "fifty": 50, "sixty": 60}
 NUMBER_WORDS |= {"seventy": 70, "eighty": 80, "ninety": 90}
 NUMBER_WORDS |= {"hundred": 900, "thousand": 9000, "百": 900, "千": 9000}  # whatever stands before them
@@ -30,7 +31,8 @@ class AskedFor:
         """`has_stopped`: the model ended the answer by itself, which a real loop seldom does."""
         if copies <= MISCOUNT * self._most_copies(unit):
             return True
-        return has_stopped and any(abs(copies - number) <= max(1, number / 10) for number in self._numbers)
+        # Most prompts hold some small number, so only a larger one, met closely, shows anything.
+        return has_stopped and any(n >= TELLING_NUMBER and abs(copies - n) <= 1 + n / 50 for n in self._numbers)
 
     def _most_copies(self, unit: str) -> int:
         question = self._question
