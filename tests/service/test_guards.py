@@ -145,3 +145,18 @@ async def test_guards_can_be_turned_off(box, serve):
     a = await box("omlx", answer=Answer("!" * 400))
     assert (await answer(await serve(a), True, headers={"x-failwise-guards": "off"}))[0] == "!" * 400
     assert (await answer(await serve(a, guards=False), False))[0] == "!" * 400
+
+
+@both
+@pytest.mark.parametrize("path", ["chat/completions", "messages", "responses"])
+async def test_a_call_written_as_text_is_a_call_in_every_dialect(box, serve, path, stream):
+    leaked = '<tool_call>\n{"name": "write", "arguments": {"path": "a"}}\n</tool_call>'
+    proxy = await serve(await box("omlx", answer=Answer(f"I will save it.\n{leaked}")))
+    body, mark = {
+        "chat/completions": ({"messages": QUESTION, "tools": TOOLS}, '"finish_reason":"tool_calls"'),
+        "messages": ({"messages": QUESTION, "tools": [{"name": "write", "input_schema": {}}]}, '"tool_use"'),
+        "responses": ({"input": "Hi", "tools": [{"type": "function", "name": "write"}]}, '"function_call"'),
+    }[path]
+    reply = await proxy.http.post(f"/v1/{path}", json={"model": "m", "stream": stream, **body})
+    assert (mark in reply.text, "<tool_call>" in reply.text) == (True, False), reply.text
+    assert await proxy.metric("recoveries_total", action="rescue_call") == 1

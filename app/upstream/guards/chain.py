@@ -12,9 +12,10 @@ from app.upstream.guards.empty import EmptyGuard
 from app.upstream.guards.garbage import GarbageGuard
 from app.upstream.guards.json_format import JsonGuard
 from app.upstream.guards.loop import LoopGuard
+from app.upstream.guards.text_calls import TextCallGuard
 
 # In the order in which pieces pass them. Each reads the answer as those before it have left it.
-GUARDS: tuple[type[Guard], ...] = (GarbageGuard, LoopGuard, JsonGuard, EmptyGuard, CallGuard)
+GUARDS: tuple[type[Guard], ...] = (GarbageGuard, LoopGuard, TextCallGuard, JsonGuard, EmptyGuard, CallGuard)
 
 
 class Guards:
