@@ -154,7 +154,10 @@ async def test_a_call_written_as_text_is_a_call_in_every_dialect(box, serve, pat
     proxy = await serve(await box("omlx", answer=Answer(f"I will save it.\n{leaked}")))
     body, mark = {
         "chat/completions": ({"messages": QUESTION, "tools": TOOLS}, '"finish_reason":"tool_calls"'),
-        "messages": ({"messages": QUESTION, "tools": [{"name": "write", "input_schema": {}}]}, '"tool_use"'),
+        "messages": (
+            {"messages": QUESTION, "max_tokens": 99, "tools": [{"name": "write", "input_schema": {}}]},
+            '"tool_use"',
+        ),
         "responses": ({"input": "Hi", "tools": [{"type": "function", "name": "write"}]}, '"function_call"'),
     }[path]
     reply = await proxy.http.post(f"/v1/{path}", json={"model": "m", "stream": stream, **body})
