@@ -1,10 +1,11 @@
 """From the body of a 200 to the client's output, and then to a whole answer. No I/O."""
 
+import dataclasses
 from abc import ABC, abstractmethod
 
 from msgspec.structs import replace
 
-from app.core.answer import Delivered, Piece
+from app.core.answer import Answer, Delivered, Piece
 from app.upstream.output import Output, Whole
 from app.upstream.payload import Dispatch
 from app.upstream.reader import MAX_ANSWER, StreamReader
@@ -105,8 +106,9 @@ class StreamDecoder(Decoder):
         return self._output.take(pieces, reader.arguments)
 
     def whole(self) -> Whole:
-        answer, dispatch = self._reader.answer(), self._dispatch
-        if dispatch.engine.strips_whole_replies and not dispatch.request.body.get("stream"):
-            trimmed = [replace(c, text=c.text.strip(), reasoning=c.reasoning.strip()) for c in answer.choices]
-            answer = replace(answer, choices=trimmed)
-        return self._output.finish(answer)
+        whole, dispatch = self._output.finish(self._reader.answer()), self._dispatch
+        if dispatch.request.body.get("stream") or not dispatch.engine.strips_whole_replies:
+            return whole
+        assert isinstance(whole.answer, Answer)
+        choices = [replace(c, text=c.text.strip(), reasoning=c.reasoning.strip()) for c in whole.answer.choices]
+        return dataclasses.replace(whole, answer=replace(whole.answer, choices=choices))

@@ -87,11 +87,23 @@ def test_a_loop_in_arguments():
         ("Print 500 copies of an exclamation mark", "!" * 500),
         ("A 40x40 grid of dots", (". " * 40 + "\n") * 40),
         ("I need 80 of those lines", AGAIN * 80),
+        ("A sign-in sheet for my class", "| Name | Date |\n" + ("|" + " " * 40 + "|" + "_" * 20 + "|\n") * 30),
+        ("A page of filler text", AGAIN * 90),
+        ("A test log with 300 short lines", AGAIN * 300 + "end"),
+        ("I need a string of 1000 chars", "x" * 1000),
+        ("An empty block in hex", "0" * 512),
+        ("Some placeholder users", json.dumps(ROWS * 3)),
         ("Copy this log:\n" + AGAIN * 300, AGAIN * 300),
     ],
 )
 def test_repetition_that_was_asked_for_is_honest(question, text):
     assert Reading(text, question).sent == text
+
+
+@pytest.mark.parametrize("question", ["My screen is 1920x1080", "Why the error on port 8080?", "百" * 40_000])
+def test_a_number_that_counts_nothing_excuses_nothing(question):
+    assert Reading("Hm. " + "error " * 3000, question).flaw == "loop"
+    assert Reading("<think>\n" + "!" * 600, question).flaw == "garbage"
 
 
 def test_far_more_than_was_asked_for_is_a_loop_and_so_is_one_that_the_history_holds():

@@ -153,3 +153,10 @@ def test_text_is_held_only_while_it_may_be_a_call():
 def test_holding_is_bounded():
     text = XML.replace("1", "x" * MAX_HELD)
     assert joined(TextCallGuard(request_for()).take([Piece(text)])) == text
+
+
+def test_an_example_stays_text_and_an_announced_call_does_not():
+    for before in ("It looks like this:\n", "Never run this: ", "For example:\n\n"):
+        assert stays(before + XML)
+    assert stays('Write <tool_call>{"name": "write", "arguments": {...}}</tool_call>')
+    assert read(f"I will create example.txt:\n{XML}")[1] == [WRITE]

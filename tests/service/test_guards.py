@@ -147,6 +147,12 @@ async def test_guards_can_be_turned_off(box, serve):
     assert (await answer(await serve(a, guards=False), False))[0] == "!" * 400
 
 
+async def test_a_rescued_call_takes_none_of_the_text_before_it(box, serve):
+    leaked = '<tool_call>{"name": "write", "arguments": {"path": "a"}}</tool_call>\n\n\n'
+    proxy = await serve(await box("omlx", answer=Answer(f"I will write notes.txt\n{leaked}")))
+    assert (await answer(proxy, False, tools=TOOLS))[0] == "I will write notes.txt"
+
+
 @both
 @pytest.mark.parametrize("path", ["chat/completions", "messages", "responses"])
 async def test_a_call_written_as_text_is_a_call_in_every_dialect(box, serve, path, stream):

@@ -101,7 +101,7 @@ def _check(dialect: Dialect, answer: Answer) -> None:
     try:
         dialect.check(answer)
     except ApiError as error:
-        raise Broken.by(Fault.GARBLED, error.message) from None
+        raise Broken.by(Fault.BAD_CALL, error.message) from None
 
 
 def _call_hooks(exchange: Exchange, context: RequestContext, body: Json, answer: Answer) -> None:

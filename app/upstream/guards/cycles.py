@@ -17,7 +17,7 @@ FENCE = "```"
 
 @dataclass(slots=True)
 class Cycle:
-    unit: str  # some rotation of it
+    unit: str  # some rotation of it. From `at_end`, the one that the text ends with
     length: int  # characters, from the start of the first copy
 
     @property
@@ -49,7 +49,10 @@ class CycleFinder:
         """The longest cycle that the whole text ends in, with or without its trailing whitespace."""
         text = self._window + self._unseen
         found = [self._extended(text, len(self._unseen)), _cycle_ending(text), _cycle_ending(text.rstrip())]
-        return max(filter(None, found), key=lambda cycle: cycle.length, default=None)
+        longest = max(filter(None, found), key=lambda cycle: cycle.length, default=None)
+        if longest and longest is found[0]:
+            return Cycle(text[-len(longest.unit) :], longest.length)
+        return longest
 
     def _look(self, new: str) -> Cycle | None:
         before = self._window[-2 * len(FENCE) :]

@@ -10,12 +10,13 @@ from classifier import Fault
 
 ENOUGH, SURELY = 300, 20_000  # characters
 LONGEST_TOKEN = 24
+THINK = "<think>"
 SPECIAL_TOKEN = r"<[^<>\s]{1,22}>|\[[A-Z]{3,8}\d*\]"
 ONE_TOKEN = re.compile(rf"\s*(?:{SPECIAL_TOKEN}|\w+|[^\w\s]{{1,4}})\s*|\s+")
 # No answer opens with one of these, so even the first is held. Other tokens are held from their second copy on.
 STRANGE_OPENING = re.compile(r"[!?,;@\ufffd\x00]+|<[^<>\s]{0,22}|(<[^<>\s]{1,22}>)(?:<[^<>\s]{0,22})?")
 MARKUP_RUN = 7  # of a mark, as in "###" or "```", that is still ordinary
-# A divider, zeros or blank lines may open an honest answer. They are garbage only if nothing else comes.
+# A divider, zeros or blank lines may open an honest answer. They are garbage only if they run into a limit.
 MAY_BE_HONEST = re.compile(r"[\s\dA=*#~_.─═━-]+")
 
 
@@ -39,8 +40,8 @@ class GarbageGuard(Guard):
         return [] if self._is_suspect() else self._release()
 
     def finish(self, choice: Choice) -> Ending:
-        if self._token and not self._is_cleared and not choice.tool_calls:
-            self._judge(self._token, self._length, has_stopped=choice.finish_reason != "length")
+        if self._token and not self._is_cleared and choice.finish_reason == "length":
+            self._judge(self._token, self._length)
         return Ending(self._release(), choice)
 
     def _release(self) -> list[Piece]:
@@ -52,7 +53,7 @@ class GarbageGuard(Guard):
         return not self._is_cleared and bool(self._token or _repeated_token(start) or STRANGE_OPENING.fullmatch(start))
 
     def _read_start(self, text: str) -> None:
-        text = self._start + text
+        text = (self._start + text).removeprefix(THINK)
         text = text.lstrip() if text[:ENOUGH].strip() else text
         self._start = text[:ENOUGH]
         if len(self._start) < 2 * LONGEST_TOKEN:
@@ -71,8 +72,10 @@ class GarbageGuard(Guard):
         if self._length > SURELY and not self._is_cleared:
             self._judge(self._token, self._length)
 
-    def _judge(self, token: str, length: int, has_stopped: bool = False) -> None:
-        if not AskedFor(self._request).covers(token, length / len(token), has_stopped):
+    def _judge(self, token: str, length: int) -> None:
+        asked = AskedFor(self._request)
+        is_broken_anyway = STRANGE_OPENING.fullmatch(token)
+        if length / len(token) > max(asked.copies(token), 0 if is_broken_anyway else asked.things):
             raise Flaw(Fault.GARBAGE, "the answer is one token over and over", spoils_text=True)
         self._is_cleared = True
 

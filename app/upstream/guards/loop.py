@@ -9,7 +9,7 @@ import re
 from app.core.answer import Choice, Piece
 from app.core.request import Request
 from app.upstream.guards.asked_for import AskedFor
-from app.upstream.guards.base import Ending, Flaw, Guard
+from app.upstream.guards.base import CUT_SHORT, Ending, Flaw, Guard
 from app.upstream.guards.cycles import Cycle, CycleFinder
 from classifier import Fault
 
@@ -18,6 +18,9 @@ FEWEST_COPIES = 4  # a song may end on its refrain three times
 NOT_WORDS = re.compile(r"\\[nrt]|\b(?:null|none|nan|true|false|0x[0-9a-f]+)\b", re.IGNORECASE)
 BASE64 = re.compile(r"[A-Za-z0-9+/]+|[A-Za-z0-9+/\n]{60,}")
 WORD = re.compile(r"([^\W\d_])(?!\1)[^\W\d_]")
+STRUCTURE = re.compile(r'": ?\S|</\w|/>')
+BLANK = re.compile(r"___|\|\s+\||\[ \]")  # to be filled in
+LONGEST_FORM = 400  # lines
 TEXT, REASONING, ARGUMENTS = "text", "reasoning", "tool call"
 
 
@@ -28,7 +31,7 @@ class LoopGuard(Guard):
         self._asked_for = AskedFor(request)
         self._latest = TEXT
         self._held: list[Piece] = []
-        self._allowed: tuple[str, float] = ("", 0)  # a unit that was asked for, and a length up to which it passes
+        self._allowed = ("", 0)  # a unit, and how many copies of it were asked for
 
     def take(self, pieces: list[Piece]) -> list[Piece]:
         ready: list[Piece] = []
@@ -47,31 +50,44 @@ class LoopGuard(Guard):
     def finish(self, choice: Choice) -> Ending:
         cycle = self._finders[self._latest].at_end()
         is_long = cycle and cycle.length >= AT_THE_END and cycle.copies >= FEWEST_COPIES
-        if cycle and is_long and not self._asked_for.covers(cycle.unit, cycle.copies, choice.finish_reason != "length"):
+        if cycle and is_long and cycle.copies > self._copies_asked(cycle) and not self._was_meant(cycle, choice):
             raise self._flaw(cycle)
         return Ending(self._held, choice)
+
+    def _was_meant(self, cycle: Cycle, choice: Choice) -> bool:
+        """The model stopped by itself at the end of a line or a sentence. A real loop is cut off anywhere."""
+        if choice.finish_reason in CUT_SHORT or self._latest != TEXT:
+            return False
+        unit, asked = cycle.unit, self._asked_for
+        ends_line = "\n" in (unit[0], unit[-1])
+        if ends_line and cycle.copies <= LONGEST_FORM and (BLANK.search(unit) or not _has_words(unit)):
+            return True
+        ends_cleanly = ends_line or len(unit) == 1 or unit.rstrip()[-1:] in ".!?。"
+        return ends_cleanly and (cycle.copies <= asked.things or asked.speaks_of_repeating)
 
     def _feed(self, kind: str, text: str) -> None:
         self._latest, finder = kind, self._finders[kind]
         for cycle in finder.feed(text):
             if cycle.length < IN_PROSE or cycle.copies < FEWEST_COPIES:
                 continue
-            if cycle.length < IN_CODE and (finder.is_in_code or not _has_words(cycle.unit)):
+            if cycle.length < IN_CODE and (finder.is_in_code or not _is_prose(cycle.unit)):
                 continue
-            if not self._is_allowed(cycle):
+            if cycle.copies > max(self._copies_asked(cycle), self._asked_for.things):
                 raise self._flaw(cycle)
 
-    def _is_allowed(self, cycle: Cycle) -> bool:
-        """The prompt is searched again only once the cycle has grown by a quarter."""
-        unit, length = self._allowed
-        if unit == cycle.unit and cycle.length <= length:
-            return True
-        self._allowed = cycle.unit, 1.25 * cycle.length
-        return self._asked_for.covers(cycle.unit, cycle.copies)
+    def _copies_asked(self, cycle: Cycle) -> int:
+        if self._allowed[0] != cycle.unit:
+            self._allowed = cycle.unit, self._asked_for.copies(cycle.unit)
+        return self._allowed[1]
 
     def _flaw(self, cycle: Cycle) -> Flaw:
         description = f"the {self._latest} repeats the same {len(cycle.unit)} characters {int(cycle.copies)} times"
         return Flaw(Fault.LOOP, description, spoils_text=self._latest == TEXT)
+
+
+def _is_prose(unit: str) -> bool:
+    """JSON and markup are code, though they have no fence."""
+    return _has_words(unit) and not STRUCTURE.search(unit * 2)
 
 
 def _has_words(unit: str) -> bool:

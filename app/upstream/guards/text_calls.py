@@ -3,12 +3,14 @@
 It will be run on someone's machine, so it stays text unless all of this holds:
 
 - The request offers the tool, and its `tool_choice` allows it.
-- The call is not quoted, and nothing but other calls follows it. From reasoning, the turn has nothing else.
+- The call is not quoted or introduced as an example, and nothing but other calls follows it.
+- From reasoning, the turn has nothing else.
 - No user's message or tool's result holds the same call.
 - The answer was not cut short, and has no structured call.
 """
 
 import json
+import re
 from collections import deque
 
 from msgspec.structs import replace
@@ -26,6 +28,13 @@ from classifier import Fault
 from engines.context.messages import text_of
 from engines.inference import Json
 from engines.inference.base import section
+
+PLACEHOLDER = re.compile(r"[{\[:,] ?(?:\.\.\.|…) ?[}\],]")
+INTRODUCES_AN_EXAMPLE = re.compile(
+    r"\b(?:(?:for|an) example|for instance|e\.g\.|example(?=:)|looks? like|(?:format|syntax) is|would (?:be|look|write)"
+    r"|(?:never|not|don't) (?:run|call|use|execute))(?!\w)[^.\n]*\Z",
+    re.IGNORECASE,
+)
 
 
 class Field:
@@ -97,7 +106,8 @@ class TextCallGuard(Guard):
             return self._without_text(field, released, choice) if is_copy else as_text
         if len(calls) > MAX_CALLS:
             raise Flaw(Fault.BAD_CALL, f"more than {MAX_CALLS} tool calls were written as text")
-        if self._is_echo(scanner):
+        said = choice.reasoning if field is self._reasoning else choice.text
+        if self._is_echo(scanner) or _is_an_example(said[: len(said) - scanner.held], scanner):
             return as_text
         if scanner.is_broken:
             description = "a tool call written as text is unfinished or cannot be parsed"
@@ -129,6 +139,12 @@ class TextCallGuard(Guard):
         else:
             choice = replace(choice, text=choice.text[:-size])
         return Ending(pieces, replace(choice, finish_reason="tool_calls"))
+
+
+def _is_an_example(before: str, scanner: Scanner) -> bool:
+    introduction = before.rstrip()[-200:]
+    has_placeholder = scanner.is_broken and bool(PLACEHOLDER.search(scanner.text))
+    return has_placeholder or (introduction.endswith(":") and bool(INTRODUCES_AN_EXAMPLE.search(introduction)))
 
 
 def _allowed(request: Request) -> dict[str, Json]:
