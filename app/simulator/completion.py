@@ -4,8 +4,21 @@ import asyncio
 import time
 
 from app.simulator.answer import generate
+from app.simulator.bad_answers import spoil
 from app.simulator.engines.generic import Generic
-from app.simulator.faults import Abort, Break, CleanEnd, Cut, ErrorIn200, Fault, Garbage, Reply, SlowPrefill, Stall
+from app.simulator.faults import (
+    Abort,
+    BadAnswer,
+    Break,
+    CleanEnd,
+    Cut,
+    ErrorIn200,
+    Fault,
+    Garbage,
+    Reply,
+    SlowPrefill,
+    Stall,
+)
 from app.simulator.frames import Frames, deltas
 from app.simulator.settings import Settings
 from app.simulator.state import Json, Received
@@ -20,13 +33,15 @@ class Completion:
         self._answer = box.answer(request) if callable(box.answer) else box.answer
         self._prefix = engine.continued_text(request) if box.continues and request.messages else ""
         room = box.models[model].window - request.tokens
-        budget = min(room, body.get("max_completion_tokens") or body.get("max_tokens") or room)
+        self._budget = max(0, min(room, body.get("max_completion_tokens") or body.get("max_tokens") or room))
         stop = body.get("stop") or []
         stops = [stop] if isinstance(stop, str) else stop
-        generation = generate(self._answer, prefix=self._prefix, budget=max(0, budget), stops=stops)
+        generation = generate(self._answer, prefix=self._prefix, budget=self._budget, stops=stops)
         self._generation = engine.polish(generation)
 
     async def play(self, fault: Fault | None) -> None:
+        if isinstance(fault, BadAnswer):
+            self._generation = spoil(self._generation, fault, self._budget)
         if self._engine.answers_early:
             await self._open()
         if isinstance(fault, SlowPrefill):

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from app.simulator.state import Json, Received
 
@@ -87,7 +88,44 @@ class Garbage(Break):
     data: bytes = b'data: {"choices": [{"del\n\n'
 
 
-Fault = Reply | MemoryRefusal | ErrorIn200 | SlowPrefill | Raw | Frozen | Break
+@dataclass(frozen=True)
+class BadAnswer:
+    """The reply is sound, and what the model says is not. A fault in a call leaves an answer with no call as it is."""
+
+
+@dataclass(frozen=True)
+class Loop(BadAnswer):
+    """The model repeats this unit until `max_tokens` or the end of the window."""
+
+    where: Literal["text", "reasoning", "arguments"] = "text"
+    unit: str = " Perhaps something remains unchecked, therefore reconsider everything."
+
+
+@dataclass(frozen=True)
+class OneToken(BadAnswer):
+    """The garbage that follows a numerical fault: this token until `max_tokens` or the end of the window."""
+
+    token: str = "!"
+
+
+@dataclass(frozen=True)
+class EmptyTurn(BadAnswer):
+    """The model stops with no text and no call, after this reasoning."""
+
+    reasoning: str = ""
+
+
+@dataclass(frozen=True)
+class LeakedCall(BadAnswer):
+    """The engine's parser misses the calls, so they arrive as text in the Hermes format."""
+
+
+@dataclass(frozen=True)
+class CutCall(BadAnswer):
+    """The last call has half of its arguments, though the finish reason is `tool_calls`."""
+
+
+Fault = Reply | MemoryRefusal | ErrorIn200 | SlowPrefill | Raw | Frozen | Break | BadAnswer
 
 
 @dataclass

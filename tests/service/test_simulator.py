@@ -1,9 +1,29 @@
 """The simulator, asked directly: the other tests prove little unless it really misbehaves."""
 
+import json
+
 import httpx
 import pytest
 
-from app.simulator import TEXT, Abort, CleanEnd, Cut, ErrorIn200, Frozen, MemoryRefusal, Raw, Reply, SlowPrefill
+from app.simulator import (
+    TEXT,
+    Abort,
+    Answer,
+    CleanEnd,
+    Cut,
+    CutCall,
+    EmptyTurn,
+    ErrorIn200,
+    Frozen,
+    LeakedCall,
+    Loop,
+    MemoryRefusal,
+    OneToken,
+    Raw,
+    Reply,
+    SlowPrefill,
+    ToolCall,
+)
 from tests.support.chat import QUESTION, Streamed, conversation, text_of
 from tests.support.process import eventually
 
@@ -37,6 +57,41 @@ async def test_answers_and_keeps_to_the_limits(box, http, engine):
 async def test_continues_in_the_engines_way(box, http, engine, flag, expected):
     messages = [*QUESTION, {"role": "assistant", "content": "The lighthouse", **flag}]
     assert Streamed(await ask(http, await box(engine), messages, stream=True)).text == expected
+
+
+@pytest.mark.parametrize("engine", ["omlx", "llamacpp"])
+async def test_an_answer_or_a_loop_ends_with_the_window(box, http, engine):
+    a = await box(engine, {"m": 30})
+    a.fail(Loop(unit=" and on"))
+    for start in ("and on and on", "The lighthouse"):
+        reply = (await ask(http, a)).json()
+        [choice] = reply["choices"]
+        assert choice["message"]["content"].lstrip().startswith(start)
+        assert (choice["finish_reason"], reply["usage"]["total_tokens"]) == ("length", 30)
+
+
+ARGUMENTS = json.dumps({"a": 1234})
+
+
+@pytest.mark.parametrize(
+    ("fault", "expected"),
+    [
+        (Loop("reasoning", " hm"), ("", " hm" * 5, [], "length")),
+        (Loop("arguments", " hm"), ("Yes", "", ['{"text": " hm hm'], "length")),
+        (OneToken(), ("!!!!!", "", [], "length")),
+        (EmptyTurn(), ("", "", [], "stop")),
+        (EmptyTurn("Well."), ("", "Well.", [], "stop")),
+        (LeakedCall(), (f'Yes\n<tool_call>\n{{"name": "f", "arguments": {ARGUMENTS}}}\n</tool_call>', "", [], "stop")),
+        (CutCall(), ("Yes", "", ['{"a":'], "tool_calls")),
+    ],
+)
+async def test_a_bad_answer_ends_properly(box, http, fault, expected):
+    a = await box(answer=Answer("Yes", tool_calls=[ToolCall("f", ARGUMENTS)]))
+    a.fail(fault)
+    [choice] = (await ask(http, a, max_tokens=5)).json()["choices"]
+    message = choice["message"]
+    arguments = [call["function"]["arguments"] for call in message.get("tool_calls", [])]
+    assert (message["content"], message.get("reasoning_content", ""), arguments, choice["finish_reason"]) == expected
 
 
 async def test_omlx_hides_failures_behind_a_200(box, http):
