@@ -33,6 +33,8 @@ async def test_it_ignores_the_users_setup_stays_up_and_ends_cleanly(box, tmp_pat
         shown = process.log
         for fact in ("simulated", "memory guard", "memory_ceiling", "21 of 21", "resume", "compress", "3 of 3"):
             assert fact in shown
+        for fact in ("reasoning and no answer", "server_error/loop", "<tool_call>", "a call to read_log", "2 of 2"):
+            assert fact in shown
         assert max(map(len, shown.splitlines())) < 80
 
         curl = re.search(r"(?s)curl .*?\n\n", shown)[0]
@@ -71,4 +73,4 @@ async def test_it_reports_what_really_came_back(mishap, capsys):
     async with set_stage() as stage:
         mishap(stage)
         assert not await demo._compare(stage)
-    assert re.search("better in [01] of 3", capsys.readouterr().out)
+    assert re.search("(?s)better in [01] of 3.*better in [01] of 2", capsys.readouterr().out)

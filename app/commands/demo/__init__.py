@@ -7,9 +7,10 @@ import json
 import os
 import signal
 import textwrap
+from collections.abc import Sequence
 
 from app.commands.demo.heard import Heard
-from app.commands.demo.scenes import CALM, SCENES
+from app.commands.demo.scenes import BAD_ANSWERS, CALM, FAILURES, SCENES, Scene
 from app.commands.demo.stage import Played, Stage, set_stage
 from app.core import logs
 from app.simulator.pair import MODEL, WINDOW
@@ -46,20 +47,35 @@ async def _compare(stage: Stage) -> bool:
     boxes = " and ".join(stage.boxes)
     print(f"The proxy is real. The boxes, {boxes}, are simulated, and so are their")
     print(f"faults. Both serve one model, with a window of {WINDOW:,} tokens.")
+    survived = await _play(stage, FAILURES)
+    print("\nA reply can also end properly and still be no answer.")
+    return await _play(stage, BAD_ANSWERS) and survived
+
+
+async def _play(stage: Stage, scenes: Sequence[Scene]) -> bool:
     better = 0
-    for number, scene in enumerate(SCENES, 1):
+    for scene in scenes:
         direct, played = await stage.direct(scene, take=1), await stage.through(scene, take=1)
         better += scene.went_better(direct, played.heard)
-        print(f"\n{number}. {scene.title}")
-        _show(f"{stage.first} alone", _outcome(direct))
-        _show("with failwise", [*_outcome(played.heard), *_how(played)])
-    print(f"\nfailwise did better in {better} of {len(SCENES)}.")
-    return better == len(SCENES)
+        print(f"\n{SCENES.index(scene) + 1}. {scene.title}")
+        _show(f"{stage.first} alone", _outcome(scene, direct))
+        _show("with failwise", [*_outcome(scene, played.heard), *_how(played)])
+    print(f"\nfailwise did better in {better} of {len(scenes)}.")
+    return better == len(scenes)
 
 
-def _outcome(heard: Heard) -> list[str]:
-    said = [f'"{heard.text}"'] if heard.text else []
+def _outcome(scene: Scene, heard: Heard) -> list[str]:
+    said = [f'"{" ".join(heard.text.split())}"'] if heard.text else []
     status = f"HTTP {heard.status}" if heard.status else "no reply"
+    if heard.is_whole and heard.calls:
+        return [f"OK      {status}, a call to {', '.join(heard.calls)} with {heard.arguments}"]
+    if heard.is_whole and not heard.text:
+        return [
+            f"FAILED  {status}, but {len(heard.reasoning.split())} words of reasoning and no answer",
+            f'"{heard.reasoning.strip()}"',
+        ]
+    if heard.is_whole and scene.answer.tool_calls:
+        return [f"FAILED  {status}, but there is no call to run", *said]
     if heard.is_whole:
         return [f"OK      {status}, a whole answer of {len(heard.text.split())} words"]
     error = heard.error or "it ended with no finish reason"

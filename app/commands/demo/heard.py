@@ -1,7 +1,7 @@
 """What a plain client gets for one request."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import httpx
 
@@ -15,6 +15,9 @@ class Heard:
     finish_reason: str = ""
     error: str = ""
     was_shortened: bool = False
+    reasoning: str = ""
+    calls: list[str] = field(default_factory=list)  # the tools' names
+    arguments: str = ""
 
     @property
     def is_whole(self) -> bool:
@@ -24,8 +27,15 @@ class Heard:
         if error := reply.get("error"):
             self.error = error["message"]
         for choice in reply.get("choices", ()):
-            self.text += (choice.get("delta") or choice.get("message") or {}).get("content") or ""
+            self._take_output(choice.get("delta") or choice.get("message") or {})
             self.finish_reason = choice.get("finish_reason") or self.finish_reason
+
+    def _take_output(self, output: Json) -> None:
+        self.text += output.get("content") or ""
+        self.reasoning += output.get("reasoning_content") or ""
+        for function in (call["function"] for call in output.get("tool_calls") or ()):
+            self.calls += filter(None, [function.get("name")])
+            self.arguments += function.get("arguments") or ""
 
 
 async def ask(client: httpx.AsyncClient, url: str, body: Json) -> Heard:

@@ -62,11 +62,12 @@ class Stage:
         return Played(heard, verdicts, actions, box, len(sent), intact.total())
 
     async def _ask(self, url: str, scene: Scene, take: int) -> Heard:
-        return await ask(self._client, url, {"model": MODEL, "messages": scene.messages(take), "stream": scene.stream})
+        body = {"model": MODEL, "messages": scene.messages(take), "stream": scene.stream}
+        return await ask(self._client, url, body | scene.options)
 
     def _answer(self, name: str, request: Received) -> Answer:
         self._last_answered = name, request
-        return Answer()
+        return next((scene.answer for scene in SCENES if _asks(scene, request)), Answer())
 
     async def _counted(self) -> Counter[tuple[str, str]]:
         page = (await self._client.get(f"{self.url}/metrics")).raise_for_status().text
