@@ -14,7 +14,7 @@ from dataclasses import dataclass
 import httpx
 
 from app.simulator.wire import DONE, event
-from tests.invariants.faults import chunk
+from tests.invariants.faults import Fault, chunk, sends
 
 WORDS = 8
 PACE = 1  # seconds for a word, unless the box is told to emit
@@ -38,6 +38,7 @@ class Call:
     key: str
     messages: list
     voice: int | None = None  # of the fresh answer that it got
+    fault: Fault | None = None  # whose output it got instead
 
 
 class Box(httpx.AsyncBaseTransport):
@@ -83,7 +84,11 @@ class Box(httpx.AsyncBaseTransport):
         if self.fault and self.fault.refusal:
             status, message = self._strike().refusal
             return _error(status, message.format(key=call.key))
-        body = Body(self._answer(self._deltas(call), size))
+        if self.fault and self.fault.output and not call.messages[-1].get("partial"):
+            call.fault = self._strike()
+            body = Body(sends(call.fault.output)(self))
+        else:
+            body = Body(self._answer(self._deltas(call), size))
         return httpx.Response(200, headers={"content-type": "text/event-stream"}, stream=body)
 
     def _deltas(self, call):

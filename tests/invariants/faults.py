@@ -12,16 +12,17 @@ from app.simulator.wire import DONE, event
 
 @dataclass(frozen=True)
 class Fault:
-    """It has a `refusal` or an `ending`. In a refusal's message, {key} is the key that the box was sent."""
+    """It has a `refusal`, an `ending` or `output`. In a refusal's message, {key} is the key that the box was sent."""
 
     refusal: tuple[int, str] | None = None  # the status and the message, in place of an answer
     ending: Callable[..., AsyncIterator[bytes]] | None = None  # given the box: what replaces the rest of an answer
+    output: bytes = b""  # the events that replace a whole fresh answer
     is_memory: bool = False  # the box still counts as working, so this is no reason to compress
     is_off: bool = False  # it takes no connection until it recovers
 
 
-def chunk(text="", finish_reason=None):
-    return event({"choices": [{"index": 0, "delta": {"content": text}, "finish_reason": finish_reason}]})
+def chunk(text="", finish_reason=None, field="content"):
+    return event({"choices": [{"index": 0, "delta": {field: text}, "finish_reason": finish_reason}]})
 
 
 def sends(*events, then=None):
@@ -57,4 +58,7 @@ FAULTS = {
     "no finish reason": Fault(ending=sends(DONE)),
     "stall": Fault(ending=sends(then=hang)),
     "off": Fault(ending=sends(then=hang), is_off=True),
+    "garbage": Fault(output=chunk("!" * 400) + chunk(finish_reason="length") + DONE),
+    "empty turn": Fault(output=chunk(finish_reason="stop") + DONE),
+    "reasoning loop": Fault(output=chunk("Wait, check again. " * 400, "length", "reasoning_content") + DONE),
 }

@@ -3,6 +3,9 @@
 import asyncio
 
 from tests.invariants.boxes import tokens, words
+from tests.invariants.faults import FAULTS
+
+SAMPLES = 3  # after so many bad answers, silence may be honest
 
 
 def a_client_has_a_prefix_of_one_answer_and_only_a_whole_one_finishes(world):
@@ -12,10 +15,15 @@ def a_client_has_a_prefix_of_one_answer_and_only_a_whole_one_finishes(world):
         answers = ["".join(words(call.voice)) for call in calls if call.voice is not None]
         assert not text or any(answer.startswith(text) for answer in answers), f"{text!r} starts none of {answers}"
         if client.finish_reasons:
-            assert text in answers, f"{text!r} passed as whole"
+            assert text in answers or (not text and _may_be_silent(request)), f"{text!r} passed as whole"
             assert client.finish_reasons == ["stop"] and not client.errors, client.received
         elif client.is_complete:
             assert client.errors, f"{text!r} ended with neither a finish reason nor an error"
+
+
+def _may_be_silent(request):
+    bad = [sent.call.fault for sent in request.sent if sent.call.fault]
+    return len(bad) >= SAMPLES and FAULTS["empty turn"] in bad
 
 
 def only_a_history_that_fits_no_working_target_is_compressed(world):
