@@ -1,13 +1,13 @@
-"""scripts/bench [cost | soak | compression]. Exits with 1 if a target is missed, and 2 if it cannot measure."""
+"""scripts/bench [cost | soak | compression | guards]. Exits with 1 for a missed target, and 2 if it cannot measure."""
 
 import resource
 import signal
 import sys
 
-from bench import compression, cost, soak
+from bench import compression, cost, guards, soak
 from bench.processes import BenchError
 
-COMMANDS = {"cost": cost.main, "soak": soak.main, "compression": compression.main}
+COMMANDS = {"cost": cost.main, "soak": soak.main, "compression": compression.main, "guards": guards.main}
 OPEN_FILES = 8192  # each open stream takes two in a proxy, and macOS allows 256 unless asked
 
 

@@ -3,33 +3,48 @@
 import json
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from itertools import count
 from typing import Any
 
+from app.simulator import Answer, ToolCall
 from app.simulator.one_shot import vector
 
 Json = dict[str, Any]
 CHAT, MESSAGES, RESPONSES, EMBEDDINGS = "/v1/chat/completions", "/v1/messages", "/v1/responses", "/v1/embeddings"
 MODEL = "m"
-TOKENS = 40
-_ASKED = re.compile(r"Answer for (q\d{7})")
-_MARK = re.compile(r"(q\d{7})\.\d\d")
+TOKENS, LONG_TOKENS, REASONING_TOKENS = 40, 1000, 12
+TOOL = "record"
+SCHEMA = {"type": "object", "properties": {"words": {"type": "string"}}, "required": ["words"]}
+TOOLS = [{"type": "function", "function": {"name": TOOL, "parameters": SCHEMA}}]
+TEXT_LOOP = " Roundabout sentences continue indefinitely."  # no answer, and no other fault, has its first word
+_ASKED = re.compile(r"Answer for ([a-z]\d{7})")
+_MARK = re.compile(r"([a-z]\d{7})\.\d\d")
 _numbers = count(1)
+
+
+class Kind(StrEnum):
+    """A mark's first letter tells what its answer has."""
+
+    TEXT = "q"
+    LONG = "l"
+    REASONING = "r"  # and then text
+    CALL = "c"  # after text
 
 
 class Outcome(StrEnum):
     WHOLE = "whole"
     FAILED = "failed"  # and the client was told so
+    STOPPED = "stopped"  # its stream had text of a loop, so it could only end in an error
     BROKEN = "broken"  # it passes for an answer, but is cut, repeated or unreadable
     MISDELIVERED = "misdelivered"  # it has words of another request's answer
     REFUSED = "refused"  # a bad request got its 4xx
     ABANDONED = "abandoned"  # the client hung up
 
 
-def new_mark() -> str:
-    return f"q{next(_numbers):07}"
+def new_mark(kind: Kind = Kind.TEXT) -> str:
+    return f"{kind}{next(_numbers):07}"
 
 
 def question(mark: str) -> str:
@@ -41,42 +56,71 @@ def mark_in(prompt: str) -> str:
 
 
 def text_for(mark: str) -> str:
-    return " ".join(f"{mark}.{index:02}" for index in range(TOKENS))
+    return _words(mark, LONG_TOKENS if mark[0] == Kind.LONG else TOKENS)
+
+
+def answer_for(mark: str) -> Answer:
+    reasoning = _words(mark, REASONING_TOKENS, first=50) if mark[0] == Kind.REASONING else ""
+    calls = [ToolCall(TOOL, json.dumps({"words": _words(mark, 8, first=80)}))] if mark[0] == Kind.CALL else []
+    return Answer(text_for(mark), reasoning, calls)
+
+
+def _words(mark: str, number: int, first: int = 0) -> str:
+    return " ".join(f"{mark}.{index:02}" for index in range(first, first + number))
 
 
 @dataclass(frozen=True)
 class Heard:
     text: str
     endings: list[str]  # each reason for stopping that was given
+    reasoning: str = ""
+    tools: list[str] = field(default_factory=list)  # that were called
+    arguments: str = ""
 
 
 def _chat(events: list[Json]) -> Heard:
     choices = [choice for event in events for choice in event["choices"]]
     parts = [choice.get("delta") or choice.get("message") or {} for choice in choices]
-    return Heard(_joined(parts, "content"), [c["finish_reason"] for c in choices if c.get("finish_reason")])
+    calls = [call["function"] for part in parts for call in part.get("tool_calls") or []]
+    endings, reasoning = _each(choices, "finish_reason"), _joined(parts, "reasoning_content")
+    return Heard(_joined(parts, "content"), endings, reasoning, _each(calls, "name"), _joined(calls, "arguments"))
 
 
 def _messages(events: list[Json]) -> Heard:
     parts = [part for event in events for part in (event, event.get("delta", {}), *event.get("content", []))]
-    return Heard(_joined(parts, "text"), [part["stop_reason"] for part in parts if part.get("stop_reason")])
+    parts += _each(events, "content_block")
+    arguments = _joined(parts, "partial_json") + "".join(map(json.dumps, _each(parts, "input")))
+    endings, reasoning = _each(parts, "stop_reason"), _joined(parts, "thinking")
+    return Heard(_joined(parts, "text"), endings, reasoning, _each(parts, "name"), arguments)
 
 
 def _responses(events: list[Json]) -> Heard:
     final = events[-1].get("response", events[-1])
-    text = _joined((part for item in final["output"] for part in item.get("content", [])), "text")
+    items = final["output"]
+    text = _joined(
+        (part for item in items if item.get("type") != "reasoning" for part in item.get("content", [])), "text"
+    )
+    thoughts = (item.get("content") or item["summary"] for item in items if item.get("type") == "reasoning")
+    reasoning = _joined((part for parts in thoughts for part in parts), "text")
     deltas = _joined((event for event in events if event.get("type") == "response.output_text.delta"), "delta")
     # Some clients show the deltas and others the final object, so a difference spoils the answer.
-    return Heard(text if final is events[-1] or deltas == text else f"{deltas}\n{text}", [final["status"]])
+    text = text if final is events[-1] or deltas == text else f"{deltas}\n{text}"
+    return Heard(text, [final["status"]], reasoning, _each(items, "name"), _joined(items, "arguments"))
+
+
+def _each(parts: Iterable[Json], key: str) -> list[Any]:
+    return [part[key] for part in parts if part.get(key)]
 
 
 def _joined(parts: Iterable[Json], key: str) -> str:
-    return "".join(part.get(key) or "" for part in parts)
+    return "".join(_each(parts, key))
 
 
-DIALECTS: dict[str, tuple[Callable[[list[Json]], Heard], str]] = {
-    CHAT: (_chat, "stop"),
-    MESSAGES: (_messages, "end_turn"),
-    RESPONSES: (_responses, "completed"),
+# The reader, and the ending of an answer without a call and with one.
+DIALECTS: dict[str, tuple[Callable[[list[Json]], Heard], str, str]] = {
+    CHAT: (_chat, "stop", "tool_calls"),
+    MESSAGES: (_messages, "end_turn", "tool_use"),
+    RESPONSES: (_responses, "completed", "completed"),
 }
 
 
@@ -89,8 +133,8 @@ def judge(path: str, mark: str, status: int, body: bytes, streamed: bool) -> Out
         events = _events(body) if streamed else [json.loads(body)]
         # Only in a stream does an SDK look for an error under a 200.
         if streamed and any(_is_error(event) for event in events):
-            return Outcome.FAILED
-        return Outcome.WHOLE if _is_whole(path, mark, events) else Outcome.BROKEN
+            return Outcome.STOPPED if TEXT_LOOP.split()[0].encode() in body else Outcome.FAILED
+        return Outcome.WHOLE if _is_whole(path, mark, events, streamed) else Outcome.BROKEN
     except (ValueError, LookupError, TypeError, AttributeError):
         return Outcome.BROKEN
 
@@ -104,8 +148,15 @@ def _is_error(event: Json) -> bool:
     return bool(event.get("error")) or event.get("type") in ("error", "response.failed")
 
 
-def _is_whole(path: str, mark: str, events: list[Json]) -> bool:
+def _is_whole(path: str, mark: str, events: list[Json], streamed: bool) -> bool:
     if path == EMBEDDINGS:
         return [row["embedding"] for row in events[0]["data"]] == [vector(MODEL, question(mark))]
-    read, ending = DIALECTS[path]
-    return read(events) == Heard(text_for(mark), [ending])
+    read, *endings = DIALECTS[path]
+    heard, answer = read(events), answer_for(mark)
+    calls = answer.tool_calls
+    if calls:  # a call that was written as text may leave the line break before it
+        heard = replace(heard, text=heard.text.rstrip(), arguments=json.dumps(json.loads(heard.arguments)))
+    if streamed and bool(heard.reasoning) >= bool(answer.reasoning):  # a failed attempt's cannot be taken back
+        heard = replace(heard, reasoning=answer.reasoning)
+    names, arguments = [call.name for call in calls], "".join(call.arguments for call in calls)
+    return heard == Heard(text_for(mark), [endings[bool(calls)]], answer.reasoning, names, arguments)

@@ -11,7 +11,7 @@ from functools import partial
 from typing import Any
 
 from app import simulator as sim
-from bench.answers import MODEL, mark_in, text_for
+from bench.answers import MODEL, TEXT_LOOP, answer_for, mark_in
 from bench.processes import ROOT, BenchError, environment
 
 Spec = tuple[str, int, int]  # engine, window, port (0 for a free one)
@@ -30,7 +30,13 @@ FAULTS: list[sim.Fault] = [
     sim.Stall(3, seconds=0.5, keepalives=True),
     sim.CleanEnd(4, done=True),
     *(kind(after) for kind in (sim.Abort, sim.Cut, sim.CleanEnd, sim.Garbage, sim.Stall) for after in (0, 2, 9)),
+    sim.Loop("text", TEXT_LOOP),
+    sim.Loop("reasoning"),
+    sim.OneToken(),
+    sim.EmptyTurn(),
+    sim.EmptyTurn("Nothing comes to mind."),
 ]
+CALL_FAULTS: list[sim.Fault] = [sim.Loop("arguments"), sim.LeakedCall(), sim.CutCall()]
 
 
 class Boxes:
@@ -69,7 +75,15 @@ async def running(specs: Sequence[Spec]) -> AsyncIterator[Boxes]:
 
 def _answer(request: sim.Received) -> sim.Answer:
     asked = next((message for message in reversed(request.messages) if message["role"] == "user"), None)
-    return sim.Answer(text_for(mark_in(str(asked))))
+    return answer_for(mark_in(str(asked)))
+
+
+def _can_strike(fault: sim.Fault, request: sim.Received) -> bool:
+    if fault in CALL_FAULTS:
+        return bool(_answer(request).tool_calls)
+    if isinstance(fault, sim.BadAnswer):  # only a fresh answer: to add nothing to a begun one is an honest end
+        return bool(request.messages) and request.messages[-1]["role"] == "user"
+    return True
 
 
 class Yard:
@@ -91,17 +105,18 @@ class Yard:
             box.pace = seconds
 
     async def misbehave(self, seed: int, share: float) -> None:
-        """From now on, about this share of attempts meets a fault."""
+        """From now on, about this share of attempts meets a fault, and as many again of those with a call."""
         dice = random.Random(seed)
 
-        def strikes(fault: sim.Fault, _: sim.Received) -> bool:
-            struck = dice.random() < share / len(FAULTS)
+        def strikes(fault: sim.Fault, chance: float, request: sim.Received) -> bool:
+            struck = dice.random() < chance and _can_strike(fault, request)
             self._dealt[type(fault).__name__] += struck
             return struck
 
         for box in self._boxes:
-            for fault in FAULTS:
-                box.fail(fault, times=None, when=partial(strikes, fault))
+            for faults in (FAULTS, CALL_FAULTS):
+                for fault in faults:
+                    box.fail(fault, times=None, when=partial(strikes, fault, share / len(faults)))
 
     async def restart(self, index: int, seconds: float) -> None:
         await self._boxes[index].stop()

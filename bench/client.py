@@ -103,9 +103,9 @@ async def send(http: aiohttp.ClientSession, ask: Ask, on_text: Callable[[], None
     return Result(judge(ask.path, ask.mark, status, bytes(body), ask.stream), seconds, status, bytes(body))
 
 
-async def whole(http: aiohttp.ClientSession, ask: Ask) -> float:
+async def whole(http: aiohttp.ClientSession, ask: Ask, on_text: Callable[[], None] | None = None) -> float:
     """The seconds that an answer took. One that is not whole ends the run, as its cost would mean nothing."""
-    result = await send(http, ask)
+    result = await send(http, ask, on_text)
     if result.outcome is not Outcome.WHOLE:
         raise BenchError(f"an answer was not whole: {result}")
     return result.seconds

@@ -12,7 +12,21 @@ from dataclasses import replace
 import aiohttp
 
 from bench import client
-from bench.answers import CHAT, EMBEDDINGS, MESSAGES, MODEL, RESPONSES, Json, Outcome, new_mark, question
+from bench.answers import (
+    CHAT,
+    EMBEDDINGS,
+    MESSAGES,
+    MODEL,
+    RESPONSES,
+    SCHEMA,
+    TOOL,
+    TOOLS,
+    Json,
+    Kind,
+    Outcome,
+    new_mark,
+    question,
+)
 from bench.client import Ask
 
 WINDOW = 4096  # tokens
@@ -25,6 +39,17 @@ BAD_REQUESTS = [
     (RESPONSES, b'{"input": "no model"}'),
     (EMBEDDINGS, b""),
 ]
+# What each dialect's request adds, to offer the tool and to ask for reasoning.
+OFFERS: dict[str, Json] = {
+    CHAT: {"tools": TOOLS},
+    MESSAGES: {"tools": [{"name": TOOL, "input_schema": SCHEMA}]},
+    RESPONSES: {"tools": [{"type": "function", "name": TOOL, "parameters": SCHEMA}]},
+}
+THINKING: dict[str, Json] = {
+    CHAT: {},
+    MESSAGES: {"thinking": {"type": "enabled", "budget_tokens": 1024}},
+    RESPONSES: {"reasoning": {"summary": "auto"}},
+}
 # How much of the request is sent, and the longest wait before leaving.
 HANG_UPS = {"headers": 0.05, "body": 0.05, "sent": 0.0, "waiting": 0.05, "reading": 0.4}
 
@@ -48,7 +73,10 @@ class Traffic:
         result = await client.send(self._http, ask)
         outcome = Outcome.REFUSED if is_bad and 400 <= result.status < 500 else result.outcome
         self.outcomes[kind, outcome] += 1
-        if outcome not in (Outcome.WHOLE, Outcome.REFUSED) and self.outcomes[kind, outcome] <= MOST_SHOWN:
+        if (
+            outcome not in (Outcome.WHOLE, Outcome.REFUSED, Outcome.STOPPED)
+            and self.outcomes[kind, outcome] <= MOST_SHOWN
+        ):
             print(f"{kind} {ask.mark} (stream: {ask.stream}): {result}", file=sys.stderr)
 
     async def chat(self, kind: str, dice: random.Random) -> None:
@@ -62,6 +90,12 @@ class Traffic:
     async def responses(self, kind: str, dice: random.Random) -> None:
         mark = new_mark()
         await self._ask(kind, _request(RESPONSES, mark, stream=dice.random() < 0.5, input=question(mark)))
+
+    async def tool_call(self, kind: str, dice: random.Random) -> None:
+        await self._ask(kind, _in_any_dialect(new_mark(Kind.CALL), OFFERS, dice))
+
+    async def reasoning(self, kind: str, dice: random.Random) -> None:
+        await self._ask(kind, _in_any_dialect(new_mark(Kind.REASONING), THINKING, dice))
 
     async def embeddings(self, kind: str, dice: random.Random) -> None:
         mark = new_mark()
@@ -101,6 +135,12 @@ def _request(path: str, mark: str, **fields: object) -> Ask:
     return Ask(mark, json.dumps({"model": MODEL, **fields}).encode(), bool(fields.get("stream")), path)
 
 
+def _in_any_dialect(mark: str, options: dict[str, Json], dice: random.Random) -> Ask:
+    path, messages = dice.choice(list(options)), [{"role": "user", "content": question(mark)}]
+    fields = {"input": messages} if path == RESPONSES else {"messages": messages, "max_tokens": 2048}
+    return _request(path, mark, stream=dice.random() < 0.5, **fields, **options[path])
+
+
 def _turn(topic: str, number: int) -> list[Json]:
     text = f"Entry {number} of {topic}. {client.prose(400)}"
     return [{"role": "user", "content": text}, {"role": "assistant", "content": text}]
@@ -110,6 +150,8 @@ MIX: dict[str, tuple[int, Callable[[Traffic, str, random.Random], Coroutine[None
     "chat": (30, Traffic.chat),
     "messages": (10, Traffic.messages),
     "responses": (10, Traffic.responses),
+    "tool call": (20, Traffic.tool_call),
+    "reasoning": (15, Traffic.reasoning),
     "embeddings": (6, Traffic.embeddings),
     "overflow": (4, Traffic.overflow),
     "new conversation": (25, Traffic.new_conversation),

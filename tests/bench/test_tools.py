@@ -9,9 +9,20 @@ from dataclasses import replace
 
 import pytest
 
-from app.simulator import Abort, Answer, CleanEnd, Garbage, MemoryRefusal
-from bench import classifying, client, comparison, cost
-from bench.answers import EMBEDDINGS, MESSAGES, RESPONSES, Outcome, judge, question, text_for
+from app.simulator import (
+    Abort,
+    Answer,
+    CleanEnd,
+    CutCall,
+    EmptyTurn,
+    Garbage,
+    LeakedCall,
+    Loop,
+    MemoryRefusal,
+    OneToken,
+)
+from bench import classifying, client, comparison, cost, guards
+from bench.answers import EMBEDDINGS, MESSAGES, RESPONSES, Outcome, answer_for, judge, question, text_for
 from bench.processes import MIB, ROOT, BenchError
 from bench.soak import findings, soak
 from bench.workloads import WORKLOADS, Cost
@@ -47,6 +58,32 @@ async def test_a_stream_is_judged_by_its_own_request(box, text, fault, expected)
         engine.fail(fault)
     async with client.session(engine.url) as http:
         assert (await client.send(http, replace(client.chat(stream=True), mark=MARK))).outcome is expected
+
+
+@pytest.mark.parametrize("stream", [True, False])
+@pytest.mark.parametrize(
+    ("mark", "change", "fault"),
+    [
+        *(("c0000001", {}, fault) for fault in (Loop("arguments"), LeakedCall(), CutCall())),
+        *(("r0000001", {}, fault) for fault in (Loop(), Loop("reasoning"), OneToken(), EmptyTurn("Hm."))),
+        ("c0000001", {"tool_calls": answer_for("c0000001").tool_calls * 2}, None),
+        ("r0000001", {"reasoning": ""}, None),
+    ],
+)
+async def test_calls_and_reasoning_are_judged_too(box, stream, mark, change, fault):
+    engine = await box("omlx", {"m": 500}, answer=answer_for(mark))
+    ask = replace(client.chat(stream), mark=mark)
+    async with client.session(engine.url) as http:
+        assert (await client.send(http, ask)).outcome is Outcome.WHOLE
+        engine.answer = replace(engine.answer, **change)
+        if fault:
+            engine.fail(fault)
+        assert (await client.send(http, ask)).outcome is Outcome.BROKEN
+
+
+def test_deltas_that_guards_hold_at_the_start_are_counted():
+    assert guards.deltas_until_output("Hello there.", has_tools=True) == 1
+    assert guards.deltas_until_output("!!! Hello there.", has_tools=True) == 2
 
 
 async def test_no_cost_is_reported_for_a_wrong_answer(box):
