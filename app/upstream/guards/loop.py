@@ -20,7 +20,7 @@ BASE64 = re.compile(r"[A-Za-z0-9+/]+|[A-Za-z0-9+/\n]{60,}")
 WORD = re.compile(r"([^\W\d_])(?!\1)[^\W\d_]")
 STRUCTURE = re.compile(r'": ?\S|</\w|/>')
 BLANK = re.compile(r"___|\|\s+\||\[ \]")  # to be filled in
-LONGEST_FORM = 400  # lines
+LONGEST_FORM = 64  # lines: a page, where no number was asked for
 TEXT, REASONING, ARGUMENTS = "text", "reasoning", "tool call"
 
 
