@@ -1,6 +1,7 @@
 """A Failure goes in, a Verdict comes out. No I/O."""
 
 from classifier.decide import MAX_BODY, classify
+from classifier.own_rules import OwnRule
 from classifier.verdict import Cause, Failure, Fault, Reason, Verdict
 
-__all__ = ["MAX_BODY", "Cause", "Failure", "Fault", "Reason", "Verdict", "classify"]
+__all__ = ["MAX_BODY", "Cause", "Failure", "Fault", "OwnRule", "Reason", "Verdict", "classify"]

@@ -1,10 +1,12 @@
 """From a failure to its verdict: unwrap it, ask the rules, attach the numbers."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from classifier import quantities
 from classifier.envelope import unwrap
 from classifier.evidence import Evidence, gather
+from classifier.own_rules import OwnRule, first_match
 from classifier.rules import RULES
 from classifier.verdict import Cause, Failure, Fault, Reason, Verdict
 
@@ -28,7 +30,7 @@ FAULTS = {
 }
 
 
-def classify(failure: Failure) -> Verdict:
+def classify(failure: Failure, own_rules: Iterable[OwnRule] = ()) -> Verdict:
     """Never raises, and reads only the first MAX_BODY of the body."""
     head = failure.body[:MAX_BODY]
     body = head if isinstance(head, str) else head.decode(errors="replace")
@@ -36,7 +38,8 @@ def classify(failure: Failure) -> Verdict:
         return Verdict(*FAULTS[failure.fault], rule=failure.fault.value, message=body[:MAX_MESSAGE])
     contents = unwrap(body, is_error=(failure.status or 0) >= 400)
     evidence = gather(failure.status, contents)
-    rule = next(rule for rule in RULES if rule.holds(evidence))
+    own = first_match(own_rules, (failure.status, evidence.status), contents)
+    rule = own or next(rule for rule in RULES if rule.holds(evidence))
     verdict = Verdict(
         rule.reason,
         rule.cause,

@@ -6,8 +6,9 @@ import os
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict
+from pathlib import Path
 
-from classifier import MAX_BODY, Failure, Verdict, classify
+from classifier import MAX_BODY, Failure, OwnRule, Verdict, classify
 
 _AMOUNTS = (
     ("prompt_tokens", "Prompt", "{:,} tokens"),
@@ -21,6 +22,8 @@ _AMOUNTS = (
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--status", type=_status, metavar="N", help="the HTTP status; none for an error in a stream")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="ask this config's rules first")
+    parser.add_argument("--backend", metavar="NAME", help="the backend in that config which gave the error")
     source = parser.add_mutually_exclusive_group()
     source.add_argument("body", nargs="?", help="the error's body (default: read standard input)")
     source.add_argument(
@@ -30,15 +33,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     try:
+        rules = _own_rules(args.config, args.backend)
         if args.jsonl is None:
-            print(_explain(classify(Failure(args.status, body=_body(args)))))
+            print(_explain(classify(Failure(args.status, body=_body(args)), rules)))
         elif args.status is not None:
             raise ValueError("--status does not go with --jsonl, where each line has its own")
         elif args.jsonl == "-":
-            _classify_lines(sys.stdin.buffer)
+            _classify_lines(sys.stdin.buffer, rules)
         else:
             with open(args.jsonl, "rb") as lines:
-                _classify_lines(lines)
+                _classify_lines(lines, rules)
     except BrokenPipeError:
         # The reader, such as `head`, has all it wants. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -46,6 +50,24 @@ def run(args: argparse.Namespace) -> int:
         print(f"failwise classify: {error}", file=sys.stderr)
         return 2
     return 0
+
+
+def _own_rules(file: Path | None, backend: str | None) -> tuple[OwnRule, ...]:
+    if file is None:
+        if backend is not None:
+            raise ValueError("--backend names a backend in a config, so it needs --config")
+        return ()
+    from app.config import ConfigError, load_config  # slow to import, and most runs have no config
+
+    try:
+        config = load_config(file, to_serve=False)
+    except ConfigError as error:
+        raise ValueError(error) from None
+    if backend is None and any(rule.backend for rule in config.rules):
+        print("failwise classify: rules that name a backend are skipped without --backend", file=sys.stderr)
+    if backend is not None and backend not in config.backends:
+        raise ValueError(f"--backend must be a backend in {file}: {config.none_named(backend)}")
+    return config.rules_for(backend)
 
 
 def _status(text: str) -> int:
@@ -63,12 +85,12 @@ def _body(args: argparse.Namespace) -> str | bytes:
     return body
 
 
-def _classify_lines(lines: Iterable[bytes]) -> None:
+def _classify_lines(lines: Iterable[bytes], rules: tuple[OwnRule, ...]) -> None:
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
-            verdict = classify(_failure(json.loads(line)))
+            verdict = classify(_failure(json.loads(line)), rules)
         except json.JSONDecodeError as error:
             raise ValueError(f"line {number} is not JSON: {error.msg} at column {error.colno}") from error
         except (ValueError, RecursionError) as error:

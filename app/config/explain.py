@@ -16,6 +16,7 @@ WORDING = {
     "greater_than_equal": "cannot be less than {ge:g}",
     "less_than_equal": "cannot be more than {le:g}",
     "literal_error": "must be {expected}",
+    "enum": "must be {expected}",
     "tuple_type": "needs a list, such as [a, b]",
     "dict_type": "needs entries written as 'name: value'",
     "model_type": "needs settings written as 'key: value'",
@@ -38,13 +39,16 @@ def problems(error: ValidationError) -> Iterator[tuple[KeyPath, KeyPath, str]]:
 def sections(
     model: type[BaseModel] = Config, path: tuple[str, ...] = ()
 ) -> Iterator[tuple[tuple[str, ...], type[BaseModel]]]:
-    """Each section with its path, where NAME stands for a name that the user chooses."""
+    """Each section with its path, where NAME stands for a name that the user chooses, and N for a place in a list."""
     yield path, model
     for key, field in model.model_fields.items():
-        named = get_origin(field.annotation) is dict
-        inner = get_args(field.annotation)[1] if named else field.annotation
+        inner, entry = field.annotation, list[str]()
+        if get_origin(inner) is dict:
+            inner, entry = get_args(inner)[1], ["NAME"]
+        elif get_origin(inner) is tuple:
+            inner, entry = get_args(inner)[0], ["N"]
         if isinstance(inner, type) and issubclass(inner, BaseModel):
-            yield from sections(inner, (*path, key, "NAME") if named else (*path, key))
+            yield from sections(inner, (*path, key, *entry))
 
 
 def _worded(detail: ErrorDetails) -> str:
@@ -68,6 +72,7 @@ def _unknown_key(section: KeyPath, key: str) -> str:
     harmless = re.fullmatch(r"[A-Za-z_]{1,24}", key) or (not rest and nearest(key, known, cutoff=0.7))
     cause = f"unknown key '{key}'" if harmless else "unknown key"
     cause += f"; the nearest known key is '{nearest(word, known)}'"
-    if homes := [dotted(path) or "the top level" for path, model in sections() if key in model.model_fields]:
+    homes = [dotted(path) or "the top level" for path, model in sections() if key in model.model_fields]
+    if homes and (section or key != "backend"):  # At the top, that is a slip for `backends` and no part of a rule.
         cause += f" ('{key}' belongs under {' or '.join(homes)}: check the indentation)"
     return cause

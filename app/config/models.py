@@ -17,6 +17,8 @@ from pydantic import (
 from app.config import values as v
 from app.config.addresses import Listen, api_prefix, backend_name, backend_url
 from app.config.errors import BadSetting, nearest, shown
+from classifier import Cause, OwnRule, Reason
+from classifier.own_rules import REASON_OF
 
 
 class Section(BaseModel):
@@ -119,6 +121,47 @@ class LimitsConfig(Section):
     max_requests: v.Count = Field(default=2048, description="Requests under way at once. More get a quick 503.")
 
 
+class RuleConfig(Section):
+    backend: v.Text | None = Field(default=None, description="Only errors from the backend of this name.")
+    status: v.Status | None = Field(default=None, description="Only errors with this HTTP status.")
+    contains: v.Text | None = Field(default=None, description="Only errors that say this plain text, in any case.")
+    reason: Annotated[Reason, BeforeValidator(v.snake_case)] = Field(description="The verdict's reason.")
+    cause: Annotated[Cause, BeforeValidator(v.snake_case)] | None = Field(
+        default=None, description="The verdict's cause."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_empty_test(cls, value: object) -> object:
+        """Taken as absent, it would widen the rule in silence."""
+        for key in RULE_TESTS:
+            if isinstance(value, dict) and key in value and value[key] is None:
+                raise BadSetting((key,), "is empty; give it a value, or leave it out")
+        return value
+
+    @field_validator("cause", mode="before")
+    @classmethod
+    def _goes_with_reason(cls, value: object, info: ValidationInfo) -> object:
+        if value is None or "reason" not in info.data:
+            return None
+        reason, typed = info.data["reason"], v.snake_case(value)
+        fitting = [cause for cause in REASON_OF if REASON_OF[cause] is reason]
+        if typed in fitting:
+            return typed
+        is_a_guards = typed in set(Cause) - REASON_OF.keys()
+        fault = "is given only by failwise's own checks" if is_a_guards else "does not go with the reason"
+        raise ValueError(f"{fault}; {reason} takes {', '.join(fitting) or 'no cause'}")
+
+    @model_validator(mode="after")
+    def _has_a_test(self) -> Self:
+        if all(getattr(self, key) is None for key in RULE_TESTS):
+            raise ValueError(f"a rule needs at least one of {', '.join(RULE_TESTS)}, or it would match every error")
+        return self
+
+
+RULE_TESTS = ("backend", "status", "contains")
+
+
 class Config(Section):
     listen: Listen = Field(default=Listen(), description="HOST:PORT. Port 0 takes a free port.")
     api_keys: v.Keys = Field(default=(), repr=False, description="Clients must send one of these. Needed off loopback.")
@@ -128,6 +171,7 @@ class Config(Section):
     backends: dict[str, BackendConfig] = Field(default={}, description="The inference servers, by name.")
     models: dict[str, ModelConfig] = Field(default={}, description="Routes, by the name that clients ask for.")
     guards: v.Switch = Field(default=True, description="Check what each answer says: loops, empty turns, bad calls.")
+    rules: tuple[RuleConfig, ...] = Field(default=(), description="Your own verdicts on errors. They come first.")
     retry: RetryConfig = RetryConfig()
     timeouts: TimeoutsConfig = TimeoutsConfig()
     stream: StreamConfig = StreamConfig()
@@ -151,6 +195,13 @@ class Config(Section):
     @classmethod
     def _empty_if_off(cls, value: object) -> object:
         return {} if v.is_off(value) or value == [] else value
+
+    @field_validator("rules", mode="before")
+    @classmethod
+    def _a_list_of_rules(cls, value: object) -> object:
+        if isinstance(value, dict) and value:
+            raise ValueError("needs a list: put a dash before each rule")
+        return () if v.is_off(value) or value == {} else value
 
     @field_validator("backends", "models", mode="before")
     @classmethod
@@ -178,14 +229,32 @@ class Config(Section):
                     raise BadSetting(("models", name, "targets", index), cause)
         return self
 
+    @model_validator(mode="after")
+    def _check_rules(self) -> Self:
+        for index, rule in enumerate(self.rules):
+            if rule.backend is not None and rule.backend not in self.backends:
+                raise BadSetting(("rules", index, "backend"), f"is no backend: {self.none_named(rule.backend)}")
+        return self
+
+    def rules_for(self, backend: str | None) -> tuple[OwnRule, ...]:
+        """Each is named after its place in the whole list."""
+        return tuple(
+            OwnRule(f"rules[{index}]", rule.reason, rule.cause, rule.status, rule.contains)
+            for index, rule in enumerate(self.rules)
+            if rule.backend in (None, backend)
+        )
+
     def _fault_in(self, target: str) -> str | None:
         backend, _, model = target.partition("/")
         if not model:
             return f"'{shown(target)}' must be written as backend/model"
         if backend in self.backends:
             return None
+        return f"'{shown(target)}' is on no backend: {self.none_named(backend)}"
+
+    def none_named(self, backend: str) -> str:
         hint = f"; the nearest is '{nearest(backend, self.backends)}'" if self.backends else ""
-        return f"'{shown(target)}' is on no backend: there is none named '{shown(backend)}'{hint}"
+        return f"there is none named '{shown(backend)}'{hint}"
 
 
 NAME_RULES = (

@@ -7,6 +7,7 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from app.config.explain import sections
 from app.config.models import Config
+from classifier.own_rules import REASON_OF
 
 _NULL = {"type": "null"}
 _URLS = {"type": ["array", "string"], "items": {"type": "string"}}
@@ -23,6 +24,8 @@ def json_schema() -> dict[str, Any]:
     definitions, top = schema["$defs"], schema["properties"]
     _also(top["listen"], {"type": ["string", "integer"]})["default"] = str(Config().listen)
     _also(top["backends"], _URLS)
+    _also(top["rules"], {"enum": [False, "off"]})
+    definitions["Cause"]["enum"] = list(REASON_OF)
     for path, model in sections():
         section = definitions[model.__name__] if path else schema
         section.pop("description", None)

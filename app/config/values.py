@@ -105,6 +105,17 @@ def _count(value: object) -> int:
     return int(re.sub(r"[,_]|\.0$", "", typed))
 
 
+def _status(value: object) -> int:
+    if not re.fullmatch(r"[2-5][0-9][0-9]", typed := str(value).strip()):
+        raise ValueError("needs one HTTP status, from 200 to 599")
+    return int(typed)
+
+
+def snake_case(value: object) -> str:
+    """A verdict's word, whatever its case and punctuation: the status page shows rate_limit as rate limit."""
+    return re.sub(r"[ -]", "_", text(value).lower())
+
+
 def folded(value: object) -> str:
     """A choice, whatever its case and punctuation: llama.cpp is llamacpp."""
     return re.sub(r"[ ._-]", "", text(value).lower())
@@ -164,6 +175,7 @@ SecondsOrZero = Annotated[
 Megabytes = Annotated[float, Field(gt=0), BeforeValidator(_megabytes), _written_as(_POSITIVE)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_count), _written_as(_COUNT)]
 OptionalCount = Annotated[Count | None, BeforeValidator(none_if_off), _written_as(_COUNT, _OFF)]
+Status = Annotated[int, BeforeValidator(_status), _written_as({"type": "integer", "minimum": 200, "maximum": 599})]
 CompressionEngine = Annotated[str, BeforeValidator(_compression_engine), _written_as(_TEXT, _OFF)]
 StateUrl = Annotated[
     Annotated[str, BeforeValidator(_state_url)] | None,

@@ -15,7 +15,7 @@ from app.fleet.queue import AdmissionQueue
 from app.fleet.signals import Signal
 from app.fleet.sizes import Sizes, ratio, remember
 from app.fleet.timeouts import time_limit
-from classifier import Failure, Fault, Verdict, classify
+from classifier import Failure, Fault, OwnRule, Verdict, classify
 from engines.context.size import text_tokens
 from engines.inference import ENGINES, GENERIC, Broken, Json, ModelInfo, Page, Survey, recognise
 
@@ -34,6 +34,7 @@ class Backend:
         self, name: str, config: BackendConfig, transport: httpx.AsyncBaseTransport, clock: Clock, connect: float
     ) -> None:
         self.name, self.engine = name, GENERIC
+        self.rules: tuple[OwnRule, ...] = ()  # the operator's, for this box
         self.survey: Survey | None = None  # kept through an outage
         self.up = False
         self.problem: Verdict | None = None  # why it is not up
@@ -58,6 +59,9 @@ class Backend:
         self._headers = {"accept-encoding": "identity", "user-agent": "failwise"}
         if config.api_key:
             self._headers["authorization"] = f"Bearer {config.api_key}"
+
+    def classify(self, failure: Failure) -> Verdict:
+        return classify(failure, self.rules)
 
     def describe(self, model: str) -> ModelInfo:
         return (self.survey and self.engine.describe(self.survey, model)) or ModelInfo()
@@ -110,7 +114,7 @@ class Backend:
                 self.engine = await recognise(self.call, listing, self.engine if self.up else None)
             self.survey = await self.engine.survey(self.call, listing)
         except Broken as broken:
-            verdict = classify(broken.failure)
+            verdict = self.classify(broken.failure)
             is_excused = verdict.rule == Fault.SILENCE and self._may_be_only_busy()
             if not is_excused and verdict.rule != Fault.NO_SOCKETS:
                 self.mark_down(verdict)
@@ -161,7 +165,7 @@ class Backend:
                         return False
                     await self.engine.unload(functools.partial(self.call, timeout=UNLOAD_TIMEOUT), model)
             except Broken as broken:
-                log("eviction failed", logging.WARNING, backend=self.name, reason=classify(broken.failure).reason)
+                log("eviction failed", logging.WARNING, backend=self.name, reason=self.classify(broken.failure).reason)
                 return False
         log("model evicted", backend=self.name, model=model)
         return True

@@ -55,7 +55,9 @@ class Fleet:
 
     def _new_backend(self, name: str, config: Config) -> Backend:
         settings = config.backends[name]
-        return Backend(name, settings, self._connect(settings.url), self.clock, config.timeouts.connect)
+        backend = Backend(name, settings, self._connect(settings.url), self.clock, config.timeouts.connect)
+        backend.rules = config.rules_for(name)
+        return backend
 
     def _kept(self, name: str, config: Config) -> Backend | None:
         """At the same address it is the same box, and keeps what was learned about it."""
@@ -63,6 +65,7 @@ class Fleet:
         if backend is None or backend.config.url != config.backends[name].url:
             return None
         backend.configure(config.backends[name], config.timeouts.connect)
+        backend.rules = config.rules_for(name)
         return backend
 
     async def aclose(self) -> None:

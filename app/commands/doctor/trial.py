@@ -16,7 +16,7 @@ from app.fleet.network import NETWORK_ERRORS, as_broken, read_up_to
 from app.upstream.continuation import OPENING_LENGTH, CannotContinue, Continuation, Cut
 from app.upstream.reader import StreamReader
 from app.upstream.shapes import whole_reply
-from classifier import Failure, Fault, Reason, classify
+from classifier import Failure, Fault, Reason
 from engines.inference import Broken, Json
 
 QUESTION = {"role": "user", "content": "Describe the sea in one long sentence."}
@@ -31,7 +31,7 @@ async def try_model(backend: Backend, model: str, mask: Mask, timeout: float) ->
     try:
         answer = await _chat(backend, _request(backend, model, [QUESTION]), timeout)
     except Broken as broken:
-        verdict = classify(broken.failure)
+        verdict = backend.classify(broken.failure)
         if verdict.reason in NO_CHAT:
             return [warning(f"{model} takes no chat ({told(verdict, mask)})", "none, if it is not a chat model")]
         why = "the key is refused" if verdict.reason is Reason.AUTH else told(verdict, mask)
@@ -55,9 +55,9 @@ async def _try_continuing(backend: Backend, model: str, text: str, mask: Mask, t
         continuation.finish(rest)
     except CannotContinue as refusal:
         cure = "update the server, or add a target for the same model that can continue"
-        return warning(f"{model}: {classify(refusal.failure).message}", cure)
+        return warning(f"{model}: {backend.classify(refusal.failure).message}", cure)
     except Broken as broken:
-        verdict = classify(broken.failure)
+        verdict = backend.classify(broken.failure)
         return warning(f"{model} did not continue an answer ({told(verdict, mask)})", cure_for(verdict))
     return ok(f"{model} continued an answer from its middle")
 
