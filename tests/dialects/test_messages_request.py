@@ -183,7 +183,7 @@ def test_only_disabled_turns_thinking_off():
         (request(tools=[SEARCH]), "tools[0].type", "web_search_20250305"),
         (request(tools=[READ, {"type": "bash_20250124", "name": "bash"}]), "tools[1].type", "bash_20250124"),
         (request(tools=[READ, SEARCH], tool_choice={"type": "tool", "name": "web_search"}), "tool_choice.name", "web_"),
-        (request(user({**NOTES, "source": {"type": "base64"}})), "messages[0].content[0].source.type", "document"),
+        (request(user({**NOTES, "source": {"type": "file"}})), "messages[0].content[0].source.type", "document"),
         (request(user({**IMAGE, "source": {"type": "file"}})), "messages[0].content[0].source.type", "file"),
         (request(user({"type": "container_upload"})), "messages[0].content[0].type", "container_upload"),
         (request(user(call("a"))), "messages[0].content[0].type", "tool_use"),

@@ -182,7 +182,7 @@ def test_only_an_effort_of_none_turns_thinking_off(effort, thinks):
         ({"input": [{"id": "m"}]}, "input[0].type", "item_reference"),
         ({"input": [{"type": "shell_call"}]}, "input[0].type", "shell_call"),
         ({"input": [{"type": "compaction", "encrypted_content": "gAAA"}]}, "input[0].encrypted_content", "wrote it"),
-        ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "input[0].content[0].type", "input_file"),
+        ({"input": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "input[0].content[0].type", "audio"),
         ({"input": [{"role": "tool", "content": "x"}]}, "input[0].role", "one of"),
         ({"input": []}, "input", "a message"),
         ({"input": [{}] * 50_001}, "input", "more than 50000"),

@@ -10,7 +10,7 @@ from engines.context.messages import BREAK, is_media, part_text, text_part
 from engines.context.units import in_marked_order
 from engines.inference import Json
 
-SEE_NEXT = "[The image is in the next message.]"
+SEE_NEXT = "[The {} is in the next message.]"
 
 
 def named_event(data: Json) -> bytes:
@@ -23,9 +23,10 @@ def content_of(parts: list[Json]) -> str | list[Json]:
 
 
 def tool_result(call_id: str, parts: list[Json]) -> list[Message]:
-    """A tool message holds only text, so its images follow as the user's, marked so as not to pass for a question."""
+    """A tool message holds only text, so its media follow as the user's, marked so as not to pass for a question."""
     media = [part for part in parts if is_media(part)]
-    texts = [part for part in parts if not is_media(part)] + [text_part(SEE_NEXT)] * bool(media)
+    kinds = dict.fromkeys("file" if part["type"] == "file" else "image" for part in media)
+    texts = [part for part in parts if not is_media(part)] + [text_part(SEE_NEXT.format(kind)) for kind in kinds]
     result = {"role": "tool", "tool_call_id": call_id, "content": content_of(texts)}
     shown = {"role": "user", "content": [text_part(f"From the call {call_id}."), *media]}
     return [result, labelled(shown, REFERENCE)] if media else [result]

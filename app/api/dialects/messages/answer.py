@@ -22,7 +22,9 @@ ERROR_TYPES = {
 
 def error_of(error: ApiError) -> Json:
     kind = ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
-    return {"type": "error", "error": {"type": kind, "message": error.message}}
+    # On this code Claude Code sends the turn again in full, and stops using threads.
+    details = {"details": {"error_code": "thread_unsupported_request"}} if error.param == "thread.type" else {}
+    return {"type": "error", "error": {"type": kind, "message": error.message, **details}}
 
 
 def prose_block(kind: str, text: str) -> Json:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from app.api.dialects.attachments import file_part, left_out
 from app.api.dialects.fields import objects, unsupported_type
 from app.api.errors import bad_request
 from app.api.parsing import optional, required
@@ -14,19 +15,20 @@ class Block(NamedTuple):
     kind: str
     fields: Json
     where: str
+    is_latest: bool = False  # it stands in the user's latest message
 
 
 Readers = Mapping[str, Callable[[Block], list[Json]]]
 
 
-def blocks_of(content: object, where: str) -> Iterator[Block]:
+def blocks_of(content: object, where: str, is_latest: bool = False) -> Iterator[Block]:
     """A string is one text block, so that it makes no difference which the client sends."""
     if isinstance(content, str):
         content = [text_part(content)]
     if not isinstance(content, list):
         raise bad_request(f"{where} must be a string or an array.", where)
     for block, place in objects(content, where):
-        yield Block(required(block, "type", str, place), block, place)
+        yield Block(required(block, "type", str, place), block, place, is_latest)
 
 
 def read_block(block: Block, readers: Readers) -> list[Json]:
@@ -35,8 +37,8 @@ def read_block(block: Block, readers: Readers) -> list[Json]:
     return readers[block.kind](block)
 
 
-def read_content(content: object, where: str, readers: Readers) -> list[Json]:
-    return [part for block in blocks_of(content, where) for part in read_block(block, readers)]
+def read_content(content: object, where: str, readers: Readers, is_latest: bool = False) -> list[Json]:
+    return [part for block in blocks_of(content, where, is_latest) for part in read_block(block, readers)]
 
 
 def _text(block: Block) -> list[Json]:
@@ -49,26 +51,42 @@ def _source(block: Block) -> Block:
     return Block(required(source, "type", str, where), source, where)
 
 
+def _data_url(source: Json, where: str) -> str:
+    return f"data:{required(source, 'media_type', str, where)};base64,{required(source, 'data', str, where)}"
+
+
 def _image(block: Block) -> list[Json]:
-    kind, source, where = _source(block)
+    kind, source, where, _ = _source(block)
     if kind == "base64":
-        url = f"data:{required(source, 'media_type', str, where)};base64,{required(source, 'data', str, where)}"
+        url = _data_url(source, where)
     elif kind == "url":
         url = required(source, "url", str, where)
     else:
-        raise unsupported_type(kind, where, "send the image as base64 or as a url")
+        refusal = unsupported_type(kind, where, "send the image as base64 or as a url")
+        return [left_out("An image", optional(source, "file_id", str, where), refusal, block.is_latest)]
     return [{"type": "image_url", "image_url": {"url": url}}]
 
 
 def _document(block: Block) -> list[Json]:
-    kind, source, where = _source(block)
+    kind, source, where, _ = _source(block)
     if kind == "text":
         parts = [text_part(required(source, "data", str, where))]
     elif kind == "content":
-        parts = read_content(source.get("content"), f"{where}.content", TEXT_AND_IMAGES)
+        parts = read_content(source.get("content"), f"{where}.content", TEXT_AND_IMAGES, block.is_latest)
+    elif kind == "base64":
+        parts = [file_part(None, _data_url(source, where))]
+    elif kind == "url" and required(source, "url", str, where).startswith("data:"):
+        parts = [file_part(None, source["url"])]
     else:
-        raise unsupported_type(kind, where, "a document needs a text source, so send a PDF as text or as images")
+        refusal = unsupported_type(kind, where, "failwise fetches and stores no files, so send the document as base64")
+        name = optional(source, "url", str, where) or optional(source, "file_id", str, where)
+        parts = [left_out("A document", name, refusal, block.is_latest)]
     return [*_heading(block, "title", "context"), *parts]
+
+
+def _upload(block: Block) -> list[Json]:
+    refusal = unsupported_type(block.kind, block.where, "failwise stores no files")
+    return [left_out("A file", optional(block.fields, "file_id", str, block.where), refusal, block.is_latest)]
 
 
 def _search_result(block: Block) -> list[Json]:
@@ -100,6 +118,7 @@ TEXT_AND_IMAGES: Readers = {**TEXT, "image": _image}
 MATERIAL: Readers = {
     **TEXT_AND_IMAGES,
     "document": _document,
+    "container_upload": _upload,
     "search_result": _search_result,
     "tool_reference": _tool_reference,
 }

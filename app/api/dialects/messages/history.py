@@ -1,7 +1,6 @@
 """A request's system prompt and messages, as chat messages. Each depends on itself alone, so a prefix is stable."""
 
-from collections.abc import Callable
-
+from app.api.dialects.attachments import latest_message
 from app.api.dialects.fields import objects, one_of
 from app.api.dialects.messages.blocks import INSTRUCTIONS, MATERIAL, TEXT, Block, blocks_of, read_block, read_content
 from app.api.dialects.translation import content_of, tool_call, tool_result
@@ -13,6 +12,7 @@ from engines.inference import Json
 
 # Claude Code's first system line differs between conversations, which would then share no cached prefix.
 BILLING_LINE = "x-anthropic-billing-header:"
+ROLES = ("user", "assistant", "system")
 TOOL_FAILED = "[The tool reported an error.]"
 # What Anthropic's own servers left in a reply. The text around it says what came of it.
 SERVER_BLOCKS = ("redacted_thinking", "server_tool_use", "mcp_tool_use", "_tool_result")
@@ -23,10 +23,26 @@ def history_of(body: Json) -> list[Message]:
     if not turns:
         raise bad_request("messages must not be empty.", "messages")
     messages = [] if body.get("system") is None else _system(body["system"], "system")
-    for turn, where in objects(turns, "messages"):
+    placed = list(objects(turns, "messages"))
+    latest = latest_message([_speaker(turn) for turn, _ in placed])
+    for number, (turn, where) in enumerate(placed):
         role = one_of(turn.get("role"), ROLES, f"{where}.role")
-        messages += ROLES[role](turn.get("content"), f"{where}.content")
+        content, place = turn.get("content"), f"{where}.content"
+        if role == "user":
+            messages += _user(content, place, number in latest)
+        else:
+            messages += _assistant(content, place) if role == "assistant" else _system(content, place)
     return messages
+
+
+def _speaker(turn: Json) -> object:
+    """Tools' results come in the user's role."""
+    blocks = turn.get("content")
+    if isinstance(blocks, list) and all(
+        isinstance(each, dict) and each.get("type") == "tool_result" for each in blocks
+    ):
+        return "tool"
+    return turn.get("role")
 
 
 def _system(content: object, where: str) -> list[Message]:
@@ -35,10 +51,10 @@ def _system(content: object, where: str) -> list[Message]:
     return [{"role": "system", "content": content_of([text_part(text) for text in kept])}] if any(kept) else []
 
 
-def _user(content: object, where: str) -> list[Message]:
+def _user(content: object, where: str, is_latest: bool) -> list[Message]:
     results: list[Message] = []
     parts: list[Json] = []
-    for block in blocks_of(content, where):
+    for block in blocks_of(content, where, is_latest):
         if block.kind == "tool_result":
             results += _result(block)
         else:
@@ -47,7 +63,7 @@ def _user(content: object, where: str) -> list[Message]:
 
 
 def _result(block: Block) -> list[Message]:
-    _, fields, where = block
+    fields, where = block.fields, block.where
     parts = [] if fields.get("content") is None else read_content(fields["content"], f"{where}.content", MATERIAL)
     if optional(fields, "is_error", bool, where):
         parts.insert(0, text_part(TOOL_FAILED))
@@ -71,9 +87,6 @@ def _assistant(content: object, where: str) -> list[Message]:
 
 
 def _call(block: Block) -> Json:
-    _, fields, where = block
+    fields, where = block.fields, block.where
     arguments = as_json(required(fields, "input", dict, where))
     return tool_call(required(fields, "id", str, where), required(fields, "name", str, where), arguments)
-
-
-ROLES: dict[str, Callable[[object, str], list[Message]]] = {"user": _user, "assistant": _assistant, "system": _system}

@@ -10,6 +10,7 @@ from engines.inference import Json
 
 def to_chat(body: Json) -> Json:
     required(body, "max_tokens", int)
+    _refuse_stored_history(body)
     fields = {
         "model": required(body, "model", str),
         **sampling(body, "max_tokens"),
@@ -29,6 +30,13 @@ def to_prompt(body: Json) -> Json:
 def wants_thinking(body: Json) -> bool:
     thinking = optional(body, "thinking", dict)
     return thinking is None or required(thinking, "type", str, "thinking") != "disabled"
+
+
+def _refuse_stored_history(body: Json) -> None:
+    """A request that creates a thread holds the whole conversation. One that continues it holds only the new turn."""
+    thread = optional(body, "thread", dict)
+    if thread is not None and (kind := required(thread, "type", str, "thread")) != "create":
+        raise unsupported_type(kind, "thread", "failwise stores nothing, so send the whole conversation")
 
 
 def _stops(body: Json) -> list[str]:

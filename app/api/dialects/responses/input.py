@@ -1,9 +1,12 @@
 """Input items as chat messages. Items' ids and statuses are left out: clients change them between turns."""
 
+import re
 from collections.abc import Callable
 
-from app.api.dialects.fields import not_empty, objects, one_of, unsupported, unsupported_type
+from app.api.dialects.attachments import latest_message
+from app.api.dialects.fields import not_empty, objects, one_of, unsupported_type
 from app.api.dialects.responses import compaction
+from app.api.dialects.responses.content import read_parts
 from app.api.dialects.responses.settings import NOT_STORED
 from app.api.dialects.responses.tools import CUSTOM, FUNCTION, SEARCH_TOOL, Tool, Toolbox
 from app.api.dialects.translation import content_of, tool_call, tool_result
@@ -11,11 +14,13 @@ from app.api.errors import bad_request
 from app.api.parsing import MAX_MESSAGES, optional, required
 from app.upstream.shapes import arguments_of
 from engines.context.contract import Message
+from engines.context.labels import REFERENCE, labelled
 from engines.context.messages import BREAK, as_json, text_part
 from engines.inference import Json
 
 ROLES = ("user", "assistant", "system", "developer")
-TEXT_FIELDS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
+NOT_QUOTED = ("id", "status", "encrypted_content")
+INLINE_DATA = re.compile(r"(data:[\w/+.-]{1,100};base64,)[\w+/=]+")
 # Records of what a hosted tool did elsewhere. What the model made of them is in the message that follows.
 HOSTED_RECORDS = frozenset(
     {
@@ -37,6 +42,7 @@ class History:
     def __init__(self, body: Json, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self.wants_compaction = False
+        self._is_older = self._is_latest = False  # where the item being read stands to the user's latest message
         instructions, items = optional(body, "instructions", str), body.get("input")
         if isinstance(items, str):
             items = [{"role": "user", "content": items}]
@@ -45,7 +51,10 @@ class History:
         if len(items) > MAX_MESSAGES:
             raise bad_request(f"input has more than {MAX_MESSAGES} items.", "input")
         self.messages: list[Message] = [{"role": "system", "content": instructions}] if instructions else []
-        for item, where in objects(items, "input"):
+        placed = list(objects(items, "input"))
+        latest = latest_message([_speaker(item) for item, _ in placed])
+        for number, (item, where) in enumerate(placed):
+            self._is_older, self._is_latest = number < latest.start, number in latest
             self.messages += self._read(item, where)
         if not self.messages:
             raise bad_request("input must hold a message.", "input")
@@ -60,11 +69,20 @@ class History:
             return READERS[kind](self, item, where)
         if kind in HOSTED_RECORDS:
             return []
+        if self._is_older and kind != "item_reference":
+            return [_quoted(item)]
         raise unsupported_type(kind, where, NOT_STORED if kind == "item_reference" else "chat has no such item")
 
     def message(self, item: Json, where: str) -> list[Message]:
         role = one_of(item.get("role"), ROLES, f"{where}.role")
-        return [{"role": role, "content": content_of(_parts(item, "content", where))}]
+        return [{"role": role, "content": content_of(read_parts(item, "content", where, self._is_latest))}]
+
+    def agent_message(self, item: Json, where: str) -> list[Message]:
+        """Another agent's task or report. It is what the model must answer, so it stands as the user's."""
+        author = optional(item, "author", str, where)
+        heading = text_part(f"[From the agent {author}.]" if author else "[From another agent.]")
+        parts = [] if item.get("content") is None else read_parts(item, "content", where, self._is_latest)
+        return [{"role": "user", "content": content_of([heading, *parts])}]
 
     def reasoning(self, item: Json, where: str) -> list[Message]:
         content, summary = (_thoughts(item, name, where) for name in ("content", "summary"))
@@ -88,7 +106,7 @@ class History:
         return [{"role": "assistant", "content": "", "tool_calls": [call]}]
 
     def output(self, item: Json, where: str) -> list[Message]:
-        return tool_result(optional(item, "call_id", str, where) or "", _parts(item, "output", where))
+        return tool_result(optional(item, "call_id", str, where) or "", read_parts(item, "output", where))
 
     def search_output(self, item: Json, where: str) -> list[Message]:
         names = self._toolbox.add(required(item, "tools", list, where), f"{where}.tools")
@@ -109,6 +127,7 @@ class History:
 
 READERS: dict[str, Callable[[History, Json, str], list[Message]]] = {
     "message": History.message,
+    "agent_message": History.agent_message,
     "reasoning": History.reasoning,
     "function_call": History.function_call,
     "function_call_output": History.output,
@@ -120,6 +139,17 @@ READERS: dict[str, Callable[[History, Json, str], list[Message]]] = {
     "compaction_trigger": History.compaction_trigger,
     "compaction": History.summary,
 }
+
+
+def _speaker(item: Json) -> object:
+    return "user" if item.get("type") == "agent_message" else item.get("role")
+
+
+def _quoted(item: Json) -> Message:
+    """An unknown item of an earlier turn. Refusing it would fail every later turn, and dropping it could lose text."""
+    fields = as_json({name: value for name, value in item.items() if name not in NOT_QUOTED})
+    text = "An earlier item of this conversation: " + INLINE_DATA.sub(r"\1[left out]", fields)
+    return labelled({"role": "user", "content": text}, REFERENCE)
 
 
 def _tool(kind: str, call: Json, where: str) -> Tool:
@@ -144,24 +174,3 @@ def _client_searched(item: Json, where: str) -> bool:
 def _thoughts(item: Json, name: str, where: str) -> str:
     parts = objects(optional(item, name, list, where), f"{where}.{name}")
     return BREAK.join(required(part, "text", str, place) for part, place in parts)
-
-
-def _parts(item: Json, name: str, where: str) -> list[Json]:
-    value, where = item.get(name), f"{where}.{name}"
-    if isinstance(value, str):
-        return [text_part(value)]
-    if not isinstance(value, list):
-        raise bad_request(f"{where} must be a string or an array.", where)
-    return [_part(part, place) for part, place in objects(value, where)]
-
-
-def _part(part: Json, where: str) -> Json:
-    kind = required(part, "type", str, where)
-    if kind in TEXT_FIELDS:
-        return text_part(required(part, TEXT_FIELDS[kind], str, where))
-    if kind != "input_image":
-        raise unsupported_type(kind, where, "send text or an image")
-    if part.get("file_id") and not part.get("image_url"):
-        raise unsupported(f"{where}.file_id", None, "failwise stores no files, so send image_url")
-    detail = {"detail": part["detail"]} if part.get("detail") in ("low", "high") else {}
-    return {"type": "image_url", "image_url": {"url": required(part, "image_url", str, where), **detail}}
