@@ -4,6 +4,7 @@ The first rule whose tests all hold decides. Its text is plain, and is sought in
 are out of their envelopes. Text that the error only repeats does not count, or a prompt could choose its own verdict.
 """
 
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -49,4 +50,4 @@ def _is_said(phrase: str, contents: Contents) -> bool:
 
 
 def _plain(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())

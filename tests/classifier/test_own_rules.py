@@ -20,6 +20,7 @@ def matches(contains, body):
     [
         ("Code Ochre", "CODE\n ochre: try again"),
         ("mémoire épuisée", error(error("Mémoire épuisée"))),
+        ("e\u0301puise\u0301e", "Mémoire épuisée"),
         ("gpu/0 lost", r'{"error": "gpu\/0 lost"}'),
         ("e_wedged", error("no", code="E_WEDGED")),
         ("1210", error("no", code=1210)),
