@@ -7,13 +7,13 @@ _NEAR_AN_END = 2048
 
 # Everything after one of these is the request, the model's output, or a list of names.
 _LEAD_IN = re.compile(
-    r"\b(?:(?:received|last read|got|near|in message|offending \w{1,12}|raw (?:output|input|text)"
+    r"\b(?:(?:received|last read|got|near|in message|offending \w{1,12}|raw (?:output|input|text)|model output"
     r"|(?:request|original) body|(?:prompt|input|content|message|request) (?:was|preview|excerpt|text)"
     r"|(?:available|valid|known|loaded|supported|your) models(?: are)?|at pos \d{1,9}"
     r"|(?:invalid|unknown|unsupported|unrecognized|unexpected|missing|duplicate)"
     r" (?:\w{1,20} )?(?:role|tool\w{0,8}|function|name|value|type|content|message|field|model|argument)s?"
     r"|(?:parse|tokenize) (?:tools|prompt)|(?:model|tool|function) not (?:found|loaded))"
-    r" ?:(?! ?-?\d)|input_value=|received model group|you passed in)",
+    r" ?:(?! ?-?\d| [+-]?(?:nan|inf)\b)|input_value=|received model group|you passed in)",
     re.IGNORECASE,
 )
 _NOISE = re.compile(

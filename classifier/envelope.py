@@ -87,6 +87,8 @@ def _open_literal(text: str, start: int, contents: Contents, depth: int) -> None
     if not (depth or start or contents.is_error or any(map(_tells_of_error, found))):
         found = [leaf for leaf in found if leaf.path in (("message",), ("msg",)) or not _holds_words(leaf)]
     contents.prose.append(text[:start])
+    if any("failed_generation" in leaf.path and leaf.text for leaf in found):
+        contents.codes.append("failed_generation")  # what it holds is an echo, but it shows that the model had written
     own = (leaf for leaf in found if leaf.path and _ECHO_KEYS.isdisjoint(leaf.path))
     for leaf in islice(own, MAX_FIELDS):
         _take(leaf, contents, depth + 1)

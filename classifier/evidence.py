@@ -41,6 +41,7 @@ class Evidence:
     facts: tuple[str, ...]  # its sentences, without their advice: "or reduce context length" says nothing of the cause
     tokens: quantities.Tokens
     fields: Mapping[str, float]
+    opening: str  # how the innermost message begins, echoes and all
 
 
 Test = Callable[[Evidence], bool]
@@ -56,6 +57,7 @@ def gather(status: int | None, contents: Contents) -> Evidence:
         facts=tuple(dict.fromkeys(filter(None, facts))),
         tokens=quantities.tokens(text, contents.numbers),
         fields=contents.numbers,
+        opening=contents.message[:200].lower(),
     )
 
 
@@ -111,6 +113,11 @@ def says(*vocabularies: str, unless: str | None = None) -> Test:
 def mentions(vocabulary: str) -> Test:
     """Anywhere in the backend's own words, advice included."""
     return lambda evidence: bool(_pattern(vocabulary).search(evidence.text))
+
+
+def opens(vocabulary: str) -> Test:
+    """The message begins so. This alone sees echoes, so use it only where the echo's form tells who wrote it."""
+    return lambda evidence: bool(_pattern(vocabulary).match(evidence.opening))
 
 
 def coded(vocabulary: str) -> Test:

@@ -127,6 +127,7 @@ LACKS = _with(
     r"|\bshort (?:of|by)",
     "lacks",
 )
+SHORT = f"{EXCEEDS}|{LACKS}"
 STRAINED = _with(
     r"pressure|ceiling|guard|limit|\bcap\b|budget|threshold|watermark|headroom|\blow\b|\bshort|overload|critical"
     r"|alloc|requires?\b|\bneeds?\b"
@@ -226,6 +227,64 @@ CRASHED = _with(
     "crashed",
 )
 
+# The engine has stopped working, though its server still answers.
+STOPPED = (
+    r"\b(?:thread|worker|runner|engine|core|process|subprocess|scheduler|backend|loop|model|instance|generator)s? "
+    r"(?:(?:§|\d{1,7}|is|are|was|were|has|have|had|been|got|already|unexpectedly|seems|appears|to|be) ){0,4}"
+    r"(?:died|dead|killed|stopped|hung|stuck|stalled|wedged|frozen?|errored|unresponsive|unhealthy|unloaded|ejected"
+    r"|(?:not|no longer) (?:running|responding|alive)|in an? (?:bad|broken|error|failed|invalid) state)\b|deadlock"
+)
+NOT_A_NUMBER = r"\bnans?\b|probability tensor|out of range float|non ?finite|unsupported value: [+-]?inf\b"
+# What only the code that runs a model speaks of.
+ENGINE_CODE = (
+    r"\b(?:cuda|cublas|cudnn|nccl|rocm|vulkan|sycl|ggml|triton)|\bvk::|\[metal|command buffer|stream\(gpu"
+    r"|(?:shapes?|tensors?)\b.{0,80}(?:broadcast|mismatch|must match|multiplied)|cannot (?:reshape|broadcast)|llama decode"
+    r"|\bassert(?:ion)? ?(?:error|fail)|runtime error|nil pointer|channel (?:error|closed)|safetensors"
+    r"|(?:prediction|generation|inference) (?:error|failed|aborted)|failed to (?:predict|decode batch|sample)"
+    r"|(?:error|failed|exception).{0,30}(?:during|while|in) (?:\w{1,10} ){0,2}(?:generat|inference|predict|sampl)"
+    r"\w{0,6}\b(?! (?:config|param|content request))"
+    r"|while running the model|repeat limit"
+)
+EXCEPTION = (
+    r"object (?:has no attribute|is not (?:subscriptable|iterable|callable))|index out of range|division by zero"
+    r"|unexpected keyword|positional argument|values to unpack|errno|traceback|parameters not in model"
+)
+
+# The model's output, and the parsers that read it.
+OUTPUT_CODE = (
+    r"tool use failed|json validate failed|output pars|failed generation|malformed function call|harmony"
+    r"|tool generation|(?:invalid|malformed) (?:model )?output"
+)
+GENERATED = (
+    r"\b(?:model|llm)(?:'s)? (?:output|response|reply|answer|produced|generated|emitted|returned|wrote)(?! format| token)"
+    r"|\bgenerated (?:an? )?(?:\w{1,10} )?(?:text|json|output|content|tool|function|response|arguments)"
+    r"|(?:generated|produced|returned) by the model|from (?:the )?model\b"
+    r"|pars(?:e|ing) (?:the )?(?:\w{1,10} )?(?:output|completion|generation|reasoning)\b"
+    r"(?! (?:schema|format|config|request|effort|param|token))"
+    r"|structured output (?:pars|validat)|(?:output|reasoning) pars(?:ing|er) (?:error|fail)"
+)
+UNREADABLE = (
+    r"pars(?:e|ing)|decod|extract|invalid|malformed|not valid|(?:not|n't) (?:match|conform|follow)|unexpected"
+    r"|incomplete|unterminated|validation fail"
+)
+CALL_UNREAD = (
+    r"(?:error|fail\w{0,3}|unable|cannot|could not|couldn't) (?:to |in |while )?"
+    r"(?:pars(?:e|ing)|extract(?:ing)?|generat(?:e|ing)) (?:an? |the )?(?:[\w.]{1,10} ){0,2}(?:tool|function) ?call"
+    r"|(?:tool|function)(?: call)? (?:pars(?:er|ing|e)|extraction) (?:error|fail)|tool call validation failed"
+    r"|failed to (?:call a function|(?:generate|validate) json(?! schema))"
+    r"|model (?:called|did not call) (?:a|any) tool|attempted to call tool"
+)
+# No request is written in these formats, or read a token at a time.
+OUTPUT_SYNTAX = (
+    r"xml (?:syntax|pars)|(?:invalid|malformed|parse|parsing) xml|mismatched tag|harmony ?(?:error|pars)"
+    r"|in message header|channel marker|(?:unknown|invalid|unexpected) (?:channel|recipient)|expecting start token"
+    r"|unexpected eos|invalid diff|parse input at pos|content at end of input|empty grammar stack|advance fsm"
+    r"|(?:grammar|matcher) rejected (?:the )?token"
+)
+# Harmony's parser takes what follows a start token for a role. No client sends these.
+GARBLED_ROLE = r"unknown role: (?:<\||assistant\S|analysis|commentary|final|functions\.)"
+SENT = r"\bmessages\b|history|previous|request body|in (?:the |your )?request(?!\.tools)|assistant message|template"
+
 UNSUPPORTED = _with(
     r"(?:not|n't) (?:\w{1,10} )?support|unsupported|not implemented|incompatible|only support"
     r"|supports? (?:only|at most)|no endpoints found that|is not an? (?:\w{1,12} ){0,3}(?:/ chat )?model"
@@ -247,7 +306,8 @@ UNPARSED = (
 )
 REQUEST_PART = _with(
     r"\bmessages?\b|\brole\b|\btool (?:call|choice|result)|input audio|image url|base64|response format"
-    r"|temperature|top [pk]\b|\bparameter\b|\bfield\b",
+    r"|temperature|top [pk]\b|\bparameter\b|\bfield\b"
+    r"|reasoning (?:content|effort)|stream options|logit bias|(?:presence|frequency|repetition) penalty|\btools\[",
     "field",
 )
 ILL_FORMED = _with(

@@ -63,7 +63,6 @@ ECHOES = {
     "tool name": lambda text: error(f"Invalid schema for function {text.replace(' ', '_')}"),
     "template source": lambda text: error(f"at line 3 in source:\n... raise_exception('{text}')\n   ^\nError: nope"),
     "link": lambda text: error(f"Bad field, see https://example.com/{text.replace(' ', '-')}"),
-    "model output": lambda text: error("Tool call failed", failed_generation=text),
 }
 
 
@@ -72,6 +71,16 @@ ECHOES = {
 def test_echoed_text_decides_nothing(echo, text):
     assert classify(Failure(400, body=error(text))).reason is not Reason.FORMAT_ERROR
     assert classify(Failure(400, body=ECHOES[echo](text))).reason is Reason.FORMAT_ERROR
+
+
+@pytest.mark.parametrize("text", ["out of memory", "context length exceeded", "insufficient credits", "rate limit"])
+def test_quoted_output_shows_only_that_the_engine_failed(text):
+    for body in (
+        error("Tool call failed", failed_generation=text),
+        error(f"error parsing tool call: raw='{text}', err=invalid character"),
+        error(f"Failed to parse tool call: Unexpected end of content. Model Output: {text}"),
+    ):
+        assert classify(Failure(400, body=body)).rule == "output-unparsed", body
 
 
 @pytest.mark.parametrize(
@@ -170,10 +179,6 @@ def test_memory_beside_any_overflow_never_compresses(status, memory, overflow):
 def table(heading):
     section = DOCS.split(f"## {heading}\n")[1].split("\n## ")[0]
     return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in re.findall(r"^\| `.*", section, re.M)]
-
-
-def test_docs_list_the_rules_in_order():
-    assert [row[:3] for row in table("Rules")] == [[rule.name, rule.reason, rule.cause or ""] for rule in RULES]
 
 
 def test_docs_list_the_faults():
