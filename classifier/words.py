@@ -60,27 +60,24 @@ OUTPUT = _with(
     r"|requested (?:output|completion)|tokens to generate|\bnew tokens|(?:response|reply|answer) length|^max length",
     "output",
 )
-BODY = _with(
+BODY = (
     r"\bbody\b|payload|entity|(?:request|message) size|content length|upload|\bfile\b|image|attachment|\bbytes\b"
-    r"|\d ?[km]i?b\b",
-    "body",
+    r"|\d ?[km]i?b\b"
 )
 MONEY = _with(r"credits?\b|balance\b|\bfunds\b|billing|payment|spend(?:ing)? (?:limit|cap)|subscription", "money")
-PER_TIME = _with(
+PER_TIME = (
     r"(?:tokens?|requests?|calls?|limit|quota)(?: \w{1,12})? ?(?:per|/|a|each) ?(?:sec|min(?!im)|hour|day|week)"
     r"|(?:in|within|over|for) (?:the|this) (?:last|past|current) (?:\d{1,4} ?)?(?:s\b|sec|min|h\b|hour|day)|hourly"
     r"|throughput|token bucket|(?:rolling|\d (?:second|minute|hour)) (?:window|limit)|per (?:minute|second|hour|day)"
-    r"|\b(?:[tr]p[mdsh]|[io]tpm|qp[sm])\b|tokens?/[smh]\b",
-    "per_time",
+    r"|\b(?:[tr]p[mdsh]|[io]tpm|qp[sm])\b|tokens?/[smh]\b"
 )
-ALLOWANCE = _with(
+ALLOWANCE = (
     r"quota|allowance|usage (?:limit|cap)|(?:daily|weekly|monthly) (?:\w{1,8} )?(?:limit|cap)"
-    r"|tokens (?:(?:for )?today|this (?:week|month))|(?:api |(?<![a-z] ))key limit",
-    "quota",
+    r"|tokens (?:(?:for )?today|this (?:week|month))|(?:api |(?<![a-z] ))key limit"
 )
 SIZE = r"\d ?(?:[mgt]i?b|[gm]o|[гм]б|gigabytes)(?![a-z])|\d\.\d{1,2}g\b"
 GIGABYTES = r"\d ?(?:gi?b|go|гб)(?![a-z])|\d\.\d{1,2}g\b"
-DISK = _with(r"disk|storage|space left|download", "disk")
+DISK = r"disk|storage|space left|download"
 REPLY = r"stream (?:event|chunk)|response (?:body|size)"
 CREDENTIAL = r"(?:access|bearer|auth|security|admin|api|jwt) token\b"
 # Things that have a limit of their own, which a shorter conversation would not meet.
@@ -165,11 +162,10 @@ UNPAID = _with(
     r"|(?:needs?|requires?) an? (?:\w{1,12} )?(?:subscription(?! key)|paid plan)",
     "unpaid",
 )
-BAD_KEY = _with(
+BAD_KEY = (
     r"unauthori[sz]ed|unauthenticated|authenticat|(?<!extra )forbidden|permission (?:denied|error)|access denied"
     r"|not authorized|token (?:has |is )?expired|not (?:\w{1,10} )?(?:signed|logged) in"
-    r"|(?:sign|log) ?in (?:is )?required",
-    "bad_key",
+    r"|(?:sign|log) ?in (?:is )?required"
 )
 KEY = _with(rf"api ?key|{CREDENTIAL}|credential|authorization|subscription key", "key")
 WRONG = _with(
@@ -212,7 +208,7 @@ BUSY = _with(
     r"|\ball (?:\w{1,10} ){0,2}(?:slots|workers|runners)|back ?pressure|max num seqs|wait(?:ing)? list",
     "busy",
 )
-QUEUE = _with(r"queue|pending requests|concurren", "queue")
+QUEUE = r"queue|pending requests|concurren"
 TIMED_OUT = _with(r"timed? ?out|deadline exceeded|time (?:limit|budget)|took too long", "timed_out")
 DISCONNECTED = (
     r"connection (?:was )?(?:refused|reset|closed|aborted|error|lost)|econn|broken pipe|no route to host"
@@ -238,7 +234,8 @@ NOT_A_NUMBER = r"\bnans?\b|probability tensor|out of range float|non ?finite|uns
 # What only the code that runs a model speaks of.
 ENGINE_CODE = (
     r"\b(?:cuda|cublas|cudnn|nccl|rocm|vulkan|sycl|ggml|triton)|\bvk::|\[metal|command buffer|stream\(gpu"
-    r"|(?:shapes?|tensors?)\b.{0,80}(?:broadcast|mismatch|must match|multiplied)|cannot (?:reshape|broadcast)|llama decode"
+    r"|(?:shapes?|tensors?)\b.{0,80}(?:broadcast|mismatch|must match|multiplied)"
+    r"|cannot (?:reshape|broadcast)|llama decode"
     r"|\bassert(?:ion)? ?(?:error|fail)|runtime error|nil pointer|channel (?:error|closed)|safetensors"
     r"|(?:prediction|generation|inference) (?:error|failed|aborted)|failed to (?:predict|decode batch|sample)"
     r"|(?:error|failed|exception).{0,30}(?:during|while|in) (?:\w{1,10} ){0,2}(?:generat|inference|predict|sampl)"
@@ -256,7 +253,8 @@ OUTPUT_CODE = (
     r"|tool generation|(?:invalid|malformed) (?:model )?output"
 )
 GENERATED = (
-    r"\b(?:model|llm)(?:'s)? (?:output|response|reply|answer|produced|generated|emitted|returned|wrote)(?! format| token)"
+    r"\b(?:model|llm)(?:'s)? (?:output|response|reply|answer|produced|generated|emitted|returned|wrote)"
+    r"(?! format| token)"
     r"|\bgenerated (?:an? )?(?:\w{1,10} )?(?:text|json|output|content|tool|function|response|arguments)"
     r"|(?:generated|produced|returned) by the model|from (?:the )?model\b"
     r"|pars(?:e|ing) (?:the )?(?:\w{1,10} )?(?:output|completion|generation|reasoning)\b"

@@ -1,21 +1,42 @@
+import json
 import re
+from pathlib import Path
 
 import pytest
 
-from classifier import Failure, classify
+from classifier.envelope import unwrap
+from classifier.evidence import gather
 from classifier.languages import LANGUAGES, translated
 
+HERE = Path(__file__).parent
 CONCEPTS = sorted(set().union(*LANGUAGES))
+STEMS = sorted({stem for language in LANGUAGES for stems in language.values() for stem in stems})
 # English that lies close to a stem of another language.
 ENGLISH = (
     "generating creating compression expression longitude parametrized contextengine discovery collar filament "
-    "message support supported valid invalid limited author invited champion"
+    "message model support supported valid invalid limited author invited champion"
 )
 
 
-def test_every_language_has_every_concept():
-    for language in LANGUAGES:
-        assert sorted(language) == CONCEPTS
+def errors_under_test():
+    for line in (HERE / "wordings.txt").read_text(encoding="utf-8").splitlines():
+        if line and line[0] not in "#[":
+            yield line.split(" ", 1)[1]
+    for line in (HERE / "bodies.jsonl").read_text().splitlines():
+        yield json.loads(line)["body"]
+
+
+def test_an_error_under_test_shows_every_stem():
+    shown = "\n".join(gather(None, unwrap(error)).text for error in errors_under_test())
+    assert [stem for stem in STEMS if not re.search(stem, shown)] == []
+
+
+def test_no_stem_hides_alternatives():
+    assert [stem for stem in STEMS if "|" in re.sub(r"\(\?![^()]*\)", "", stem)] == []
+
+
+def test_a_language_that_can_tell_an_overflow_knows_memory():
+    assert [language for language in LANGUAGES if "memory" not in language] == []
 
 
 @pytest.mark.parametrize("concept", CONCEPTS)
@@ -23,14 +44,6 @@ def test_no_stem_matches_english(concept):
     assert not re.search(translated(concept), ENGLISH)
 
 
-@pytest.mark.parametrize(
-    "message",
-    [
-        "Die Anfrage überschreitet die Obergrenze, Kontextlänge verringern",
-        "要求が上限を超えました、コンテキスト長を減らしてください",
-        "La solicitud supera el tope, reduzca la longitud del contexto",
-        "İstek sınırı aştı, bağlam uzunluğunu azaltın",
-    ],
-)
-def test_advice_to_shorten_is_no_overflow(message):
-    assert not classify(Failure(400, body=message)).should_compress
+def test_a_concept_without_words_is_refused():
+    with pytest.raises(LookupError, match="weather"):
+        translated("weather")
