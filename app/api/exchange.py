@@ -91,7 +91,7 @@ class Exchange:
             return {}
         trace = self.trace
         told = {"backend": trace.backend, "model": trace.model, "compressed": trace.compressed, "reason": trace.reason}
-        told["attempts"] = str(trace.attempt_count)
+        told |= {"attempts": str(trace.attempt_count), "repaired": ", ".join(trace.repaired)}
         return {f"x-failwise-{name}": value for name, value in told.items() if value}
 
 

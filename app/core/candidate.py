@@ -1,6 +1,6 @@
 """A target as one request sees it at one moment: every fact about the fleet that a decision needs."""
 
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,13 @@ class LastTurn(msgspec.Struct, frozen=True):
     place: str
     size: Annotated[float, msgspec.Meta(ge=0, le=MOST_TOKENS)]  # its prompt, as estimated
     tokens: Annotated[int, msgspec.Meta(ge=0, le=MOST_TOKENS)] | None  # and as the backend counted it
+
+
+class Fix(NamedTuple):
+    """A row of the table of repairs, and what it is to be applied to. It is stored."""
+
+    name: str
+    argument: str = ""
 
 
 class Candidate(msgspec.Struct, frozen=True):
@@ -32,6 +39,10 @@ class Candidate(msgspec.Struct, frozen=True):
     scale: float = 1.0  # real tokens for each estimated one, as far as other requests show
     memory_limit: int | None = None  # the estimated size of a prompt that it lately had no memory for
     may_evict: bool = False
+
+    fixes: tuple[Fix, ...] = ()  # the repairs that this request needs there
+    is_second_best: bool = False  # they lose something, or it has refused such a request outright
+    lacks: str = ""  # what the request needs and its engine says that it cannot take, such as "tools"
 
     continues: bool = False  # it could continue this request's answer
     continuable: bool = False  # some target of its route may be able to

@@ -110,6 +110,7 @@ class RequestLog:
             **judged,
             "then": attempt.then,
             "compressed": trace.compressed,
+            "repaired": ",".join(trace.repaired),
             "note": attempt.note,
             "detail": verdict and verdict.message,
         }

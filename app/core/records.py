@@ -21,6 +21,7 @@ class Action(StrEnum):
     LOWER_MAX_TOKENS = "lower_max_tokens"
     COMPRESS = "compress"
     REORDER = "reorder"
+    REPAIR = "repair"
     RESUME = "resume"
     EVICT = "evict"
     RESCUE_CALL = "rescue_call"
@@ -62,6 +63,7 @@ class Trace:
     attempts: list[AttemptRecord] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
     compressed: str = ""  # the context engine's name
+    repaired: tuple[str, ...] = ()  # the names of the repairs
     first_output: float | None = None  # seconds
     seconds: float = 0
     outcome: Outcome = Outcome.CANCELLED

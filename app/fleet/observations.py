@@ -1,4 +1,4 @@
-"""What earlier requests have shown: memory limits, broken targets, and where each conversation's cache is.
+"""What earlier requests have shown: memory limits, broken targets, repairs, and where each conversation's cache is.
 
 The store's keys are older than these names, and keep their spelling: `wall`, `aside` and `home`.
 """
@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from app.core.candidate import MOST_TOKENS, LastTurn
+from app.core.candidate import MOST_TOKENS, Fix, LastTurn
 from app.core.route import Target
 from app.fleet.backend import Backend
 from app.fleet.store import Store, decoded
 
 MEMORY_LIMIT_LASTS = 300  # seconds
 ASIDE_FOR = 20
-AFFINITY_LASTS = 3600
+AFFINITY_LASTS = REPAIRS_LAST = 3600
+MAX_REPAIRS = 32  # for a target
 
 
 @dataclass(slots=True)
@@ -27,15 +28,18 @@ class Observations:
     conversation: str = ""
     memory_limits: dict[Target, int] = field(default_factory=dict)  # in estimated tokens
     aside: set[Target] = field(default_factory=set)
+    fixes: dict[Target, list[Fix]] = field(default_factory=dict)
     last_turn: LastTurn | None = None
 
     async def refresh(self, targets: Iterable[Target]) -> None:
         targets = list(targets)
-        keys = [self._key(kind, target) for target in targets for kind in ("wall", "aside")]
+        keys = [self._key(kind, target) for target in targets for kind in ("wall", "aside", "repairs")]
         *values, last_turn = await self.store.get([*keys, f"home:{self.conversation}"])
-        limits = zip(targets, (decoded(value, int) or 0 for value in values[::2]), strict=True)
+        limits = zip(targets, (decoded(value, int) or 0 for value in values[::3]), strict=True)
         self.memory_limits = {target: limit for target, limit in limits if 0 < limit <= MOST_TOKENS}
-        self.aside = {target for target, value in zip(targets, values[1::2], strict=True) if decoded(value, bool)}
+        self.aside = {target for target, value in zip(targets, values[1::3], strict=True) if decoded(value, bool)}
+        fixes = zip(targets, values[2::3], strict=True)
+        self.fixes = {target: (decoded(value, list[Fix]) or [])[-MAX_REPAIRS:] for target, value in fixes if value}
         self.last_turn = decoded(last_turn, LastTurn)
 
     def last_turn_at(self, target: Target) -> LastTurn | None:
@@ -56,6 +60,13 @@ class Observations:
     def take_back(self, target: Target) -> None:
         self.aside.discard(target)
         self.store.forget(self._key("aside", target))
+
+    def note_fixes(self, target: Target, fixes: Iterable[Fix]) -> None:
+        """Only a new one is written, so they expire, and a server that has been updated is found out."""
+        known = self.fixes.get(target, [])
+        if new := [fix for fix in fixes if fix not in known]:
+            self.fixes[target] = known = [*known, *new][-MAX_REPAIRS:]
+            self.store.put(self._key("repairs", target), msgspec.json.encode(known), REPAIRS_LAST)
 
     def note_turn(self, target: Target, size: float, tokens: int | None) -> None:
         if self.conversation:

@@ -88,6 +88,7 @@ def describe_request(seen: Seen) -> Json:
         "seconds": round(time.monotonic() - trace.began if seen.outcome == RETRYING else trace.seconds, 3),
         "actions": list(dict.fromkeys(trace.actions)),
         "compressed": trace.compressed or None,
+        "repaired": list(trace.repaired),
         "attempts": [_attempt(attempt) for attempt in attempts],
     }
 

@@ -9,6 +9,8 @@ from app.fleet.observations import Observations
 from app.fleet.queue import Slot
 from app.fleet.scheduler import ranked
 from app.recovery.fit import MOST_UNDERESTIMATED, seems_too_small
+from app.recovery.forms import unrepaired
+from app.recovery.repairs.table import fixes_for_lack_of, repaired
 from app.recovery.state import UNTRIED, RecoveryState
 from app.upstream.payload import can_continue
 
@@ -52,6 +54,9 @@ def _candidate(
     may_cut = backend.config.context_window and not engine.refuses_overflow
     must_judge = engine.truncates_silently or (may_cut and window and state.size > MOST_UNDERESTIMATED * window)
     demand = min(round(state.size_of(short=False) * backend.sizes.scale(target.model)), window or MOST_TOKENS)
+    info, own_fixes = backend.describe(target.model), state.targets.get(target, UNTRIED).fixes
+    told_fixes = fixes_for_lack_of(info.lacks)
+    needs = repaired(unrepaired(request, state), dict.fromkeys([*told_fixes, *seen.fixes.get(target, ()), *own_fixes]))
     is_here = slot is not None and slot.queue is queue
     has_place = is_here and slot is not None and slot.model == target.model
     return Candidate(
@@ -67,7 +72,10 @@ def _candidate(
         scale=backend.sizes.cautious_scale(target.model),
         memory_limit=seen.memory_limits.get(target),
         may_evict=backend.config.evict_idle,
-        continues=state.delivered.started and can_continue(request, engine, backend.describe(target.model)),
+        fixes=needs.applied,
+        is_second_best=needs.loses or bool(needs.impossible),
+        lacks=next((fix.argument or fix.name for fix in needs.impossible if fix in told_fixes), ""),
+        continues=state.delivered.started and can_continue(request, engine, info),
         continuable=continuable,
         last_turn=seen.last_turn_at(target),
         serves_conversation=queue.conversations[context.conversation] > is_here,

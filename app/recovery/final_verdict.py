@@ -9,6 +9,7 @@ from app.recovery.retries import BAD_REQUEST, WORTH_WAITING, was_refused
 from app.recovery.state import RecoveryState
 from classifier import Fault, Reason, Verdict
 
+NEEDS = {"image": "images", "file": "files such as a PDF"}
 # First those that say what the client can do about it.
 MOST_TELLING_FIRST = (
     *WORTH_WAITING,
@@ -34,6 +35,12 @@ def final_verdict(state: RecoveryState, candidates: Sequence[Candidate]) -> Verd
         # It leads, since it speaks of the whole history, where an error may speak of a shortened one.
         told.insert(0, (largest.fallback, _overflow(state, largest)))
     return min(told, key=_how_telling)[1] if told else Verdict(Reason.CONNECTION, rule=Fault.UNREACHABLE)
+
+
+def lacking(candidates: Sequence[Candidate]) -> Verdict:
+    needed = " and ".join(sorted({NEEDS.get(each.lacks, each.lacks) for each in candidates}))
+    message = f"The request needs a model that takes {needed}, and no target of this model does."
+    return Verdict(Reason.UNSUPPORTED, rule="no-target-can", message=message)
 
 
 def _overflow(state: RecoveryState, candidate: Candidate) -> Verdict:

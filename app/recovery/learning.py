@@ -4,6 +4,9 @@ What is learned is evidence, not fact. One request changes what another gets onl
 a prompt with media says nothing of text, a tiny prompt sets no memory limit, and our own shortages blame nobody.
 """
 
+from collections.abc import Collection, Iterable, Mapping
+
+from app.core.candidate import Fix
 from app.core.logs import log
 from app.core.request import Request
 from app.core.route import Target
@@ -13,6 +16,7 @@ from app.fleet.queue import Slot
 from app.fleet.scheduler import meets_memory_limit
 from app.recovery.flaws import THE_MODELS_OWN
 from app.recovery.overflow import count_stopped
+from app.recovery.repairs.table import BY_NAME
 from classifier import Fault, Reason, Verdict
 from engines.inference.base import as_window
 
@@ -77,6 +81,15 @@ class Learner:
                 backend.sizes.learn_window(target.model, window, backend.describe(target.model).window)
             if self._is_one_text() and not count_stopped(verdict, verdict.window):
                 backend.sizes.learn_scale(target.model, size, verdict.prompt_tokens or 0)
+
+    def repairs_worked(self, applied: Collection[Fix], asked_for: Mapping[Target, Iterable[Fix]]) -> None:
+        """Only a repair that led to an answer is remembered, and then for each target that called for it."""
+        for target, fixes in asked_for.items():
+            if target.backend in self._seen.backends:
+                self._seen.note_fixes(target, (f for f in fixes if f in applied and BY_NAME[f.name].is_remembered))
+
+    def cannot_serve(self, target: Target, fixes: Iterable[Fix]) -> None:
+        self._seen.note_fixes(target, fixes)
 
     def ran_out_of_memory(self, target: Target, size: float, slot: Slot, refused: bool) -> None:
         """An abort in mid-answer says nothing of the prompt's size."""

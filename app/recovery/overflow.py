@@ -8,6 +8,8 @@ from app.recovery.steps import Offer
 from classifier import Cause, Fault, Reason, Verdict
 
 DOUBTED = "overflow-doubted"
+OPERATORS_RULE = "rules["
+AFTER_OUTPUT = "after-output"
 TOO_LARGE = "exceeds-known-window"
 SEEMS_TO_FIT = 0.75  # of the window
 SEEMS_TO_FIT_A_NEW_WINDOW = 0.33  # where the error names a window that is news to us, only a gross mismatch is doubted
@@ -15,10 +17,12 @@ SURELY_EXCEEDS = 1.5
 MAY_HIDE_AN_OVERFLOW = (Reason.FORMAT_ERROR, Reason.UNKNOWN, Reason.SERVER_ERROR)
 
 
-def weighed(state: RecoveryState, offer: Offer, verdict: Verdict) -> Verdict:
-    """The verdict as it stands against what is known of the prompt's size."""
-    if verdict.rule == Fault.WINDOW_FULL:  # we saw that for ourselves
+def weighed(state: RecoveryState, offer: Offer, verdict: Verdict, had_output: bool = False) -> Verdict:
+    """The verdict as it stands against what is known of the attempt, and of the prompt's size."""
+    if verdict.rule == Fault.WINDOW_FULL or verdict.rule.startswith(OPERATORS_RULE):  # neither is a guess
         return verdict
+    if had_output and verdict.reason in (Reason.FORMAT_ERROR, Reason.UNSUPPORTED):  # it had taken the request
+        return replace(verdict, reason=Reason.SERVER_ERROR, cause=None, rule=AFTER_OUTPUT, vague=False)
     candidate = offer.candidate
     tokens, window = state.tokens(candidate, offer.short), verdict.window or candidate.window
     if verdict.should_compress and verdict.prompt_tokens is None:

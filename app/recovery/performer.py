@@ -13,17 +13,17 @@ from app.compression.compressor import Compressor
 from app.core import fingerprint
 from app.core.answer import Answer, Piece
 from app.core.records import Action
-from app.core.request import Request, RequestContext
+from app.core.request import RequestContext
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
 from app.fleet.queue import Slot
 from app.fleet.signals import wait_for_any
 from app.fleet.timeouts import Interruptible
-from app.recovery.flaws import resampled
+from app.recovery.diagnosis import diagnose, for_the_client, with_counts
+from app.recovery.forms import form_for
 from app.recovery.learning import Learner, is_crowded
 from app.recovery.overflow import weighed
-from app.recovery.repairs import repaired
 from app.recovery.reporter import Reporter
 from app.recovery.state import RecoveryState
 from app.recovery.steps import (
@@ -49,20 +49,12 @@ from app.upstream.attempt import Break, attempt
 from app.upstream.output import Whole
 from app.upstream.payload import Dispatch
 from app.upstream.watchdog import Watchdog
-from classifier import Cause, Failure, Fault, classify
+from classifier import Cause, Failure, Fault
 from engines.inference import Broken
 
 SUSPECT_COUNT = 0.5  # of the estimate
 TIMER_SLACK = 0.002  # seconds, as timers are coarser than the clock
 QUEUE_IS_FULL = Failure(body="too many requests are waiting in failwise", fault=Fault.QUEUE_FULL)
-
-
-def _for_the_client(offer: Offer, state: RecoveryState, whole: Whole) -> Answered:
-    answer = whole.answer
-    if offer.short and state.short and isinstance(answer, Answer):
-        # Clients that compact by the usage they are told would otherwise never do so.
-        answer = answer.with_more_tokens(prompt=round((state.size - state.short.size) * state.scale(offer.candidate)))
-    return Answered(offer, answer, whole.owed)
 
 
 class Performer:
@@ -105,7 +97,8 @@ class Performer:
             case Compress():
                 return await self._compress(step, state)
             case Repair():
-                return self._repair(step, state)
+                self._reporter.remedied()
+                return Repaired(step)
             case Evict():
                 return await self._evict(step)
 
@@ -128,16 +121,10 @@ class Performer:
             queue.enter(self.slot)
         return self.slot
 
-    def _request_for(self, offer: Offer, state: RecoveryState) -> Request:
-        request = self.context.request
-        if offer.short and state.short:
-            request = request.with_messages(state.short.messages)
-        return resampled(repaired(request, state.of(offer.candidate).repairs), state, offer.candidate)
-
     def _dispatch(self, offer: Offer, state: RecoveryState) -> Dispatch:
         backend, model = self._backend(offer), offer.candidate.target.model
         return Dispatch(
-            self._request_for(offer, state),
+            form_for(self.context.request, state, offer),
             model,
             backend.engine,
             backend.describe(model),
@@ -161,19 +148,22 @@ class Performer:
         if may_be_cut and (counted or 0) < SUSPECT_COUNT * state.tokens(candidate, offer.short):
             counted = None  # it may be the count of what was left, and would teach us that the whole fits
         self._learner.answered(candidate.target, short.size if short else state.size, counted)
+        self._learner.repairs_worked(candidate.fixes, {target: its.fixes for target, its in state.targets.items()})
         if short and self.compressor:
             await self.compressor.confirm(short, state.scale(candidate))
         if whole.has_rescued_call:
             self._reporter.remedied(Action.RESCUE_CALL)
-        return _for_the_client(offer, state, whole)
+        return for_the_client(offer, state, whole)
 
     def _failed(self, offer: Offer, state: RecoveryState, broke: Break, slot: Slot | None) -> Failed:
-        found, target, size = classify(broke.failure), offer.candidate.target, state.size_of(offer.short)
-        if found.rule == Fault.WINDOW_FULL and broke.usable and isinstance(answer := broke.usable.answer, Answer):
-            window = self._backend(offer).window(target.model)
-            found = replace(found, prompt_tokens=answer.tokens("prompt_tokens"), window=window)
-        verdict = weighed(state, offer, found)
-        self._learner.failed(target, size, verdict)
+        backend, target, size = self._backend(offer), offer.candidate.target, state.size_of(offer.short)
+        found = with_counts(backend.classify(broke.failure), broke, backend.window(target.model))
+        verdict = weighed(state, offer, found, broke.had_output)
+        diagnosis = diagnose(verdict, broke, form_for(self.context.request, state, offer))
+        if diagnosis.impossible:
+            self._learner.cannot_serve(target, diagnosis.impossible)
+        elif not diagnosis.cure:
+            self._learner.failed(target, size, verdict)
         if slot and verdict.cause is Cause.MEMORY_CEILING:
             self._learner.ran_out_of_memory(target, size, slot, refused=not broke.had_output)
         # An edit during the attempt may have brought a key that the context does not know yet.
@@ -189,7 +179,9 @@ class Performer:
             broke.had_output,
             broke.cannot_continue,
             crowded,
-            _for_the_client(offer, state, broke.usable) if broke.usable else None,
+            for_the_client(offer, state, broke.usable) if broke.usable else None,
+            diagnosis.cure,
+            diagnosis.is_unexplained,
         )
 
     async def _get_ready(self, step: Prepare | Queue, state: RecoveryState) -> Outcome:
@@ -227,7 +219,7 @@ class Performer:
             case Preparation.LOAD:
                 await backend.load(model, timeout)
             case Preparation.MEASURE:
-                sample = self._request_for(step.offer, state).sample(backend.engine.sample_size)
+                sample = form_for(self.context.request, state, step.offer).sample(backend.engine.sample_size)
                 return await backend.measure(model, sample, timeout)
         return None
 
@@ -253,12 +245,6 @@ class Performer:
         if short:
             self._reporter.remedied(Action.COMPRESS)
         return Compressed(short, self._clock() - began)
-
-    def _repair(self, step: Repair, state: RecoveryState) -> Repaired:
-        request = self._request_for(step.offer, state)
-        if changed := step.rule.change(request).body != request.body:
-            self._reporter.remedied(step.rule.action)
-        return Repaired(step, changed)
 
     async def _evict(self, step: Evict) -> Evicted:
         target = step.candidate.target

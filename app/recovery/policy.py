@@ -3,7 +3,7 @@
 In this order:
 
 1. The latest failure may call for something by itself: to stop, to repair the request, or to make room on the box.
-2. Only targets that could finish what the client has are considered.
+2. Only targets that can take the request, and could finish what the client has, are considered.
 3. The model's own targets come first, and its fallbacks join once those have had their rounds.
 4. The first offer that is due is taken. With none, the history is compressed, or the request waits, or it ends.
 5. An offer is queued for while its backend is full, and prepared for until its window can be judged. Then it is sent.
@@ -12,11 +12,10 @@ In this order:
 from collections.abc import Sequence
 
 from app.core.candidate import Candidate
-from app.recovery.final_verdict import final_verdict
+from app.recovery.final_verdict import final_verdict, lacking
 from app.recovery.fit import must_measure
 from app.recovery.flaws import MAX_SAMPLES
 from app.recovery.offers import plan
-from app.recovery.repairs import RULES
 from app.recovery.retries import is_due, is_long_outage, may_ask, wait_for_next_round
 from app.recovery.state import RecoveryState
 from app.recovery.steps import (
@@ -38,11 +37,15 @@ from app.recovery.steps import (
 from classifier import Cause, Verdict
 
 MAX_EVICTIONS = 8
+MAX_REPAIRS = 16  # for each target
 
 
 def next_step(state: RecoveryState, candidates: Sequence[Candidate], now: float) -> Step:
     if state.latest and (reaction := _reaction(state, state.latest, candidates)):
         return reaction
+    if candidates and all(candidate.lacks for candidate in candidates):
+        return GiveUp(lacking(candidates))
+    candidates = [candidate for candidate in candidates if not candidate.lacks]
     able = [candidate for candidate in candidates if _could_finish(state, candidate)]
     choice = _choose(state, able, now, is_long_outage(state, candidates))
     if isinstance(choice, Offer):
@@ -63,9 +66,9 @@ def _reaction(state: RecoveryState, failed: Failed, candidates: Sequence[Candida
     candidate = next((each for each in candidates if each.target == failed.offer.candidate.target), None)
     if candidate is None:  # an edit has taken it out of the route
         return None
-    for rule in RULES:
-        if rule.answers(verdict) and rule not in state.of(candidate).repairs:
-            return Repair(failed.offer, rule)
+    tried = state.of(candidate).fixes
+    if len(tried) < MAX_REPAIRS and not set(failed.cure) <= set(tried):
+        return Repair(failed.offer, failed.cure)
     needs_room = verdict.cause is Cause.MEMORY_CEILING and not failed.crowded
     return Evict(candidate) if needs_room and candidate.may_evict and state.evictions < MAX_EVICTIONS else None
 
@@ -102,12 +105,25 @@ def _offer_or_wait(
     state: RecoveryState, offers: Sequence[Offer], now: float, in_long_outage: bool
 ) -> Offer | Queue | Wait | None:
     live = [offer for offer in offers if may_ask(state, offer.candidate, in_long_outage)]
+    if any(offer.candidate.is_second_best for offer in live):
+        live = _best_while_there_is_hope(state, live, now)
     due = [offer for offer in live if is_due(state, offer.candidate, now)]
     if state.flaws:
         due.sort(key=lambda offer: (not offer.candidate.is_working, state.of(offer.candidate).flaws))
     if not due:
         return wait_for_next_round(state, live, now)
     return _queue_or_keep_place(state, live, due, now) if due[0].candidate.full else due[0]
+
+
+def _best_while_there_is_hope(state: RecoveryState, offers: list[Offer], now: float) -> list[Offer]:
+    """A target that takes the request as it is has its rounds before a repair loses anything."""
+    best = [offer for offer in offers if not offer.candidate.is_second_best]
+    hopeful = [
+        each for each in best if each.candidate.is_working and state.of(each.candidate).tries < state.retry.rounds
+    ]
+    if any(is_due(state, each.candidate, now) for each in hopeful) or wait_for_next_round(state, hopeful, now):
+        return best
+    return offers
 
 
 def _queue_or_keep_place(state: RecoveryState, live: list[Offer], due: list[Offer], now: float) -> Offer | Queue:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from app.core.candidate import Fix
 from app.core.records import Action, AttemptRecord, Observer, Trace
 from app.recovery.overflow import DOUBTED
+from app.recovery.repairs.table import BY_NAME
 from app.recovery.state import RecoveryState
 from app.recovery.steps import Accept, Compress, Evict, GiveUp, Offer, Repair, Step, Wait
 from classifier import Verdict
@@ -17,6 +19,7 @@ class Reporter:
         self._observer, self.trace, self._clock = observer, trace, clock
         self._previous: Offer | None = None
         self._began: float | None = None  # the attempt under way
+        self._counted: set[Fix] = set()
         self._remedied = False  # since the previous attempt
         self._unreported: AttemptRecord | None = None  # its line waits for what is done about it
 
@@ -26,21 +29,24 @@ class Reporter:
         if isinstance(step, Accept):
             self._name_target(step.answered.offer, state)
 
-    def remedied(self, action: Action) -> None:
-        """The attempt that follows is part of this action, not a retry."""
-        self.trace.actions.append(action)
+    def remedied(self, action: Action | None = None) -> None:
+        """The attempt that follows is part of this action, not a retry. A repair is counted when it is sent."""
+        self.trace.actions += [action] if action else []
         self._remedied = True
 
     def starting(self, offer: Offer, state: RecoveryState, began: float) -> None:
         trace = self.trace
         if action := self._action(offer, state):
             trace.actions.append(action)
+        trace.actions += [BY_NAME[fix.name].action for fix in offer.candidate.fixes if fix not in self._counted]
+        self._counted.update(offer.candidate.fixes)
         trace.attempt_count += 1
         self._name_target(offer, state)
         self._previous, self._remedied, self._began = offer, False, began
 
     def _name_target(self, offer: Offer, state: RecoveryState) -> None:
         self.trace.backend, self.trace.model = offer.candidate.target
+        self.trace.repaired = tuple(dict.fromkeys(fix.name for fix in offer.candidate.fixes))
         self.trace.compressed = state.short.compaction.made.engine if offer.short and state.short else ""
 
     def answered(self) -> None:
@@ -80,7 +86,7 @@ class Reporter:
             case Evict():
                 return Action.EVICT
             case Repair():
-                return step.rule.action
+                return BY_NAME[step.fixes[0].name].action
         return self._action(step.offer, state) or ""
 
     def _action(self, offer: Offer, state: RecoveryState) -> Action | None:

@@ -34,6 +34,8 @@ def may_ask(state: RecoveryState, candidate: Candidate, in_long_outage: bool) ->
         return True
     if verdict.rule == Fault.QUEUE_FULL or (in_long_outage and not _shows_life(verdict)):
         return False
+    if verdict.reason in BAD_REQUEST:  # it is not barred, so its refusal named nothing: that gets one more try in all
+        return state.unexplained == 1 and not any(each.barred for each in state.targets.values())
     # A request that one box refused as bad waits neither for another to wake, nor, if malformed, for a fallback.
     if candidate.fallback and was_refused(state, Reason.FORMAT_ERROR):
         return False

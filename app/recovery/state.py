@@ -11,9 +11,8 @@ from dataclasses import dataclass, field, replace
 from app.compression.compaction import Shortened
 from app.config import RetryConfig
 from app.core.answer import Delivered
-from app.core.candidate import Candidate
+from app.core.candidate import Candidate, Fix
 from app.core.route import Target
-from app.recovery.repairs import Rule
 from app.recovery.steps import Answered, Failed
 from classifier import Verdict
 from engines.context.size import text_tokens
@@ -33,7 +32,7 @@ class TargetState:
     barred: bool = False  # asking again would be no use
     cannot_continue: bool = False
     flaws: int = 0
-    repairs: tuple[Rule, ...] = ()
+    fixes: tuple[Fix, ...] = ()  # which its refusals of this request have called for
 
     probed: bool = False  # in this round
     loaded: bool = False
@@ -63,6 +62,7 @@ class RecoveryState:
     troubled_since: float | None = None
     restarts: int = 0
     evictions: int = 0
+    unexplained: int = 0  # refusals that named nothing in the request
     has_queued: bool = False
 
     may_compress: bool = False

@@ -6,8 +6,7 @@ from enum import Enum, auto
 from app.compression.compaction import Room, Shortened
 from app.config import RetryConfig
 from app.core.answer import Answer, Delivered, Piece, Relayed
-from app.core.candidate import Candidate
-from app.recovery.repairs import Rule
+from app.core.candidate import Candidate, Fix
 from classifier import Failure, Verdict
 
 
@@ -80,7 +79,7 @@ class Repair:
     """Change the request in the way that this target's refusal calls for."""
 
     offer: Offer
-    rule: Rule
+    fixes: tuple[Fix, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -117,6 +116,8 @@ class Failed:
     cannot_continue: bool = False
     crowded: bool = False  # other requests shared the cache that ran out
     usable: Answered | None = None  # the flawed answer, where the client could use it
+    cure: tuple[Fix, ...] = ()  # the repairs that this refusal calls for
+    is_unexplained: bool = False  # it is called a bad request, and names nothing in it
 
 
 @dataclass(frozen=True, slots=True)
@@ -145,7 +146,6 @@ class Compressed:
 @dataclass(frozen=True, slots=True)
 class Repaired:
     step: Repair
-    changed: bool
 
 
 @dataclass(frozen=True, slots=True)

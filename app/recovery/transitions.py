@@ -55,7 +55,7 @@ def _failed(state: RecoveryState, failed: Failed) -> RecoveryState:
     offer, candidate = failed.offer, failed.offer.candidate
     if failed.had_output:
         state = _restarted(state)
-    verdict = weighed(state, offer, failed.verdict)
+    verdict = weighed(state, offer, failed.verdict, failed.had_output)
     target = state.of(candidate)
     target = replace(target, verdict=verdict, cannot_continue=target.cannot_continue or failed.cannot_continue)
     state = replace(state, latest=replace(failed, verdict=verdict)).with_target(candidate, target)
@@ -79,11 +79,12 @@ def _counted_as_a_try(state: RecoveryState) -> RecoveryState:
     target = replace(
         target,
         doubted=target.doubted or verdict.rule == DOUBTED,
-        barred=not verdict.retryable or never_began,
+        barred=not (verdict.retryable or failed.is_unexplained) or never_began,
         tries=target.tries + 1,
         round=state.round,
         not_before=failed.now + (verdict.wait or 0),
     )
+    state = replace(state, unexplained=state.unexplained + failed.is_unexplained)
     if verdict.retryable and state.troubled_since is None:
         state = replace(state, troubled_since=failed.now)
     return state.with_target(failed.offer.candidate, target)
@@ -138,8 +139,8 @@ def _whole_only(by_form: Mapping[bool, T]) -> dict[bool, T]:
 
 def _repaired(state: RecoveryState, repaired: Repaired) -> RecoveryState:
     candidate = repaired.step.offer.candidate
-    target = replace(state.of(candidate), repairs=(*state.of(candidate).repairs, repaired.step.rule))
-    return state.with_target(candidate, replace(_forgiven(target), barred=False) if repaired.changed else target)
+    target = replace(state.of(candidate), fixes=(*state.of(candidate).fixes, *repaired.step.fixes), barred=False)
+    return state.with_target(candidate, _forgiven(target))
 
 
 def _evicted(state: RecoveryState, evicted: Evicted) -> RecoveryState:

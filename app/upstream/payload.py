@@ -72,7 +72,7 @@ def _set_generation(body: Json, dispatch: Dispatch) -> None:
         body["messages"] = _with_answer_begun(request.messages, delivered)
         if asked := request.asked_output:
             limit = max(1, min(asked - delivered.tokens, limit or asked))
-    if delivered.text or (request.prefills and dispatch.info.continues):
+    if request.prefills and dispatch.info.continues:
         engine.ask_to_continue(body)
     if limit:  # under whichever names the client used
         body |= dict.fromkeys([name for name in OUTPUT_LIMITS if body.get(name) is not None] or ["max_tokens"], limit)

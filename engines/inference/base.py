@@ -56,6 +56,7 @@ class ModelInfo:
     window: int | None = None
     loaded: bool | None = None  # None where the server does not say
     continues: bool = False  # it can go on from the middle of an answer
+    lacks: frozenset[str] = frozenset()  # of tools, image, audio and file: what it is known not to take
 
 
 @dataclass(frozen=True, slots=True)

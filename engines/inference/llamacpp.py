@@ -21,6 +21,7 @@ from engines.inference.base import (
 )
 
 UNLOAD_POLLS = 100
+NO_FILES = frozenset({"file"})
 
 
 class LlamaCpp(Engine):
@@ -44,11 +45,11 @@ class LlamaCpp(Engine):
         props = page.json()
         if props.get("role") == "router":
             return Survey(
-                {name: ModelInfo(listed_window(row), _is_loaded(row), continues=True) for name, row in listed.items()}
+                {name: ModelInfo(listed_window(row), _is_loaded(row), True, NO_FILES) for name, row in listed.items()}
             )
         slot = as_window(section(props, "default_generation_settings").get("n_ctx"))
         models = {
-            name: ModelInfo(listed_window(row) or slot, loaded=True, continues=True) for name, row in listed.items()
+            name: ModelInfo(listed_window(row) or slot, True, True, _lacks(props)) for name, row in listed.items()
         }
         return Survey(models, any_name=next(iter(models.values())) if len(models) == 1 else None)
 
@@ -77,6 +78,16 @@ class LlamaCpp(Engine):
     def ask_to_continue(self, body: Json) -> None:
         # It continues by default, but only this pair works under --no-prefill-assistant too.
         body.update(continue_final_message=True, add_generation_prompt=False)
+
+
+def _lacks(props: Json) -> frozenset[str]:
+    """With a template that has no tools, it drops them and answers 200."""
+    told = {
+        "tools": section(props, "chat_template_caps").get("supports_tools"),
+        "image": section(props, "modalities").get("vision"),
+        "audio": section(props, "modalities").get("audio"),
+    }
+    return NO_FILES | {ability for ability, has_it in told.items() if has_it is False}
 
 
 async def _loaded_models(call: Call) -> list[str]:

@@ -1,0 +1,58 @@
+"""From an attempt that broke to what the policy needs to know of it. Pure."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from app.core.answer import Answer
+from app.core.candidate import Fix
+from app.core.request import Request
+from app.recovery.repairs.refusal import Refusal
+from app.recovery.repairs.table import cure_for
+from app.recovery.state import RecoveryState
+from app.recovery.steps import Answered, Offer
+from app.upstream.attempt import Break
+from app.upstream.output import Whole
+from classifier import Fault, Reason, Verdict
+
+# Engines answer 500 to whatever their request parser or their template throws.
+MAY_BE_A_REFUSAL = (
+    Reason.FORMAT_ERROR,
+    Reason.UNSUPPORTED,
+    Reason.SERVER_ERROR,
+    Reason.UNKNOWN,
+    Reason.MODEL_NOT_FOUND,
+)
+
+
+class Diagnosis(NamedTuple):
+    cure: tuple[Fix, ...] = ()
+    impossible: tuple[Fix, ...] = ()  # what the target cannot do for this request
+    is_unexplained: bool = False
+
+
+def diagnose(verdict: Verdict, broke: Break, sent: Request) -> Diagnosis:
+    if broke.had_output or broke.failure.fault or verdict.reason not in MAY_BE_A_REFUSAL:
+        return Diagnosis()
+    refusal = Refusal(verdict, broke.failure)
+    _, cure, impossible = cure_for(refusal, sent)
+    if cure or impossible:
+        return Diagnosis(() if impossible else cure, impossible)
+    # The history's calls are sound, or there would be a cure. So the model wrote the one that is complained of.
+    is_the_models_call = refusal.says(r"parse tool.call arg")
+    names_nothing = verdict.vague and not refusal.names_part_of(sent)
+    return Diagnosis(is_unexplained=verdict.reason is Reason.FORMAT_ERROR and (names_nothing or is_the_models_call))
+
+
+def with_counts(verdict: Verdict, broke: Break, window: int | None) -> Verdict:
+    """An answer that filled the window has its counts in its usage."""
+    if verdict.rule == Fault.WINDOW_FULL and broke.usable and isinstance(broke.usable.answer, Answer):
+        return replace(verdict, prompt_tokens=broke.usable.answer.tokens("prompt_tokens"), window=window)
+    return verdict
+
+
+def for_the_client(offer: Offer, state: RecoveryState, whole: Whole) -> Answered:
+    answer = whole.answer
+    if offer.short and state.short and isinstance(answer, Answer):
+        # Clients that compact by the usage they are told would otherwise never do so.
+        answer = answer.with_more_tokens(prompt=round((state.size - state.short.size) * state.scale(offer.candidate)))
+    return Answered(offer, answer, whole.owed)

@@ -1,0 +1,171 @@
+"""The repairs. Each row has the refusal that it answers, the smallest change that cures it, and what is lost.
+
+- A request goes upstream as written, until a backend refuses it or is known to.
+- The first row that answers a refusal and changes the request is taken. If that is refused too, the next is.
+- Never dropped: tools, a tool's parameter, anybody's text, `response_format`, a limit on output. Earlier reasoning may
+  go, and a tool that is forced by name may be offered alone.
+- A change gives None where the target cannot serve this request at all.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from app.core.candidate import Fix
+from app.core.records import Action
+from app.core.request import Request
+from app.recovery.repairs import fields, history, media, schemas
+from app.recovery.repairs.refusal import Refusal
+from classifier import Cause
+
+Change = Callable[[Request, str], Request | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Rule:
+    name: str  # public, in x-failwise-repaired
+    answers: Callable[[Refusal], bool]
+    change: Change
+    loses: str = ""
+    arguments: Callable[[Refusal, Request], Iterable[str]] = lambda refusal, request: [""]  # a field, say
+    is_remembered: bool = True  # false where the refusal shows nothing about other requests
+    action: Action = Action.REPAIR
+
+
+def saying(*patterns: str) -> Callable[[Refusal], bool]:
+    return lambda refusal: all(map(refusal.says, patterns))
+
+
+def _names_a_field(refusal: Refusal) -> bool:
+    return bool(refusal.unknown_fields)
+
+
+def _these_schemas(refusal: Refusal, request: Request) -> list[str]:
+    return [schemas.schemas_digest(request)]
+
+
+NOT_TAKEN = r"(?:not|n't) support|unsupported|only supported|no endpoints|not loaded|not (?:a )?multi-?modal"
+NOT_A_PART = r"unknown variant|invalid value|expected to be|invalid message format|invalid content type"
+NOT_JSON = r"arguments|unterminated string|expecting (?:'.'|value|property)|unexpected end of|extra data|invalid json"
+OF_A_SCHEMA = r"schema|grammar|function_declarations|\btools\b.{0,80}(?:parameters|properties)|tool parameter"
+OF_A_TEMPLATE = r"template|jinja|has no attribute|is undefined|cannot unmarshal"
+NO_TOOLS = (
+    r"support (?:for )?(?:tools|tool (?:use|call)|function call)|enable-auto-tool-choice|requires --jinja"
+    r"|(?:tools|tool (?:use|call\w*)|function calling) (?:is|are) not (?:supported|enabled)"
+)
+
+RULES = (
+    Rule("developer_role", saying(r"developer|unexpected message role"), history.developer_as_system),
+    Rule("roles", lambda r: r.verdict.cause is Cause.ROLE_ORDER, history.roles_in_order, action=Action.REORDER),
+    Rule("arguments", saying(NOT_JSON), history.arguments_as_objects),
+    Rule("call_ids", saying(r"call.id", r"length of 9|9 (?:char|alpha)|too long"), history.with_short_call_ids),
+    Rule("null_content", saying(r"content", r"got null|<nil>|nonetype|missing|must be"), history.content_not_null),
+    Rule(
+        "reasoning_field",
+        saying(r"reasoning_content.{0,40}(?:missing|must be passed|required)|missing .?reasoning_content"),
+        history.with_reasoning_content,
+    ),
+    Rule("thought_signature", saying(r"missing (?:a )?.?thought_signature"), history.with_thought_signatures),
+    Rule("prefix_flag", saying(r"assistant with prefix true"), history.with_prefix_flag),
+    Rule("limit_name", _names_a_field, fields.limit_renamed, arguments=fields.limits_refused),
+    Rule("empty_tools", saying(r"\btools\b|tool_choice"), fields.without_empty_tools),
+    Rule("forced_tool", saying(r"tool.?choice"), fields.forced_tool_alone),
+    Rule("tools", saying(NO_TOOLS), fields.needs_tools),
+    Rule(
+        "tool_choice",
+        saying(r"tool.?choice", rf"{NOT_TAKEN}|incompatible|supported values"),
+        fields.free_tool_choice,
+        "The model may answer with no call",
+    ),
+    Rule(
+        "thinking_off",
+        saying(r"prefill", r"thinking"),
+        fields.prefill_without_thinking,
+        "The model does not think before it goes on",
+    ),
+    Rule(
+        "media",
+        saying(rf"{NOT_TAKEN}|{NOT_A_PART}", r"image|vision|modal|audio|video|file|pdf|content|message format"),
+        media.without_media,
+        "The model does not see that media",
+        media.kinds_refused,
+    ),
+    Rule(
+        "earlier_media",
+        saying(r"image|audio|\bfile\b|\bpdf"),
+        media.without_earlier_media,
+        "The model does not see that media",
+        is_remembered=False,
+    ),
+    Rule(
+        "text_content",
+        saying(r"expected a string|valid string|must be a string|concatenate str|'list' object"),
+        history.content_as_strings,
+    ),
+    Rule("field", _names_a_field, fields.without_field, "What that field did", fields.unknown_fields),
+    Rule(
+        "strict",
+        saying(r"strict|'additionalproperties' is required|'required' is required"),
+        fields.without_field,
+        "The server does not enforce the tool's schema",
+        lambda refusal, request: ["strict"],
+    ),
+    Rule(
+        "patterns",
+        saying(r"pattern must start"),
+        schemas.without_unanchored_patterns,
+        "The server does not enforce them",
+    ),
+    Rule(
+        "schema_keyword",
+        _names_a_field,
+        schemas.without_keyword,
+        "The server does not enforce it",
+        schemas.keywords_refused,
+    ),
+    Rule(
+        "schema",
+        saying(rf"{OF_A_SCHEMA}|{OF_A_TEMPLATE}"),
+        schemas.simplified,
+        "The server does not enforce the constraints",
+        _these_schemas,
+    ),
+)
+BY_NAME = {rule.name: rule for rule in RULES}
+
+
+class Repaired(NamedTuple):
+    request: Request
+    applied: tuple[Fix, ...] = ()  # those that changed something
+    impossible: tuple[Fix, ...] = ()
+
+    @property
+    def loses(self) -> bool:
+        return any(BY_NAME[fix.name].loses for fix in self.applied)
+
+
+def repaired(request: Request, fixes: Iterable[Fix]) -> Repaired:
+    applied, impossible = [], []
+    for fix in fixes if request.generates else ():
+        changed = BY_NAME[fix.name].change(request, fix.argument) if fix.name in BY_NAME else request
+        if changed is None:
+            impossible.append(fix)
+        elif changed is not request and changed.body != request.body:
+            request = changed
+            applied.append(fix)
+    return Repaired(request, tuple(applied), tuple(impossible))
+
+
+def cure_for(refusal: Refusal, sent: Request) -> Repaired:
+    """What the first row that has anything to say would do to the request that was refused."""
+    for rule in RULES:
+        if rule.answers(refusal):
+            cure = repaired(sent, [Fix(rule.name, argument) for argument in rule.arguments(refusal, sent)])
+            if cure.applied or cure.impossible:
+                return cure
+    return Repaired(sent)
+
+
+def fixes_for_lack_of(abilities: Iterable[str]) -> list[Fix]:
+    """From what an engine says that a model cannot take."""
+    return [Fix("tools") if each == "tools" else Fix("media", each) for each in sorted(abilities)]

@@ -1,0 +1,147 @@
+import copy
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from app.core.candidate import Fix
+from app.core.request import OUTPUT_LIMITS
+from app.recovery.repairs import schemas
+from app.recovery.repairs.refusal import Refusal, plain
+from app.recovery.repairs.table import RULES, cure_for, repaired
+from classifier import Failure, classify
+from engines.context.messages import text_of
+from tests.docs.manual import rows
+from tests.recovery.refusals import CASES, FORCED, IMAGE, PDF, after_a_call, after_showing, tool
+from tests.support.chat import QUESTION, chat_request
+
+
+def cure(wording, body):
+    failure = Failure(400, body=json.dumps({"error": {"message": wording}}))
+    return cure_for(Refusal(classify(failure), failure), chat_request(**body))
+
+
+@pytest.mark.parametrize(("case", "wording"), [(case, wording) for case in CASES for wording in case.wordings])
+def test_each_refusal_gets_its_repair(case, wording):
+    before = copy.deepcopy(case.body)
+    found = cure(wording, case.body)
+    sent = json.dumps(found.request.body)
+    assert {fix.name for fix in found.applied} == {case.name}
+    assert case.there in sent and not (case.gone and case.gone in sent), sent
+    assert repaired(chat_request(**case.body), found.applied).request.body == found.request.body
+    assert not cure(wording, {"messages": QUESTION}).applied
+    assert case.body == before
+
+
+def test_every_row_has_a_case_and_is_in_the_manual_with_its_loss():
+    changing = {rule.name: rule.loses or "Nothing" for rule in RULES if rule.name != "tools"}
+    assert {case.name for case in CASES} == changing.keys()
+    assert [(row[0].strip("`"), row[3]) for row in rows("repairs.md", "The repairs")] == list(changing.items())
+
+
+@pytest.mark.parametrize(
+    ("wording", "body"),
+    [
+        ("registry.ollama.ai/library/smol:latest does not support tools", {"tools": [tool()]}),
+        ('"auto" tool choice requires --enable-auto-tool-choice to be set', {"tools": [tool()], "tool_choice": "auto"}),
+        ("this model does not support image input", {"messages": [{"role": "user", "content": [IMAGE]}]}),
+        (
+            "this model does not support image input",
+            {"messages": [{"role": "user", "content": [IMAGE]}, *after_a_call()]},
+        ),
+    ],
+)
+def test_what_no_change_can_cure(wording, body):
+    found = cure(wording, body)
+    assert found.impossible and not found.applied
+
+
+@pytest.mark.parametrize(
+    ("wording", "body"),
+    [
+        (
+            "Unsupported parameter: 'response_format' is not supported with this model.",
+            {"response_format": {"type": "json_object"}},
+        ),
+        ("Unsupported parameter: 'stop' is not supported with this model.", {"stop": "END"}),
+        ("unknown field `documents`", {"documents": [{"text": "The tide was high."}]}),
+        ("temperature must be between 0 and 2", {"temperature": 7}),
+        ("tool_choice is not supported", {"tools": [tool()], "tool_choice": "none"}),
+    ],
+)
+def test_what_must_not_be_dropped_is_left_to_the_client(wording, body):
+    assert not cure(wording, body).applied
+
+
+NAMES = st.sampled_from(["pattern", "format", "title", "description", "not", "path"])
+LEAVES = st.sampled_from(
+    [True, {}, {"type": ["string", "null"], "pattern": "a+"}, {"const": 3}, {"$ref": "#/$defs/D"}, {"type": "array"}]
+)
+SCHEMAS = st.recursive(
+    LEAVES,
+    lambda inner: st.one_of(
+        st.builds(lambda each: {"type": "object", "properties": each}, st.dictionaries(NAMES, inner, max_size=3)),
+        st.builds(lambda key, each: {key: each}, st.sampled_from(["items", "additionalProperties", "not"]), inner),
+        st.builds(lambda each: {"anyOf": each}, st.lists(inner, min_size=1, max_size=2)),
+    ),
+    max_leaves=6,
+)
+HISTORIES = [case.body["messages"] for case in CASES] + [after_showing(PDF), after_a_call(refusal="No", name="a b")]
+FIELDS = [
+    "content",
+    "tools",
+    "tool_choice",
+    "response_format",
+    "stop",
+    "parameters",
+    "text",
+    "name",
+    "refusal",
+    "function",
+]
+ARGUMENTS = {
+    "field": list(map(plain, [*FIELDS, *OUTPUT_LIMITS])),
+    "strict": ["strict"],
+    "limit_name": OUTPUT_LIMITS,
+    "media": ["image", "file"],
+    "schema_keyword": sorted(schemas.CONSTRAINTS | schemas.ANNOTATIONS),
+}
+FIXES = st.sampled_from(RULES).flatmap(
+    lambda rule: st.builds(Fix, st.just(rule.name), st.sampled_from(ARGUMENTS.get(rule.name, [""])))
+)
+
+
+def parameter_names(value):
+    if isinstance(value, list):
+        return {name for each in value for name in parameter_names(each)}
+    if not isinstance(value, dict):
+        return set()
+    inner = [each for key, each in value.items() if key != "$defs"]
+    return set(value.get("properties", ())) | parameter_names(inner)
+
+
+@settings(max_examples=400)
+@given(
+    st.sampled_from(HISTORIES),
+    SCHEMAS,
+    st.sampled_from([None, "none", "required", FORCED]),
+    st.lists(FIXES, max_size=8),
+)
+def test_no_repair_loses_what_is_never_dropped(messages, schema, choice, fixes):
+    tools = [tool(definitions={"D": {"type": "string"}}, value=schema), tool("other", value=schema)]
+    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"properties": {"value": schema}}}}
+    request = chat_request(messages, tools=tools, tool_choice=choice, response_format=wanted, max_tokens=9, stop="END")
+    fixes = [Fix("schema", schemas.schemas_digest(request)) if fix.name == "schema" else fix for fix in fixes]
+    after = repaired(request, fixes).request
+
+    assert (after.asked_output, after.body["stop"], after.wants_json) == (9, "END", True)
+    assert parameter_names(after.body["response_format"]) >= parameter_names(wanted)
+    assert list(after.tools) == ["find", "other"] or (choice == FORCED and list(after.tools) == ["find"])
+    assert all(parameter_names(after.tools[name]) >= parameter_names(request.tools[name]) for name in after.tools)
+    assert choice != "none" or after.body["tool_choice"] == "none"
+    said = "\n".join(map(text_of, after.messages))
+    assert all(line in said for message in messages for line in text_of(message).splitlines())
+    assert ('"No"' in json.dumps(messages)) == ('"No"' in json.dumps(after.messages))
+    if messages[-1]["content"] == [IMAGE]:
+        assert IMAGE in after.messages[-1]["content"]
