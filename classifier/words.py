@@ -279,6 +279,7 @@ OUTPUT_SYNTAX = (
     r"|unexpected eos|invalid diff|parse input at pos|content at end of input|empty grammar stack|advance fsm"
     r"|(?:grammar|matcher) rejected (?:the )?token"
 )
+GO_JSON = r"unexpected end of json input|invalid character § (?:looking for|after|in (?:string|literal|numeric))"
 # Harmony's parser takes what follows a start token for a role. No client sends these.
 GARBLED_ROLE = r"unknown role: (?:<\||assistant\S|analysis|commentary|final|functions\.)"
 SENT = r"\bmessages\b|history|previous|request body|in (?:the |your )?request(?!\.tools)|assistant message|template"

@@ -2,7 +2,7 @@
 
 from classifier import overflow
 from classifier import words as w
-from classifier.evidence import both, coded, either, never, opens, says
+from classifier.evidence import both, coded, either, never, opens, says, status
 from classifier.rules.rule import CONSTRUCTED, Example, Rule
 from classifier.verdict import Reason
 
@@ -19,6 +19,10 @@ RULES = (
                 says(w.GENERATED, w.UNREADABLE, unless=f"{w.SENT}|{w.UNSUPPORTED}"),
                 # llama-server says "arguments as JSON" of a call in the history.
                 says(w.CALL_UNREAD, unless=f"{w.SENT}|arguments as json"),
+                # Ollama answers 400 to a request's bad JSON, so under 500 Go's parser was reading the output.
+                both(says(w.GO_JSON, unless=f"{w.SENT}|request"), status(None, 500)),
+                # vLLM validates the calls that `tool_choice: required` forced as a list. A request is an object.
+                both(says(r"validation errors? for list\["), says("invalid json")),
             ),
             never(overflow.PROVEN, coded("field validation")),
         ),
