@@ -29,17 +29,17 @@ class Observations:
     memory_limits: dict[Target, int] = field(default_factory=dict)  # in estimated tokens
     aside: set[Target] = field(default_factory=set)
     fixes: dict[Target, list[Fix]] = field(default_factory=dict)
+    refusals: dict[Target, list[Fix]] = field(default_factory=dict)  # fixes that a refused request could not have
     last_turn: LastTurn | None = None
 
     async def refresh(self, targets: Iterable[Target]) -> None:
         targets = list(targets)
-        keys = [self._key(kind, target) for target in targets for kind in ("wall", "aside", "repairs")]
+        keys = [self._key(kind, target) for target in targets for kind in ("wall", "aside", "repairs", "refuses")]
         *values, last_turn = await self.store.get([*keys, f"home:{self.conversation}"])
-        limits = zip(targets, (decoded(value, int) or 0 for value in values[::3]), strict=True)
+        limits = zip(targets, (decoded(value, int) or 0 for value in values[::4]), strict=True)
         self.memory_limits = {target: limit for target, limit in limits if 0 < limit <= MOST_TOKENS}
-        self.aside = {target for target, value in zip(targets, values[1::3], strict=True) if decoded(value, bool)}
-        fixes = zip(targets, values[2::3], strict=True)
-        self.fixes = {target: (decoded(value, list[Fix]) or [])[-MAX_REPAIRS:] for target, value in fixes if value}
+        self.aside = {target for target, value in zip(targets, values[1::4], strict=True) if decoded(value, bool)}
+        self.fixes, self.refusals = _fixes_in(targets, values[2::4]), _fixes_in(targets, values[3::4])
         self.last_turn = decoded(last_turn, LastTurn)
 
     def last_turn_at(self, target: Target) -> LastTurn | None:
@@ -62,11 +62,17 @@ class Observations:
         self.store.forget(self._key("aside", target))
 
     def note_fixes(self, target: Target, fixes: Iterable[Fix]) -> None:
+        self._add("repairs", self.fixes, target, fixes)
+
+    def note_refusal(self, target: Target, fixes: Iterable[Fix]) -> None:
+        self._add("refuses", self.refusals, target, fixes)
+
+    def _add(self, kind: str, table: dict[Target, list[Fix]], target: Target, fixes: Iterable[Fix]) -> None:
         """Only a new one is written, so they expire, and a server that has been updated is found out."""
-        known = self.fixes.get(target, [])
+        known = table.get(target, [])
         if new := [fix for fix in fixes if fix not in known]:
-            self.fixes[target] = known = [*known, *new][-MAX_REPAIRS:]
-            self.store.put(self._key("repairs", target), msgspec.json.encode(known), REPAIRS_LAST)
+            table[target] = known = [*known, *new][-MAX_REPAIRS:]
+            self.store.put(self._key(kind, target), msgspec.json.encode(known), REPAIRS_LAST)
 
     def note_turn(self, target: Target, size: float, tokens: int | None) -> None:
         if self.conversation:
@@ -79,3 +85,8 @@ class Observations:
     def _place(self, target: Target) -> str:
         """By address, so that what is known follows the box and not the name that a config gives it."""
         return f"{self.backends[target.backend].config.url} {target.model}"
+
+
+def _fixes_in(targets: list[Target], values: list[bytes | None]) -> dict[Target, list[Fix]]:
+    stored = zip(targets, values, strict=True)
+    return {target: (decoded(value, list[Fix]) or [])[-MAX_REPAIRS:] for target, value in stored if value}

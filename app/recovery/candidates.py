@@ -1,29 +1,35 @@
 """Reads the fleet, and gives a request's targets as plain facts, in order of preference."""
 
 import functools
+from dataclasses import dataclass
 
-from app.core.candidate import MOST_TOKENS, Candidate
+from app.core.candidate import Candidate
 from app.core.request import RequestContext
 from app.core.route import Route, Target
+from app.fleet.backend import Backend
 from app.fleet.observations import Observations
 from app.fleet.queue import Slot
 from app.fleet.scheduler import ranked
 from app.recovery.fit import MOST_UNDERESTIMATED, seems_too_small
-from app.recovery.forms import unrepaired
-from app.recovery.repairs.table import fixes_for_lack_of, repaired
+from app.recovery.forms import Forms
+from app.recovery.repairs.table import fixes_for_lack_of
 from app.recovery.state import UNTRIED, RecoveryState
 from app.upstream.payload import can_continue
+from engines.inference import Json, ModelInfo
 
 ANSWER_ROOM = 256  # tokens that a running request is reckoned to need beyond its prompt
 
 
-def candidates(context: RequestContext, state: RecoveryState, seen: Observations, slot: Slot | None) -> list[Candidate]:
+def candidates(
+    context: RequestContext, state: RecoveryState, seen: Observations, slot: Slot | None, forms: Forms
+) -> list[Candidate]:
     """`slot` is the request's own, if it has one."""
     found: dict[Target, Candidate] = {}
+    view = View(context, state, seen, slot, forms)
     sizes, is_cramped = (state.size_of(False), state.size_of(True)), functools.partial(seems_too_small, state)
     for route in (context.route, *context.route.fallbacks):
         continuable = any(seen.backends[target.backend].may_continue(target.model) for target in route.targets)
-        its = [_candidate(context, state, seen, slot, route, target, continuable) for target in route.targets]
+        its = [view.candidate(route, target, continuable) for target in route.targets]
         for candidate in ranked(its, *sizes, is_cramped):
             found.setdefault(candidate.target, candidate)
     return list(found.values())
@@ -36,51 +42,70 @@ def best_window(route: Route, seen: Observations) -> int:
     return min(largest, route.context_window or largest)
 
 
-def _candidate(
-    context: RequestContext,
-    state: RecoveryState,
-    seen: Observations,
-    slot: Slot | None,
-    route: Route,
-    target: Target,
-    continuable: bool,
-) -> Candidate:
-    request, backend = context.request, seen.backends[target.backend]
-    engine, queue = backend.engine, backend.queue
-    is_stale = request.generates and backend.hides_window() and not state.targets.get(target, UNTRIED).loaded
-    told = backend.window(target.model) or (None if is_stale else engine.assumed_window)
-    window = min(filter(None, (told, route.context_window)), default=None)
-    # A server that we do not know may cut in silence too, which is one reason to give it a window.
-    may_cut = backend.config.context_window and not engine.refuses_overflow
-    must_judge = engine.truncates_silently or (may_cut and window and state.size > MOST_UNDERESTIMATED * window)
-    demand = min(round(state.size_of(short=False) * backend.sizes.scale(target.model)), window or MOST_TOKENS)
-    info, own_fixes = backend.describe(target.model), state.targets.get(target, UNTRIED).fixes
-    told_fixes = fixes_for_lack_of(info.lacks)
-    needs = repaired(unrepaired(request, state), dict.fromkeys([*told_fixes, *seen.fixes.get(target, ()), *own_fixes]))
-    is_here = slot is not None and slot.queue is queue
-    has_place = is_here and slot is not None and slot.model == target.model
-    return Candidate(
-        target,
-        route.name,
-        fallback=route is not context.route,
-        up=backend.up,
-        down_since=backend.down_since,
-        set_aside=target in seen.aside,
-        window=window,
-        window_is_stale=is_stale,
-        enforced=bool(request.generates and window and not is_stale and (window == route.context_window or must_judge)),
-        scale=backend.sizes.cautious_scale(target.model),
-        memory_limit=seen.memory_limits.get(target),
-        may_evict=backend.config.evict_idle,
-        fixes=needs.applied,
-        is_second_best=needs.loses or bool(needs.impossible),
-        lacks=next((fix.argument or fix.name for fix in needs.impossible if fix in told_fixes), ""),
-        continues=state.delivered.started and can_continue(request, engine, info),
-        continuable=continuable,
-        last_turn=seen.last_turn_at(target),
-        serves_conversation=queue.conversations[context.conversation] > is_here,
-        load=queue.load - is_here,
-        demand=demand + ANSWER_ROOM,
-        full=not (slot.is_running if slot and has_place else queue.has_room(demand + ANSWER_ROOM)),
-        has_place=has_place,
-    )
+@dataclass(slots=True)
+class View:
+    """Each private method gives one group of a candidate's fields."""
+
+    context: RequestContext
+    state: RecoveryState
+    seen: Observations
+    slot: Slot | None
+    forms: Forms
+
+    def candidate(self, route: Route, target: Target, continuable: bool) -> Candidate:
+        backend, seen = self.seen.backends[target.backend], self.seen
+        info, sizes = backend.describe(target.model), self._sizes(route, target, backend)
+        return Candidate(
+            target,
+            route.name,
+            fallback=route is not self.context.route,
+            up=backend.up,
+            down_since=backend.down_since,
+            set_aside=target in seen.aside,
+            memory_limit=seen.memory_limits.get(target),
+            may_evict=backend.config.evict_idle,
+            continues=self.state.delivered.started and can_continue(self.context.request, backend.engine, info),
+            continuable=continuable,
+            last_turn=seen.last_turn_at(target),
+            **sizes,
+            **self._repairs(target, info),
+            **self._queue(target, backend, sizes["window"]),
+        )
+
+    def _sizes(self, route: Route, target: Target, backend: Backend) -> Json:
+        generates, engine = self.context.request.generates, backend.engine
+        is_stale = generates and backend.hides_window() and not self.state.targets.get(target, UNTRIED).loaded
+        told = backend.window(target.model) or (None if is_stale else engine.assumed_window)
+        window = min(filter(None, (told, route.context_window)), default=None)
+        # A server that we do not know may cut in silence too, which is one reason to give it a window.
+        may_cut = backend.config.context_window and not engine.refuses_overflow
+        is_far_over = may_cut and window and self.state.size > MOST_UNDERESTIMATED * window
+        must_judge = window == route.context_window or engine.truncates_silently or is_far_over
+        return {
+            "window": window,
+            "window_is_stale": is_stale,
+            "enforced": bool(generates and window and not is_stale and must_judge),
+            "scale": backend.sizes.cautious_scale(target.model),
+        }
+
+    def _repairs(self, target: Target, info: ModelInfo) -> Json:
+        told, own = fixes_for_lack_of(info.lacks), self.state.targets.get(target, UNTRIED).fixes
+        needs = self.forms.with_fixes(self.state, [*told, *self.seen.fixes.get(target, ()), *own])
+        was_refused = self.forms.with_fixes(self.state, self.seen.refusals.get(target, ())).impossible
+        return {
+            "fixes": needs.applied,
+            "is_second_best": needs.loses or bool(needs.impossible or was_refused),
+            "lacks": next((fix.argument or fix.name for fix in needs.impossible if fix in told), ""),
+        }
+
+    def _queue(self, target: Target, backend: Backend, window: int | None) -> Json:
+        queue, slot = backend.queue, self.slot if self.slot and self.slot.queue is backend.queue else None
+        prompt = round(self.state.size_of(short=False) * backend.sizes.scale(target.model))
+        demand, has_place = min(prompt, window or prompt) + ANSWER_ROOM, bool(slot and slot.model == target.model)
+        return {
+            "serves_conversation": queue.conversations[self.context.conversation] > bool(slot),
+            "load": queue.load - bool(slot),
+            "demand": demand,
+            "full": not (slot.is_running if slot and has_place else queue.has_room(demand)),
+            "has_place": has_place,
+        }

@@ -8,6 +8,7 @@ from app.core.candidate import Fix
 from app.core.request import Request
 from app.recovery.repairs.refusal import Refusal
 from app.recovery.repairs.table import cure_for
+from app.recovery.retries import BAD_REQUEST
 from app.recovery.state import RecoveryState
 from app.recovery.steps import Answered, Offer
 from app.upstream.attempt import Break
@@ -15,13 +16,7 @@ from app.upstream.output import Whole
 from classifier import Fault, Reason, Verdict
 
 # Engines answer 500 to whatever their request parser or their template throws.
-MAY_BE_A_REFUSAL = (
-    Reason.FORMAT_ERROR,
-    Reason.UNSUPPORTED,
-    Reason.SERVER_ERROR,
-    Reason.UNKNOWN,
-    Reason.MODEL_NOT_FOUND,
-)
+MAY_BE_A_REFUSAL = (*BAD_REQUEST, Reason.SERVER_ERROR, Reason.UNKNOWN)
 
 
 class Diagnosis(NamedTuple):
@@ -30,13 +25,16 @@ class Diagnosis(NamedTuple):
     is_unexplained: bool = False
 
 
-def diagnose(verdict: Verdict, broke: Break, sent: Request) -> Diagnosis:
+def diagnose(verdict: Verdict, broke: Break, sent: Request, before: Verdict | None) -> Diagnosis:
+    """`before` is the same target's last verdict on this request."""
     if broke.had_output or broke.failure.fault or verdict.reason not in MAY_BE_A_REFUSAL:
         return Diagnosis()
     refusal = Refusal(verdict, broke.failure)
-    _, cure, impossible = cure_for(refusal, sent)
-    if cure or impossible:
-        return Diagnosis(() if impossible else cure, impossible)
+    cure = cure_for(refusal, sent)
+    # A fault of the engine's may pass by itself, so nothing is given up for it until it has come twice.
+    is_sure = verdict.reason in BAD_REQUEST or (before is not None and before.message == verdict.message)
+    if (cure.applied or cure.impossible) and (is_sure or not (cure.loses or cure.impossible)):
+        return Diagnosis(cure.applied, cure.impossible)
     # The history's calls are sound, or there would be a cure. So the model wrote the one that is complained of.
     is_the_models_call = refusal.says(r"parse tool.call arg")
     names_nothing = verdict.vague and not refusal.names_part_of(sent)

@@ -1,20 +1,38 @@
 """The form of a request that one attempt sends. Pure."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
+from app.core.candidate import Fix
 from app.core.request import Request
 from app.recovery.flaws import resampled
-from app.recovery.repairs.table import repaired
+from app.recovery.repairs.table import Repaired, repaired
 from app.recovery.state import RecoveryState
 from app.recovery.steps import Offer
 
 
-def unrepaired(request: Request, state: RecoveryState, short: bool = False) -> Request:
-    if short and state.short:
-        request = request.with_messages(state.short.messages)
+class Forms:
+    """For one request. Every step looks at every target, and repairs can be slow, so their results are kept."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._repaired: dict[tuple[tuple[Fix, ...], bool], Repaired] = {}
+
+    def with_fixes(self, state: RecoveryState, fixes: Iterable[Fix]) -> Repaired:
+        """Of the whole history."""
+        key = tuple(dict.fromkeys(fixes)), bool(state.delivered.text)
+        if key not in self._repaired:
+            self._repaired[key] = repaired(_to_be_continued(self._request, state), key[0])
+        return self._repaired[key]
+
+    def of(self, offer: Offer, state: RecoveryState) -> Request:
+        if offer.short and state.short:
+            short = _to_be_continued(self._request.with_messages(state.short.messages), state)
+            request = repaired(short, offer.candidate.fixes).request
+        else:
+            request = self.with_fixes(state, offer.candidate.fixes).request
+        return resampled(request, state, offer.candidate)
+
+
+def _to_be_continued(request: Request, state: RecoveryState) -> Request:
     return replace(request, prefills=True) if state.delivered.text else request
-
-
-def form_for(request: Request, state: RecoveryState, offer: Offer) -> Request:
-    mended = repaired(unrepaired(request, state, offer.short), offer.candidate.fixes).request
-    return resampled(mended, state, offer.candidate)

@@ -89,7 +89,8 @@ class Learner:
                 self._seen.note_fixes(target, (f for f in fixes if f in applied and BY_NAME[f.name].is_remembered))
 
     def cannot_serve(self, target: Target, fixes: Iterable[Fix]) -> None:
-        self._seen.note_fixes(target, fixes)
+        """No answer has borne this out, so it only orders targets, and changes nobody's request."""
+        self._seen.note_refusal(target, fixes)
 
     def ran_out_of_memory(self, target: Target, size: float, slot: Slot, refused: bool) -> None:
         """An abort in mid-answer says nothing of the prompt's size."""

@@ -21,7 +21,7 @@ from app.fleet.queue import Slot
 from app.fleet.signals import wait_for_any
 from app.fleet.timeouts import Interruptible
 from app.recovery.diagnosis import diagnose, for_the_client, with_counts
-from app.recovery.forms import form_for
+from app.recovery.forms import Forms
 from app.recovery.learning import Learner, is_crowded
 from app.recovery.overflow import weighed
 from app.recovery.reporter import Reporter
@@ -65,6 +65,7 @@ class Performer:
         self.context, self.compressor = context, compressor
         conversation = context.conversation and fingerprint.digest(context.conversation, context.route.name)
         self.seen = Observations(fleet.store, fleet.backends, conversation)
+        self.forms = Forms(context.request)
         self.slot: Slot | None = None
         self._fleet, self._reporter, self._clock = fleet, reporter, fleet.clock
         self._learner = Learner(context.request, self.seen)
@@ -124,7 +125,7 @@ class Performer:
     def _dispatch(self, offer: Offer, state: RecoveryState) -> Dispatch:
         backend, model = self._backend(offer), offer.candidate.target.model
         return Dispatch(
-            form_for(self.context.request, state, offer),
+            self.forms.of(offer, state),
             model,
             backend.engine,
             backend.describe(model),
@@ -159,7 +160,7 @@ class Performer:
         backend, target, size = self._backend(offer), offer.candidate.target, state.size_of(offer.short)
         found = with_counts(backend.classify(broke.failure), broke, backend.window(target.model))
         verdict = weighed(state, offer, found, broke.had_output)
-        diagnosis = diagnose(verdict, broke, form_for(self.context.request, state, offer))
+        diagnosis = diagnose(verdict, broke, self.forms.of(offer, state), state.of(offer.candidate).verdict)
         if diagnosis.impossible:
             self._learner.cannot_serve(target, diagnosis.impossible)
         elif not diagnosis.cure:
@@ -219,7 +220,7 @@ class Performer:
             case Preparation.LOAD:
                 await backend.load(model, timeout)
             case Preparation.MEASURE:
-                sample = form_for(self.context.request, state, step.offer).sample(backend.engine.sample_size)
+                sample = self.forms.of(step.offer, state).sample(backend.engine.sample_size)
                 return await backend.measure(model, sample, timeout)
         return None
 

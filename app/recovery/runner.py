@@ -62,7 +62,7 @@ class Runner:
             while True:
                 while self._version != self._fleet.version:
                     state = await self._resolved_again(state)
-                targets = candidates(performer.context, state, performer.seen, performer.slot)
+                targets = candidates(performer.context, state, performer.seen, performer.slot, performer.forms)
                 step = next_step(state, targets, self._fleet.clock())
                 self._reporter.decided(step, state)
                 if isinstance(step, GiveUp):

@@ -194,6 +194,31 @@ CASES = [
         gone="store",
         there="END",
     ),
+    case(
+        "reasoning",
+        "Cannot pass both content and thinking in an assistant message with tool calls!",
+        messages=after_a_call(reasoning="Hm."),
+        gone="Hm.",
+    ),
+    case(
+        "value",
+        "Unsupported value: 'temperature' does not support 0.2 with this model.",
+        temperature=0.2,
+        gone="temperature",
+    ),
+    case(
+        "field",
+        "property 'reasoning_content' is unsupported",
+        messages=after_a_call(result=[PDF], reasoning_content="Hm."),
+        gone="Hm.",
+        there="base64",
+    ),
+    case(
+        "schema",
+        "Invalid value at tools[0].function_declarations[1].parameters (TYPE_STRING), 1",
+        tools=[tool(size={"enum": [1, 2]})],
+        there='"type": "integer"',
+    ),
     case("field", "Model grok does not support parameter reasoningEffort.", reasoning_effort="low", gone="reasoning"),
     case(
         "field",

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from app.core.candidate import Fix
 from app.core.request import OUTPUT_LIMITS
-from app.recovery.repairs import schemas
+from app.recovery.repairs import fields, schemas
 from app.recovery.repairs.refusal import Refusal, plain
 from app.recovery.repairs.table import RULES, cure_for, repaired
 from classifier import Failure, classify
@@ -48,7 +48,7 @@ def test_every_row_has_a_case_and_is_in_the_manual_with_its_loss():
         ("this model does not support image input", {"messages": [{"role": "user", "content": [IMAGE]}]}),
         (
             "this model does not support image input",
-            {"messages": [{"role": "user", "content": [IMAGE]}, *after_a_call()]},
+            {"messages": [{"role": "user", "content": [IMAGE]}, *after_a_call()[1:]]},
         ),
     ],
 )
@@ -66,6 +66,8 @@ def test_what_no_change_can_cure(wording, body):
         ),
         ("Unsupported parameter: 'stop' is not supported with this model.", {"stop": "END"}),
         ("unknown field `documents`", {"documents": [{"text": "The tide was high."}]}),
+        ("top_p must be strictly positive", {"tools": [tool(more={"strict": True})]}),
+        ("Unsupported value: 'max_tokens' must be at most 100", {"max_tokens": 200}),
         ("temperature must be between 0 and 2", {"temperature": 7}),
         ("tool_choice is not supported", {"tools": [tool()], "tool_choice": "none"}),
     ],
@@ -102,7 +104,7 @@ FIELDS = [
 ]
 ARGUMENTS = {
     "field": list(map(plain, [*FIELDS, *OUTPUT_LIMITS])),
-    "strict": ["strict"],
+    "value": ['stop="END"', "max_tokens=9"],
     "limit_name": OUTPUT_LIMITS,
     "media": ["image", "file"],
     "schema_keyword": sorted(schemas.CONSTRAINTS | schemas.ANNOTATIONS),
@@ -132,7 +134,9 @@ def test_no_repair_loses_what_is_never_dropped(messages, schema, choice, fixes):
     tools = [tool(definitions={"D": {"type": "string"}}, value=schema), tool("other", value=schema)]
     wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"properties": {"value": schema}}}}
     request = chat_request(messages, tools=tools, tool_choice=choice, response_format=wanted, max_tokens=9, stop="END")
-    fixes = [Fix("schema", schemas.schemas_digest(request)) if fix.name == "schema" else fix for fix in fixes]
+    digests = dict.fromkeys(("schema", "strict"), schemas.schemas_digest(request))
+    digests["tool_choice"] = fields.choice_and_thinking(request)
+    fixes = [Fix(name, digests.get(name, argument)) for name, argument in fixes]
     after = repaired(request, fixes).request
 
     assert (after.asked_output, after.body["stop"], after.wants_json) == (9, "END", True)

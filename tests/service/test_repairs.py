@@ -116,3 +116,29 @@ async def test_a_bad_request_after_output_is_the_engines_fault(box, serve):
     a.fail(Abort(9, "Missing 'role' in message"))
     proxy = await serve(a)
     assert ((await answer(proxy, True))[0], "rule=after-output" in proxy.log) == (TEXT, True)
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        error(400, "You uploaded an unsupported image."),
+        error(400, "this model does not support image input"),
+        error(500, "Traceback: File \"image.py\", line 3: 'NoneType' object has no attribute 'shape'"),
+    ],
+)
+async def test_one_failure_costs_no_other_client_its_image(box, serve, refusal):
+    a = await box("llamacpp")
+    a.fail(refusal)
+    proxy = await serve(a)
+    await proxy.chat([{"role": "user", "content": [IMAGE]}])
+    await proxy.chat(after_showing(IMAGE))
+    assert all(holds("image_url")(request) for request in a.requests)
+
+
+async def test_a_refused_value_does_not_cost_another(box, serve):
+    a = await box()
+    a.fail(error(400, "Unsupported value: 'reasoning_effort' does not support 'xhigh' with this model."))
+    proxy = await serve(a)
+    for effort in ("xhigh", "high", "xhigh"):
+        await proxy.chat(reasoning_effort=effort)
+    assert [request.body.get("reasoning_effort") for request in a.requests] == ["xhigh", None, "high", None]

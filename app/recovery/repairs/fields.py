@@ -3,8 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from app.core import fingerprint
 from app.core.request import OUTPUT_LIMITS, Request
+from app.recovery.repairs.history import each_message
 from app.recovery.repairs.refusal import Refusal, plain
+from engines.context.messages import as_json
 from engines.context.size import REASONING_FIELDS
 from engines.inference import Json
 from engines.inference.base import section
@@ -43,6 +46,20 @@ def limits_refused(refusal: Refusal, request: Request) -> list[str]:
 
 def unknown_fields(refusal: Refusal, request: Request) -> list[str]:
     return sorted(refusal.unknown_fields)
+
+
+def values_refused(refusal: Refusal, request: Request) -> list[str]:
+    return [f"{name}={as_json(request.body[name])[:100]}" for name in refusal.refused_values if name in request.body]
+
+
+def without_value(request: Request, setting: str) -> Request:
+    name, _, value = setting.partition("=")
+    is_refused = name in request.body and as_json(request.body[name]) == value
+    return replace(request, body=_without(request.body, plain(name), NEVER_DROPPED)) if is_refused else request
+
+
+def without_reasoning(request: Request, _: str) -> Request:
+    return each_message(request, lambda message: {key: its for key, its in message.items() if key not in REASONING})
 
 
 def without_field(request: Request, name: str) -> Request:
@@ -105,8 +122,16 @@ def forced_tool_alone(request: Request, _: str) -> Request:
     return with_fields(request, tools=forced, tool_choice="required") if forced else request
 
 
-def free_tool_choice(request: Request, _: str) -> Request:
+def choice_and_thinking(request: Request) -> str:
+    """Several servers refuse a choice only while thinking is on, so the refusal holds for the same settings alone."""
+    settings = ("tool_choice", "thinking", "enable_thinking", "reasoning_effort", "chat_template_kwargs")
+    return fingerprint.digest(request.thinks, *map(request.body.get, settings))
+
+
+def free_tool_choice(request: Request, digest: str) -> Request:
     """`none` stays, since without it a call could be made that the client forbade."""
+    if digest != choice_and_thinking(request):
+        return request
     request = forced_tool_alone(request, "")
     is_droppable = request.body.get("tool_choice") in ("auto", "required", "any")
     return with_fields(request, ("tool_choice",)) if is_droppable else request

@@ -67,12 +67,10 @@ def _kind(part: object) -> str | None:
 
 
 def _parts_of_the_question(messages: list[Message]) -> list[object]:
-    """Of the user's messages since the reply before the latest one, less those that only carry a tool's result."""
-    parts: list[object] = []
+    """Of the user's latest message, which is not one that only carries a tool's result."""
     for message in reversed(messages):
-        if parts and message["role"] == "assistant":
-            break
         if message["role"] == "user":
-            own = (each for each in unmerged(message) if not label_of(each) and not FROM_A_TOOL.match(text_of(each)))
-            parts += [part for each in own for part in parts_of(each)]
-    return parts
+            own = [each for each in unmerged(message) if not label_of(each) and not FROM_A_TOOL.match(text_of(each))]
+            if own:
+                return [part for each in own for part in parts_of(each)]
+    return []

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 
 from app.core import fingerprint
 from app.core.request import Request
-from app.recovery.repairs.fields import with_fields
+from app.recovery.repairs.fields import with_fields, without_field
 from app.recovery.repairs.refusal import Refusal, plain
 from engines.context.messages import as_json
 from engines.inference import Json
@@ -29,6 +29,7 @@ CONSTRAINTS = frozenset(
 SAY_THE_TYPE = frozenset({"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "const", "properties", "items"})
 ANY_VALUE: list[Json] = [{"type": kind} for kind in ("string", "number", "boolean", "null", "object")]
 ANY_VALUE.append({"type": "array", "items": {}})
+TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
 MOST_INLINED = 200  # references. They can multiply
 
 Change = Callable[[Json], Json]
@@ -53,6 +54,10 @@ def without_unanchored_patterns(request: Request, _: str) -> Request:
         return node if pattern.startswith("^") and pattern.endswith("$") else _without(node, {"pattern"})
 
     return _each_schema(request, lambda schema: _each_node(schema, change))
+
+
+def not_strict(request: Request, digest: str) -> Request:
+    return without_field(request, "strict") if digest == schemas_digest(request) else request
 
 
 def simplified(request: Request, digest: str) -> Request:
@@ -113,6 +118,9 @@ def _with_children(schema: Json, change: Change) -> Json:
 def _without(node: Json, keywords: Collection[str]) -> Json:
     gone = {key: value for key, value in node.items() if key in keywords and '"properties"' not in as_json(value)}
     kept = {key: value for key, value in node.items() if key not in gone}
+    values = gone["enum"] if isinstance(gone.get("enum"), list) else [gone["const"]] if "const" in gone else []
+    if len(kinds := {TYPES.get(type(value)) for value in values}) == 1 and None not in kinds:
+        kept.setdefault("type", kinds.pop())
     if isinstance(gone.get("const"), str):
         kept["enum"] = [gone.pop("const")]
     if told := ", ".join(f"{key}: {as_json(value)}" for key, value in gone.items() if key not in ANNOTATIONS):

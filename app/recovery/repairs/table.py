@@ -32,8 +32,8 @@ class Rule:
     action: Action = Action.REPAIR
 
 
-def saying(*patterns: str) -> Callable[[Refusal], bool]:
-    return lambda refusal: all(map(refusal.says, patterns))
+def saying(*patterns: str, unless: str | None = None) -> Callable[[Refusal], bool]:
+    return lambda refusal: all(map(refusal.says, patterns)) and not (unless and refusal.says(unless))
 
 
 def _names_a_field(refusal: Refusal) -> bool:
@@ -46,9 +46,12 @@ def _these_schemas(refusal: Refusal, request: Request) -> list[str]:
 
 NOT_TAKEN = r"(?:not|n't) support|unsupported|only supported|no endpoints|not loaded|not (?:a )?multi-?modal"
 NOT_A_PART = r"unknown variant|invalid value|expected to be|invalid message format|invalid content type"
+OF_MEDIA = r"image|vision|modal|audio|video|\bfile\b|\bpdf|\bcontent\b|message format"
+OF_ONE_FILE = r"unsupported (?:image|audio|file)\b(?! input)|(?:image|audio|file|mime) (?:format|type|size)|at most \d"
 NOT_JSON = r"arguments|unterminated string|expecting (?:'.'|value|property)|unexpected end of|extra data|invalid json"
 OF_A_SCHEMA = r"schema|grammar|function_declarations|\btools\b.{0,80}(?:parameters|properties)|tool parameter"
-OF_A_TEMPLATE = r"template|jinja|has no attribute|is undefined|cannot unmarshal"
+OF_A_TEMPLATE = r"template|jinja|cannot unmarshal"
+NOT_OF_A_SCHEMA = r"raise_exception|\broles?\b|grammar stack|install|needs xgrammar"
 NO_TOOLS = (
     r"support (?:for )?(?:tools|tool (?:use|call)|function call)|enable-auto-tool-choice|requires --jinja"
     r"|(?:tools|tool (?:use|call\w*)|function calling) (?:is|are) not (?:supported|enabled)"
@@ -76,6 +79,7 @@ RULES = (
         saying(r"tool.?choice", rf"{NOT_TAKEN}|incompatible|supported values"),
         fields.free_tool_choice,
         "The model may answer with no call",
+        lambda refusal, request: [fields.choice_and_thinking(request)],
     ),
     Rule(
         "thinking_off",
@@ -83,16 +87,19 @@ RULES = (
         fields.prefill_without_thinking,
         "The model does not think before it goes on",
     ),
+    Rule("reasoning", saying(r"both content and thinking"), fields.without_reasoning, "The model's earlier reasoning"),
+    Rule("field", _names_a_field, fields.without_field, "What that field did", fields.unknown_fields),
+    Rule("value", saying(r"unsupported value"), fields.without_value, "What that setting did", fields.values_refused),
     Rule(
         "media",
-        saying(rf"{NOT_TAKEN}|{NOT_A_PART}", r"image|vision|modal|audio|video|file|pdf|content|message format"),
+        saying(rf"{NOT_TAKEN}|{NOT_A_PART}", OF_MEDIA, unless=OF_ONE_FILE),
         media.without_media,
         "The model does not see that media",
         media.kinds_refused,
     ),
     Rule(
         "earlier_media",
-        saying(r"image|audio|\bfile\b|\bpdf"),
+        saying(r"\b(?:image|audio|pdf)"),
         media.without_earlier_media,
         "The model does not see that media",
         is_remembered=False,
@@ -102,13 +109,12 @@ RULES = (
         saying(r"expected a string|valid string|must be a string|concatenate str|'list' object"),
         history.content_as_strings,
     ),
-    Rule("field", _names_a_field, fields.without_field, "What that field did", fields.unknown_fields),
     Rule(
         "strict",
-        saying(r"strict|'additionalproperties' is required|'required' is required"),
-        fields.without_field,
+        saying(r"\bstrict\b|'(?:additionalproperties|required)' is required"),
+        schemas.not_strict,
         "The server does not enforce the tool's schema",
-        lambda refusal, request: ["strict"],
+        _these_schemas,
     ),
     Rule(
         "patterns",
@@ -125,7 +131,7 @@ RULES = (
     ),
     Rule(
         "schema",
-        saying(rf"{OF_A_SCHEMA}|{OF_A_TEMPLATE}"),
+        saying(rf"{OF_A_SCHEMA}|{OF_A_TEMPLATE}", unless=NOT_OF_A_SCHEMA),
         schemas.simplified,
         "The server does not enforce the constraints",
         _these_schemas,
@@ -157,13 +163,15 @@ def repaired(request: Request, fixes: Iterable[Fix]) -> Repaired:
 
 
 def cure_for(refusal: Refusal, sent: Request) -> Repaired:
-    """What the first row that has anything to say would do to the request that was refused."""
+    """The first row that changes the refused request. With none, the first that finds it impossible."""
+    found = Repaired(sent)
     for rule in RULES:
         if rule.answers(refusal):
             cure = repaired(sent, [Fix(rule.name, argument) for argument in rule.arguments(refusal, sent)])
-            if cure.applied or cure.impossible:
+            if cure.applied and not cure.impossible:
                 return cure
-    return Repaired(sent)
+            found = found if found.impossible else Repaired(sent, (), cure.impossible)
+    return found
 
 
 def fixes_for_lack_of(abilities: Iterable[str]) -> list[Fix]:
