@@ -20,6 +20,11 @@ from app.config.errors import BadSetting, nearest, shown
 from classifier import Cause, OwnRule, Reason
 from classifier.own_rules import REASON_OF
 
+OUR_HEADERS = ("content-length", "content-type", "transfer-encoding", "accept-encoding", "connection")
+EngineName = Literal[
+    "auto", "omlx", "llamacpp", "ollama", "lmstudio", "mlxlm", "vllm", "sglang", "llamaswap", "localai", "generic"
+]
+
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, validate_default=True)
@@ -42,8 +47,12 @@ class BackendConfig(Section):
 
     url: Annotated[str, BeforeValidator(backend_url)] = Field(description="The server, with or without /v1.")
     api_key: v.OptionalKey = Field(default=None, repr=False, description="The key that this server wants.")
-    engine: Annotated[Literal["auto", "omlx", "llamacpp", "ollama", "generic"], BeforeValidator(v.folded)] = Field(
-        default="auto", description="The kind of server."
+    headers: dict[str, v.Key] = Field(
+        default={}, repr=False, description="More headers for this server. They are masked like keys."
+    )
+    engine: Annotated[EngineName, BeforeValidator(v.folded)] = Field(default="auto", description="The kind of server.")
+    continues: v.Switch | None = Field(
+        default=None, description="Whether it continues a trailing assistant message. By default, as its engine does."
     )
     discover: v.Switch = Field(
         default=True, description="Serve every model that it lists, not only those named for it."
@@ -51,6 +60,22 @@ class BackendConfig(Section):
     evict_idle: v.Switch = Field(default=False, description="Let failwise unload idle models here to make room.")
     max_concurrency: v.OptionalCount = Field(default=None, description="Requests beyond this many wait in failwise.")
     context_window: v.OptionalCount = Field(default=None, description="Tokens. Overrides what the server reports.")
+
+    @field_validator("headers")
+    @classmethod
+    def _check_header_names(cls, headers: dict[str, str]) -> dict[str, str]:
+        for name in headers:
+            if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+                raise BadSetting((name,), "is not a header's name; write each header as 'Name: value'")
+            if name.lower() in OUR_HEADERS:
+                raise BadSetting((name,), "is a header that failwise must set itself")
+        return headers
+
+    @property
+    def secrets(self) -> set[str]:
+        """A header's value may be a scheme and a key, of which an error would quote the key alone."""
+        values = (part for value in self.headers.values() for part in (value, value.rpartition(" ")[2]))
+        return set(filter(None, (self.api_key, *values)))
 
     @property
     def api_url(self) -> str:

@@ -36,6 +36,7 @@ class Candidate(msgspec.Struct, frozen=True):
     window: int | None = None
     window_is_stale: bool = False  # it tells its window only once the model is loaded
     enforced: bool = False  # failwise keeps to the window, as the backend cannot be left to judge
+    leeway: float = 1.0  # windows that a mere estimate may reach, where the backend would not count
     scale: float = 1.0  # real tokens for each estimated one, as far as other requests show
     memory_limit: int | None = None  # the estimated size of a prompt that it lately had no memory for
     may_evict: bool = False

@@ -4,12 +4,14 @@ import asyncio
 import functools
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 import httpx
 import msgspec
 
 from app.config import BackendConfig
 from app.core.logs import log
+from app.core.request import Request
 from app.fleet.network import CONNECT_TIMEOUT, NETWORK_ERRORS, as_broken, read_up_to
 from app.fleet.queue import AdmissionQueue
 from app.fleet.signals import Signal
@@ -59,12 +61,14 @@ class Backend:
         self._headers = {"accept-encoding": "identity", "user-agent": "failwise"}
         if config.api_key:
             self._headers["authorization"] = f"Bearer {config.api_key}"
+        self._headers |= {name.lower(): value for name, value in config.headers.items()}
 
     def classify(self, failure: Failure) -> Verdict:
         return classify(failure, self.rules)
 
     def describe(self, model: str) -> ModelInfo:
-        return (self.survey and self.engine.describe(self.survey, model)) or ModelInfo()
+        info = (self.survey and self.engine.describe(self.survey, model)) or ModelInfo()
+        return info if self.config.continues is None else replace(info, continues=self.config.continues)
 
     def window(self, model: str) -> int | None:
         reported = self.describe(model).window
@@ -76,9 +80,12 @@ class Backend:
         """One that has never answered may turn out to."""
         return self.survey is None or self.describe(model).continues
 
-    def hides_window(self) -> bool:
+    def cuts_silently(self, model: str) -> bool:
+        return self.engine.truncates_silently and not self.describe(model).judges_fit
+
+    def hides_window(self, model: str) -> bool:
         """It would cut a long prompt in silence, and another client may have loaded the model with another window."""
-        return self.engine.truncates_silently and not self.config.context_window
+        return self.cuts_silently(model) and not self.config.context_window
 
     async def send(self, path: str, body: bytes | None, content_type: str = JSON) -> httpx.Response:
         """Returns once the headers have come. The caller closes the response."""
@@ -181,10 +188,17 @@ class Backend:
         await self.engine.load(functools.partial(self.call, timeout=timeout), model)
         await self.probe()
 
-    async def measure(self, model: str, sample: str, timeout: float) -> float | None:
-        """Real tokens for each estimated one in this text, if the backend will say."""
-        counted = await self.engine.count_tokens(functools.partial(self.call, timeout=timeout), model, sample)
-        return ratio(text_tokens(sample), counted or 0)
+    async def measure(self, model: str, request: Request, timeout: float) -> float | None:
+        """Real tokens for each estimated one: in the whole prompt if the backend will count it, or else in a sample."""
+        call = functools.partial(self.call, timeout=timeout)
+        if (
+            request.messages
+            and not request.has_media
+            and (whole := await self.engine.count_prompt(call, model, request.body))
+        ):
+            return whole / request.size
+        sample = request.sample(self.engine.sample_size)
+        return ratio(text_tokens(sample), await self.engine.count_tokens(call, model, sample) or 0)
 
     async def aclose(self) -> None:
         await self._transport.aclose()

@@ -10,13 +10,14 @@ from app.fleet.backend import Backend
 from app.fleet.observations import Observations
 from app.fleet.queue import Slot
 from app.fleet.scheduler import ranked
-from app.recovery.fit import MOST_UNDERESTIMATED, seems_too_small
+from app.recovery.fit import seems_too_small
 from app.recovery.forms import Forms
 from app.recovery.repairs.table import fixes_for_lack_of
 from app.recovery.state import UNTRIED, RecoveryState
 from app.upstream.payload import can_continue
 from engines.inference import Json, ModelInfo
 
+UNCOUNTED_LEEWAY = 1.2  # windows
 ANSWER_ROOM = 256  # tokens that a running request is reckoned to need beyond its prompt
 
 
@@ -73,18 +74,19 @@ class View:
         )
 
     def _sizes(self, route: Route, target: Target, backend: Backend) -> Json:
-        generates, engine = self.context.request.generates, backend.engine
-        is_stale = generates and backend.hides_window() and not self.state.targets.get(target, UNTRIED).loaded
-        told = backend.window(target.model) or (None if is_stale else engine.assumed_window)
+        generates, engine, cuts = self.context.request.generates, backend.engine, backend.cuts_silently(target.model)
+        is_loaded = self.state.targets.get(target, UNTRIED).loaded
+        is_stale = generates and backend.hides_window(target.model) and not is_loaded
+        told = backend.window(target.model) or (engine.assumed_window if cuts and not is_stale else None)
         window = min(filter(None, (told, route.context_window)), default=None)
-        # A server that we do not know may cut in silence too, which is one reason to give it a window.
-        may_cut = backend.config.context_window and not engine.refuses_overflow
-        is_far_over = may_cut and window and self.state.size > MOST_UNDERESTIMATED * window
-        must_judge = window == route.context_window or engine.truncates_silently or is_far_over
+        is_strict = cuts or window == route.context_window
+        # A server that is not known to refuse an overflow may cut it or die, which is one reason to give it a window.
+        is_unsafe = backend.config.context_window and not engine.refuses_overflow
         return {
             "window": window,
             "window_is_stale": is_stale,
-            "enforced": bool(generates and window and not is_stale and must_judge),
+            "enforced": bool(generates and window and not is_stale and (is_strict or is_unsafe)),
+            "leeway": 1.0 if is_strict else UNCOUNTED_LEEWAY,
             "scale": backend.sizes.cautious_scale(target.model),
         }
 

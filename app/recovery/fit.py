@@ -21,7 +21,9 @@ def fits(state: RecoveryState, candidate: Candidate, short: bool) -> bool:
     if candidate.window and candidate.window <= state.filled.get(short, 0):
         return False
     if candidate.window and (candidate.enforced or state.is_counted(candidate)):
-        return must_measure(state, candidate, short) or state.tokens(candidate, short) < candidate.window
+        is_counted = state.is_counted(candidate) or any(state.of(candidate).measured.values())
+        limit = candidate.window * (1 if is_counted else candidate.leeway)
+        return must_measure(state, candidate, short) or state.tokens(candidate, short) < limit
     return short or candidate.route != state.outgrown
 
 

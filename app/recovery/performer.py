@@ -145,7 +145,7 @@ class Performer:
         self._reporter.answered()
         answer, candidate, short = whole.answer, offer.candidate, state.short if offer.short else None
         counted = answer.tokens("prompt_tokens") if isinstance(answer, Answer) else None
-        may_be_cut = self._backend(offer).engine.truncates_silently
+        may_be_cut = self._backend(offer).cuts_silently(candidate.target.model)
         if may_be_cut and (counted or 0) < SUSPECT_COUNT * state.tokens(candidate, offer.short):
             counted = None  # it may be the count of what was left, and would teach us that the whole fits
         self._learner.answered(candidate.target, short.size if short else state.size, counted)
@@ -220,8 +220,7 @@ class Performer:
             case Preparation.LOAD:
                 await backend.load(model, timeout)
             case Preparation.MEASURE:
-                sample = self.forms.of(step.offer, state).sample(backend.engine.sample_size)
-                return await backend.measure(model, sample, timeout)
+                return await backend.measure(model, self.forms.of(step.offer, state), timeout)
         return None
 
     async def _wait(self, step: Wait, state: RecoveryState) -> Waited:

@@ -87,8 +87,13 @@ class CompletionDecoder(BufferingDecoder):
 class StreamDecoder(Decoder):
     def __init__(self, dispatch: Dispatch) -> None:
         super().__init__(dispatch)
-        request, as_text = dispatch.request, dispatch.engine.writes_errors_as_text
-        self._reader = StreamReader(request.choices_asked, errors_as_text=as_text, assembles=not request.streams)
+        request, engine = dispatch.request, dispatch.engine
+        self._reader = StreamReader(
+            request.choices_asked,
+            errors_as_text=engine.writes_errors_as_text,
+            assembles=not request.streams,
+            skips=engine.is_own_notice,
+        )
         self._output = Output(dispatch)
 
     @property

@@ -56,6 +56,7 @@ def payload(dispatch: Dispatch) -> bytes:
     body = {**request.body, "model": dispatch.model}
     if request.generates:
         _set_generation(body, dispatch)
+        dispatch.engine.respell(body)
     return msgspec.json.encode(body)
 
 

@@ -1,6 +1,7 @@
 """The one stream reader: a backend's bytes in, pieces of real output and a whole answer out. No I/O."""
 
 import io
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -47,12 +48,19 @@ class Draft:
 
 
 class StreamReader:
-    def __init__(self, choices: int = 1, *, errors_as_text: bool = False, assembles: bool = True) -> None:
+    def __init__(
+        self,
+        choices: int = 1,
+        *,
+        errors_as_text: bool = False,
+        assembles: bool = True,
+        skips: Callable[[Json], bool] | None = None,
+    ) -> None:
         self.failure: Failure | None = None
         self.done = False  # nothing more is worth reading
         self.progress = 0  # counts real output, tool calls that are held included
         self.arguments: list[tuple[int, str]] = []  # the fragments of calls in the latest feed, by choice
-        self._errors_as_text, self._assembles = errors_as_text, assembles
+        self._errors_as_text, self._assembles, self._skips = errors_as_text, assembles, skips
         self._choices_owed = choices
         self._events = EventSplitter()
         self._drafts: dict[int, Draft] = {}
@@ -107,6 +115,8 @@ class StreamReader:
         if len(event.data) > ORDINARY_EVENT:  # parts of it that are not text may be held too
             self._keep(len(event.data) - ORDINARY_EVENT)
         chunk = decode_completion(event.data)
+        if self._skips and not self.progress and self._skips(chunk):
+            return
         if "choices" not in chunk and "usage" not in chunk and chunk.get("type") != "ping" and not self.finished:
             raise Broken(Failure(body=event.data))  # it may have held output, or be an error in a bare envelope
         choices = expect(chunk.get("choices"), list, "choices") or ()

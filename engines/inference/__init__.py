@@ -1,6 +1,6 @@
 """What differs between inference servers. Their names appear here and nowhere else in the logic."""
 
-from engines.inference.base import Broken, Call, Engine, Json, ModelInfo, Page, Survey, rows
+from engines.inference.base import Broken, Call, Engine, Json, ModelInfo, Page, Survey
 from engines.inference.llamacpp import LlamaCpp
 from engines.inference.ollama import Ollama
 from engines.inference.omlx import Omlx
@@ -8,19 +8,20 @@ from engines.inference.omlx import Omlx
 __all__ = ["ENGINES", "GENERIC", "Broken", "Call", "Engine", "Json", "ModelInfo", "Page", "Survey", "recognise"]
 
 GENERIC = Engine()
-ENGINES = {engine.name: engine for engine in (Omlx(), LlamaCpp(), Ollama(), GENERIC)}
-OWNERS = {"omlx": "omlx", "llamacpp": "llamacpp", "library": "ollama"}
+# In the order in which they are recognised. A server that imitates another, or stands in front of it, comes before it.
+KNOWN: tuple[Engine, ...] = (
+    LlamaCpp(),
+    Omlx(),
+    Ollama(),
+)
+ENGINES = {engine.name: engine for engine in (*KNOWN, GENERIC)}
 
 
 async def recognise(call: Call, listing: Page, known: Engine | None) -> Engine:
     """Which engine gave this /v1/models. `known` is what it was at the last probe, if it has been up since."""
-    owners = [row.get("owned_by") for row in rows(listing.json(), "data")]
-    if listing.headers.get("server") == "llama.cpp":
-        return ENGINES["llamacpp"]
-    for owner, name in OWNERS.items():
-        if owner in owners:
-            return ENGINES[name]
-    if known:
-        return known
-    # Other servers imitate Ollama's /api routes, but not its greeting.
-    return ENGINES["ollama"] if (await call("/")).body.startswith(b"Ollama is running") else GENERIC
+    if found := next((engine for engine in KNOWN if engine.is_named_in(listing)), known):
+        return found
+    for engine in KNOWN:
+        if await engine.answers_as_itself(call):
+            return engine
+    return GENERIC

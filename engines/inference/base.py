@@ -1,5 +1,6 @@
 """Any OpenAI-compatible server. The known engines override what they do differently."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -57,6 +58,7 @@ class ModelInfo:
     loaded: bool | None = None  # None where the server does not say
     continues: bool = False  # it can go on from the middle of an answer
     lacks: frozenset[str] = frozenset()  # of tools, image, audio and file: what it is known not to take
+    judges_fit: bool = False  # it refuses an overflow, though its engine's other models may be cut in silence
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,10 +69,15 @@ class Survey:
     any_name: ModelInfo | None = None  # the model that answers whatever name is asked for
     memory_used: int | None = None
     memory_limit: int | None = None
+    aliases: Mapping[str, str] = field(default_factory=dict)  # other names that it answers to, and the listed one
+    is_idle: bool = False  # it says that it is running no request at all
 
 
 class Engine:
     name = "generic"
+    title = "An OpenAI-compatible server"
+    usual_ports: tuple[int, ...] = ()
+    owner = ""  # what it writes as `owned_by` in its list of models
     always_streams = False  # its non-streamed replies hide why they failed
     reports_usage = False  # it is known to accept stream_options.include_usage
     truncates_silently = False  # so its window must be known, and kept to, before a prompt is sent
@@ -87,6 +94,17 @@ class Engine:
     drops_leading_space = False  # of a continuation
     strips_whole_replies = False  # of outer whitespace, which its streams keep
     continues_json = False  # it takes up a response_format in the middle of the value
+    prefill_progress: re.Pattern[bytes] | None = (
+        None  # finds the tokens read so far, in a stream that has no output yet
+    )
+
+    def is_named_in(self, listing: Page) -> bool:
+        """Whether this /v1/models is surely its own."""
+        return bool(self.owner) and any(row.get("owned_by") == self.owner for row in rows(listing.json(), "data"))
+
+    async def answers_as_itself(self, call: Call) -> bool:
+        """For an engine whose list does not show it. Any server may get this call, so it must be harmless on all."""
+        return False
 
     async def survey(self, call: Call, listing: Page) -> Survey:
         """`listing` is its /v1/models. Loads no model, and keeps none loaded."""
@@ -95,7 +113,7 @@ class Engine:
         return Survey({name: ModelInfo(listed_window(row)) for name, row in listed_models(listing)})
 
     def describe(self, survey: Survey, model: str) -> ModelInfo | None:
-        return survey.models.get(model, survey.any_name)
+        return survey.models.get(survey.aliases.get(model, model), survey.any_name)
 
     def streams_the_same(self, body: Json) -> bool:
         """Whether its stream for this chat is known to add up to the reply that it would give in one piece."""
@@ -107,7 +125,17 @@ class Engine:
 
     def ask_to_continue(self, body: Json) -> None:
         """Only for a model that `continues`: marks the request's last message as an answer to go on with."""
-        raise NotImplementedError
+
+    def respell(self, body: Json) -> None:
+        """Puts the fields of a chat or completion under the names that it reads. Nested values are shared."""
+
+    def is_own_notice(self, chunk: Json) -> bool:
+        """A chunk of a stream that the server wrote and the model did not."""
+        return False
+
+    async def count_prompt(self, call: Call, model: str, body: Json) -> int | None:
+        """The tokens of this whole chat, as its template renders it. May load the model."""
+        return None
 
     async def count_tokens(self, call: Call, model: str, text: str) -> int | None:
         """May load the model."""
@@ -162,5 +190,6 @@ def listed_models(listing: Page) -> Iterator[tuple[str, Json]]:
 
 
 def listed_window(row: Json) -> int | None:
-    told = (*(row.get(name) for name in WINDOW_FIELDS), section(row, "meta").get("n_ctx"))
+    """The loaded window comes first: llama-server's router gives the trained one as `context_length`."""
+    told = (section(row, "meta").get("n_ctx"), *map(row.get, WINDOW_FIELDS))
     return next(filter(None, map(as_window, told)), None)

@@ -26,6 +26,9 @@ NO_FILES = frozenset({"file"})
 
 class LlamaCpp(Engine):
     name = "llamacpp"
+    title = "llama-server"
+    usual_ports = (8080, 9931)
+    owner = "llamacpp"
     reports_usage = True
     answers_while_busy = True
     takes_template_options = True
@@ -36,6 +39,9 @@ class LlamaCpp(Engine):
     may_omit_finish_reason = False
     one_token_a_delta = True
     continues_json = True
+
+    def is_named_in(self, listing: Page) -> bool:
+        return listing.headers.get("server") == "llama.cpp" or super().is_named_in(listing)
 
     async def survey(self, call: Call, listing: Page) -> Survey:
         listed = dict(listed_models(listing))

@@ -7,12 +7,19 @@ SMALLEST_DEFAULT_WINDOW = 4096
 
 class Ollama(Engine):
     name = "ollama"
+    title = "Ollama"
+    usual_ports = (11434,)
+    owner = "library"
     reports_usage = True
     answers_while_busy = True
     truncates_silently = True
     assumed_window = SMALLEST_DEFAULT_WINDOW
     sample_size = 1600  # it counts only by running the prompt
     may_omit_finish_reason = False
+
+    async def answers_as_itself(self, call: Call) -> bool:
+        # Other servers imitate its /api routes, but few its greeting.
+        return (await call("/")).body.startswith(b"Ollama is running")
 
     async def survey(self, call: Call, listing: Page) -> Survey:
         names = [name for name, _ in listed_models(listing)]

@@ -22,6 +22,9 @@ VISION_MODELS_CONTINUE_FROM = (0, 5, 8)
 
 class Omlx(Engine):
     name = "omlx"
+    title = "oMLX"
+    usual_ports = (8000,)
+    owner = "omlx"
     always_streams = True
     reports_usage = True
     answers_while_busy = True
