@@ -12,7 +12,7 @@ import msgspec
 from app.config import BackendConfig
 from app.core.logs import log
 from app.core.request import Request
-from app.fleet.network import CONNECT_TIMEOUT, NETWORK_ERRORS, as_broken, read_up_to
+from app.fleet.network import CONNECT_TIMEOUT, NETWORK_ERRORS, as_broken, lookup_time, read_up_to
 from app.fleet.queue import AdmissionQueue
 from app.fleet.signals import Signal
 from app.fleet.sizes import Sizes, ratio, remember
@@ -26,6 +26,8 @@ UNLOAD_TIMEOUT = 60
 ASLEEP_AFTER = 3  # probes in a row with no answer, and no byte of any reply meanwhile
 MAX_PAGE = 4 * 2**20
 JSON = "application/json"
+ABANDONED_AFTER = 10  # seconds
+ABANDONED = Failure(body="its model was unloaded, and it is running no request", fault=Fault.DROPPED)
 ASLEEP = Failure(body="it has stopped answering its probes", fault=Fault.UNREACHABLE)
 
 Clock = Callable[[], float]
@@ -103,7 +105,9 @@ class Backend:
     async def call(self, path: str, body: Json | None = None, *, timeout: float | None = None) -> Page:
         silence = Failure(body=f"no answer from {path}", fault=Fault.SILENCE)
         try:
-            with time_limit(timeout or max(PROBE_TIMEOUT, self.connect_timeout + 1), silence):
+            with time_limit(
+                timeout or max(PROBE_TIMEOUT, self.connect_timeout + 1) + lookup_time(self.config.url), silence
+            ):
                 response = await self.send(path, None if body is None else msgspec.json.encode(body))
                 try:
                     return Page(response.status_code, response.headers, await read_up_to(response, MAX_PAGE))
@@ -145,7 +149,19 @@ class Backend:
         self.was_heard = False
         if self._missed_probes >= ASLEEP_AFTER:
             self.queue.interrupt_all(ASLEEP)
+        self._end_abandoned_requests()
         self.queue.admit_waiting()  # the turns may have lapsed
+
+    def _end_abandoned_requests(self) -> None:
+        """When its model is unloaded, a server may drop a request and go on sending it keep-alives for ever."""
+        is_idle, now = self.up and self.survey and self.survey.is_idle, self._clock()
+        for slot in self.queue.running:
+            if not (is_idle and slot.wait and slot.wait.is_waiting and self.describe(slot.model).loaded is False):
+                slot.abandoned_since = None
+            elif slot.abandoned_since is None:
+                slot.abandoned_since = now
+            elif now - slot.abandoned_since >= ABANDONED_AFTER:
+                slot.wait.interrupt(ABANDONED)
 
     def failing(self, model: str) -> int:
         return self._failing.get(model, 0)

@@ -7,7 +7,8 @@ import time
 import urllib.request
 from collections.abc import AsyncGenerator, Callable
 from contextvars import ContextVar
-from typing import cast
+from typing import Any, cast
+from urllib.parse import urlsplit
 
 import aiohttp
 import httpx
@@ -23,6 +24,8 @@ IDLE_CONNECTION = 4  # seconds; llama-server and uvicorn close theirs after 5
 # The transport raises the last for a status line that is not UTF-8.
 NETWORK_ERRORS = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError, UnicodeError)
 
+NAME_LOOKUP = 6  # seconds, beside timeouts.connect. A .local name can take five
+NAME_KEPT_FOR = 300  # seconds, or until a connection fails
 CLOSES_AT_ONCE = 0.5  # seconds. A connection that lasts longer had reached the server, and so had the request
 OUR_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.ENOBUFS, errno.ENOMEM)
 CONNECT_TIMEOUT = "connect_timeout"  # a request's extension
@@ -47,6 +50,14 @@ def is_local(host: str) -> bool:
         return "." not in host or host.endswith(LOCAL_SUFFIXES)
 
 
+def lookup_time(url: str) -> float:
+    try:
+        ipaddress.ip_address(urlsplit(url).hostname or "")
+    except ValueError:
+        return NAME_LOOKUP
+    return 0
+
+
 def proxy_for(url: httpx.URL) -> httpx.Proxy | None:
     if is_local(url.host) or urllib.request.proxy_bypass(url.host):
         return None
@@ -64,17 +75,20 @@ class Transport(httpx.AsyncBaseTransport):
         tracing.on_connection_reuseconn.append(_on_reuse)
         tracing.on_connection_create_start.append(_on_connecting)
         tracing.on_connection_create_end.append(_on_connected)
+        tracing.on_dns_resolvehost_start.append(_on_looking_up)
+        tracing.on_dns_resolvehost_end.append(_on_connecting)
+        self._connectors: list[aiohttp.TCPConnector] = []
 
-        def over(connector: Callable[[], aiohttp.TCPConnector]) -> AiohttpTransport:
+        def over(**options: Any) -> AiohttpTransport:
             def session() -> aiohttp.ClientSession:
+                self._connectors.append(aiohttp.TCPConnector(limit=0, ssl=tls, ttl_dns_cache=NAME_KEPT_FOR, **options))
                 jar = aiohttp.DummyCookieJar()
-                return aiohttp.ClientSession(connector=connector(), cookie_jar=jar, trace_configs=[tracing])
+                return aiohttp.ClientSession(connector=self._connectors[-1], cookie_jar=jar, trace_configs=[tracing])
 
             # The connector verifies certificates. With `verify`, the transport would load a store it never uses.
             return AiohttpTransport(client=session, proxy=proxy_for(parsed), verify=False)
 
-        self._pooled = over(lambda: aiohttp.TCPConnector(limit=0, ssl=tls, keepalive_timeout=IDLE_CONNECTION))
-        self._fresh = over(lambda: aiohttp.TCPConnector(limit=0, ssl=tls, force_close=True))
+        self._pooled, self._fresh = over(keepalive_timeout=IDLE_CONNECTION), over(force_close=True)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         connecting = Connecting(request.extensions[CONNECT_TIMEOUT], NO_CONNECTION)
@@ -88,6 +102,9 @@ class Transport(httpx.AsyncBaseTransport):
                         raise
                 return await self._fresh.handle_async_request(request)
         finally:
+            if connecting.is_running:  # the box may have a new address
+                for connector in self._connectors:
+                    connector.clear_dns_cache()
             connecting.stop()
 
     async def aclose(self) -> None:
@@ -101,6 +118,10 @@ async def _on_reuse(*_: object) -> None:
 
 async def _on_connecting(*_: object) -> None:
     _connecting.get().start()
+
+
+async def _on_looking_up(*_: object) -> None:
+    _connecting.get().start(extra=NAME_LOOKUP)
 
 
 async def _on_connected(*_: object) -> None:

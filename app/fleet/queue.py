@@ -28,6 +28,7 @@ class Slot:
     crowd: int = 0  # the most tokens known to have run at once beside it, its own included
     admitted: Signal = field(default_factory=Signal)
     wait: Interruptible | None = None  # what the request is waiting for on this backend
+    abandoned_since: float | None = None  # since when the backend has seemed to know nothing of it
 
     @property
     def is_running(self) -> bool:

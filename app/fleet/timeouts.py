@@ -28,6 +28,10 @@ class Interruptible:
         self._waiting: asyncio.Task[object] | None = None
         self._cancellations = 0
 
+    @property
+    def is_waiting(self) -> bool:
+        return self._waiting is not None
+
     def interrupt(self, failure: Failure) -> None:
         if self._failure is None:
             self._failure = failure
@@ -57,9 +61,14 @@ class Timeout(Interruptible):
         self._tick = min(LONGEST_TICK, seconds / 4)
         self._stalled = self._since = 0.0
 
-    def start(self) -> None:
+    @property
+    def is_running(self) -> bool:
+        """From `start` to `stop`, even once it has expired."""
+        return self._timer is not None
+
+    def start(self, extra: float = 0) -> None:
         self.stop()
-        self._since = self._now()
+        self._since = self._now() + extra
         self._check_in(self._tick)
 
     def stop(self) -> None:

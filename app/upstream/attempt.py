@@ -55,6 +55,8 @@ async def attempt(
             while data is not None and not decoder.done:
                 data = await _next_bytes(body, decoder, watchdog)
                 backend.was_heard, progress = True, decoder.progress
+                if data and not progress and (pattern := dispatch.engine.prefill_progress):
+                    watchdog.prefilled(max(map(int, pattern.findall(data)), default=0))
                 if pieces := decoder.feed(data):
                     yield pieces
                 if decoder.progress > progress or pieces:  # after the yield, as a slow client is no silence

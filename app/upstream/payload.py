@@ -63,7 +63,7 @@ def payload(dispatch: Dispatch) -> bytes:
 def _set_generation(body: Json, dispatch: Dispatch) -> None:
     request, engine, delivered = dispatch.request, dispatch.engine, dispatch.delivered
     if dispatch.asks_for_stream:
-        body["stream"] = True
+        body |= {**engine.stream_fields, "stream": True}
         if engine.reports_usage:
             body["stream_options"] = {**(body.get("stream_options") or {}), "include_usage": True}
     if not request.thinks:

@@ -19,6 +19,7 @@ class Watchdog(Timeout):
         self._silence = timeouts.silence
         self._tick = min(self._tick, timeouts.silence / 4)
         self._last_byte = 0.0
+        self._prefilled = 0
         self._finished_at = math.inf
 
     def heard(self) -> None:
@@ -27,6 +28,11 @@ class Watchdog(Timeout):
     def progressed(self) -> None:
         self.has_output = True
         self._last_byte = self._since = self._now()
+
+    def prefilled(self, tokens: int) -> None:
+        """A prefill that advances gets the whole of timeouts.output again."""
+        if tokens > self._prefilled:
+            self._prefilled, self._since = tokens, self._now()
 
     def finishing(self) -> None:
         self._finished_at = min(self._finished_at, self._now())

@@ -1,8 +1,10 @@
 """Any OpenAI-compatible server. The known engines override what they do differently."""
 
+import asyncio
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Any, Protocol
 
 import msgspec
@@ -11,6 +13,7 @@ from classifier import Failure, Fault
 
 MAX_MODELS = 2000
 MAX_NAME = 300
+UNLOAD_POLLS = 100
 MIN_WINDOW, MAX_WINDOW = 16, 2**31
 WINDOW_FIELDS = ("max_model_len", "context_window", "context_length", "max_context_length")
 
@@ -90,6 +93,7 @@ class Engine:
     may_omit_finish_reason = True  # in a reply that is not streamed
     writes_errors_as_text = False
     takes_template_options = False
+    stream_fields: Mapping[str, object] = MappingProxyType({})  # added to each request for a stream
     one_token_a_delta = False
     drops_leading_space = False  # of a continuation
     strips_whole_replies = False  # of outer whitespace, which its streams keep
@@ -151,6 +155,15 @@ class Engine:
     async def load(self, call: Call, model: str) -> None:
         """Only for an engine that truncates silently: make it tell this model's window."""
         raise NotImplementedError
+
+
+async def wait_until_unloaded(is_loaded: Callable[[], Awaitable[bool]]) -> None:
+    """Servers answer before the memory is free. Raises Broken if the model stays."""
+    for _ in range(UNLOAD_POLLS):
+        if not await is_loaded():
+            return
+        await asyncio.sleep(0.1)
+    raise Broken.by(Fault.SILENCE, "the model is still loaded")
 
 
 def json_object(text: bytes | str) -> Json:

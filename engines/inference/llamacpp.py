@@ -1,7 +1,8 @@
 """llama.cpp's llama-server, with one model or as a router."""
 
-import asyncio
+import re
 from collections.abc import Callable
+from types import MappingProxyType
 from urllib.parse import urlencode
 
 import msgspec
@@ -18,9 +19,9 @@ from engines.inference.base import (
     listed_models,
     listed_window,
     section,
+    wait_until_unloaded,
 )
 
-UNLOAD_POLLS = 100
 NO_FILES = frozenset({"file"})
 
 
@@ -39,6 +40,8 @@ class LlamaCpp(Engine):
     may_omit_finish_reason = False
     one_token_a_delta = True
     continues_json = True
+    stream_fields = MappingProxyType({"return_progress": True})
+    prefill_progress = re.compile(rb'"prompt_progress": ?\{[^}]{0,200}"processed": ?(\d{1,12})')
 
     def is_named_in(self, listing: Page) -> bool:
         return listing.headers.get("server") == "llama.cpp" or super().is_named_in(listing)
@@ -49,32 +52,44 @@ class LlamaCpp(Engine):
         if page.status in (401, 403):  # the list needs no key, so only this shows a wrong one
             page.checked()
         props = page.json()
+        aliases = {alias: name for name, row in listed.items() for alias in _aliases(row) if alias not in listed}
         if props.get("role") == "router":
-            return Survey(
-                {name: ModelInfo(listed_window(row), _is_loaded(row), True, NO_FILES) for name, row in listed.items()}
-            )
+            models = {
+                name: ModelInfo(listed_window(row), _is_loaded(row), True, NO_FILES) for name, row in listed.items()
+            }
+            return Survey(models, aliases=aliases)
         slot = as_window(section(props, "default_generation_settings").get("n_ctx"))
         models = {
             name: ModelInfo(listed_window(row) or slot, True, True, _lacks(props)) for name, row in listed.items()
         }
-        return Survey(models, any_name=next(iter(models.values())) if len(models) == 1 else None)
+        return Survey(models, next(iter(models.values())) if len(models) == 1 else None, aliases=aliases)
+
+    async def count_prompt(self, call: Call, model: str, body: Json) -> int | None:
+        prompt = (await call("/apply-template", {**body, "model": model})).json().get("prompt")
+        if not isinstance(prompt, str):
+            return None
+        tokens = (
+            (await call("/tokenize", {"model": model, "content": prompt, "add_special": True})).json().get("tokens")
+        )
+        return len(tokens) if isinstance(tokens, list) else None
 
     async def count_tokens(self, call: Call, model: str, text: str) -> int | None:
         tokens = (await call("/tokenize", {"model": model, "content": text})).json().get("tokens")
         return len(tokens) if isinstance(tokens, list) else None
 
     async def find_idle(self, call: Call, ours: Callable[[], set[str]]) -> str | None:
-        for name in await _loaded_models(call):
-            if name not in ours() and await _is_idle(call, name) and name not in ours():
+        for name, row in listed_models(await call("/v1/models")):
+            names = {name, *_aliases(row)}
+            if _is_loaded(row) and names.isdisjoint(ours()) and await _is_idle(call, name) and names.isdisjoint(ours()):
                 return name
         return None
 
     async def unload(self, call: Call, model: str) -> None:
+        async def is_loaded() -> bool:
+            return model in await _loaded_models(call)
+
         (await call("/models/unload", {"model": model})).checked()
-        for _ in range(UNLOAD_POLLS):  # it answers before the memory is free
-            if model not in await _loaded_models(call):
-                return
-            await asyncio.sleep(0.1)
+        await wait_until_unloaded(is_loaded)
 
     def streams_the_same(self, body: Json) -> bool:
         # Some builds repeat a prefill in a whole reply and others do not. A stream has no logprob for the last token.
@@ -84,6 +99,11 @@ class LlamaCpp(Engine):
     def ask_to_continue(self, body: Json) -> None:
         # It continues by default, but only this pair works under --no-prefill-assistant too.
         body.update(continue_final_message=True, add_generation_prompt=False)
+
+
+def _aliases(row: Json) -> list[str]:
+    found = row.get("aliases")
+    return [alias for alias in found if isinstance(alias, str)] if isinstance(found, list) else []
 
 
 def _lacks(props: Json) -> frozenset[str]:

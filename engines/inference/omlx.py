@@ -15,6 +15,7 @@ from engines.inference.base import (
     listed_models,
     listed_window,
     rows,
+    wait_until_unloaded,
 )
 
 VISION_MODELS_CONTINUE_FROM = (0, 5, 8)
@@ -40,10 +41,15 @@ class Omlx(Engine):
         listed = dict(listed_models(listing))
         pool = (await call("/v1/models/status")).json()
         states = {_public_name(row): row for row in rows(pool, "models")}
-        version = _version((await call("/api/status")).json())
-        models = {name: _describe(row, states.get(name, {}), version) for name, row in listed.items()}
+        status = (await call("/api/status")).json()
         return Survey(
-            models, memory_used=count(pool.get("current_model_memory")), memory_limit=count(pool.get("final_ceiling"))
+            {name: _describe(row, states.get(name, {}), _version(status)) for name, row in listed.items()},
+            memory_used=count(pool.get("current_model_memory")),
+            memory_limit=count(pool.get("final_ceiling")),
+            aliases={
+                str(state.get("id")): name for name, state in states.items() if str(state.get("id")) not in listed
+            },
+            is_idle=_is_idle(status),
         )
 
     async def count_tokens(self, call: Call, model: str, text: str) -> int | None:
@@ -52,24 +58,31 @@ class Omlx(Engine):
 
     async def find_idle(self, call: Call, ours: Callable[[], set[str]]) -> str | None:
         states = rows((await call("/v1/models/status")).json(), "models")
-        status = (await call("/api/status")).json()
-        # Unloading checks nothing, and these counts are for the whole server: any use might be of that model.
-        if status.get("active_requests") != 0 or status.get("waiting_requests") or status.get("models_loading"):
+        # Unloading checks nothing, and the counts are for the whole server: any use might be of that model.
+        if not _is_idle((await call("/api/status")).json()):
             return None
-        in_use = ours()
+        names = ours()
+        in_use = {_weights(state) for state in states if names & {str(state.get("id")), _public_name(state)}}
         idle = [
             state
             for state in states
             if state.get("loaded") is True
             and state.get("pinned") is False
             and state.get("estimated_size") != 0  # a virtual entry
-            and in_use.isdisjoint((str(state.get("id")), _public_name(state)))
+            and not state.get("source_model_id")
+            and _weights(state) not in in_use
         ]
         return str(min(idle, key=_last_access).get("id")) if idle else None
 
     async def unload(self, call: Call, model: str) -> None:
+        async def is_loaded() -> bool:
+            states = rows((await call("/v1/models/status")).json(), "models")
+            return any(state.get("id") == model and state.get("loaded") for state in states)
+
         page = await call(f"/v1/models/{quote(model, safe='')}/unload", {})
-        if page.status != 202:  # accepted, and under way
+        if page.status == 202:  # accepted, and under way
+            await wait_until_unloaded(is_loaded)
+        else:
             page.checked()
 
     def ask_to_continue(self, body: Json) -> None:
@@ -79,6 +92,15 @@ class Omlx(Engine):
         if isinstance(thought := last.get("reasoning_content"), str) and isinstance(last.get("content"), str):
             begun |= {"reasoning_content": thought.strip("\n"), "content": last["content"].lstrip("\n")}
         body["messages"] = [*earlier, begun]
+
+
+def _is_idle(status: Json) -> bool:
+    return status.get("active_requests") == 0 and not (status.get("waiting_requests") or status.get("models_loading"))
+
+
+def _weights(state: Json) -> str:
+    """A profile's row is a copy of its base model's, and runs on the same weights."""
+    return str(state.get("source_model_id") or state.get("id"))
 
 
 def _last_access(state: Json) -> float:

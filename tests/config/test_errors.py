@@ -25,7 +25,7 @@ START = "backends:\n  studio:\n    url: box\n"
         ("    context_window: 32k", "32k is ambiguous: write 32000 or 32768"),
         ("    context_window: 32.000", "whole number"),
         ("    context_window: 0", "more than 0"),
-        ("    engine: vllm", "'generic'"),
+        ("    engine: kobold", "'generic'"),
         ("    discover: maybe", "true or false"),
         ("  other: me:pw@box", "api_key"),
         ("  other:", "backends.other.url: is missing"),

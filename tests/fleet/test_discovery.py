@@ -127,3 +127,31 @@ async def test_an_alias_yields_to_a_real_name_and_to_a_more_exact_alias(asked, r
     }
     fleet, _, _ = await probed({"/v1/models": listing({"id": "claude-local"})}, models=models)
     assert getattr(fleet.routes().for_client(asked), "name", None) == route
+
+
+async def test_a_routers_trained_window_is_not_the_real_one_and_an_alias_has_its_models():
+    row = {"id": "m", "owned_by": "llamacpp", "aliases": ["short"], "context_length": 262144, "meta": {"n_ctx": 4096}}
+    _, backend, _ = await probed({"/v1/models": listing(row), "/props": {"role": "router"}})
+    assert (backend.window("m"), backend.window("short"), backend.describe("short").continues) == (4096, 4096, True)
+
+
+async def test_omlx_answers_to_the_id_behind_an_alias():
+    _, backend, _ = await probed(OMLX | {"/v1/models/status": {"models": [{"id": "real", "model_alias": "m"}]}})
+    assert backend.window("real") == 8192
+
+
+@pytest.mark.parametrize(("ours", "idle"), [({"base:fast"}, None), ({"other"}, "base")])
+async def test_a_profile_is_never_unloaded_and_keeps_its_base_loaded(ours, idle):
+    base = {"id": "base", "loaded": True, "pinned": False, "last_access": 9}
+    states = {"models": [base, base | {"id": "base:fast", "source_model_id": "base", "last_access": 1}]}
+    _, backend, _ = await probed(OMLX | {"/v1/models/status": states, "/api/status": {"active_requests": 0}})
+    assert await backend.engine.find_idle(backend.call, lambda: ours) == idle
+
+
+async def test_a_model_that_stays_loaded_is_not_said_to_be_evicted(monkeypatch, caplog):
+    monkeypatch.setattr("engines.inference.base.UNLOAD_POLLS", 2)
+    states = {"models": [{"id": "big", "loaded": True, "pinned": False}]}
+    _, backend, router = await probed(OMLX | {"/v1/models/status": states, "/api/status": {"active_requests": 0}})
+    router.post("/v1/models/big/unload").respond(202)
+    assert not await backend.evict_idle(set)
+    assert [record.message for record in caplog.records] == ["eviction failed"]

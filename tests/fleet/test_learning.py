@@ -1,6 +1,7 @@
 """Requests through a fleet in this process, on a clock that the test moves."""
 
 import asyncio
+import contextlib
 
 import pytest
 
@@ -13,7 +14,7 @@ from app.fleet.fleet import Fleet
 from app.fleet.observations import ASIDE_FOR, MEMORY_LIMIT_LASTS
 from app.fleet.queue import Slot
 from app.recovery.runner import GaveUp, Runner
-from app.simulator import Answer, Frozen, MemoryRefusal, Model, Reply, SlowPrefill
+from app.simulator import Answer, Frozen, MemoryRefusal, Model, Reply, SlowPrefill, Stall
 from tests.support.chat import QUESTION, chat_request, conversation, error
 from tests.support.process import eventually
 
@@ -243,3 +244,35 @@ async def test_a_request_waits_for_one_of_two_boxes_that_both_take_turns(box, be
     for slot in held:
         slot.queue.leave(slot)
     assert len(await asking) == 1
+
+
+async def test_a_request_that_omlx_dropped_with_its_model_moves_on(box, bench):
+    a, b = await box("omlx"), await box("omlx")
+    a.fail(Stall(3, keepalives=True))
+    fleet = await bench(a, b)
+    asking = asyncio.create_task(fleet.ask())
+    await eventually(lambda: a.requests)
+    a.models["m"].loaded, a.overrides["/api/status"] = False, Reply(200, {"active_requests": 0})
+    for _ in range(2):
+        assert not asking.done()
+        await fleet.probe()
+        fleet.now += backend_module.ABANDONED_AFTER
+    assert await asking == "ab"
+
+
+async def test_a_slow_name_lookup_is_no_slow_connection_and_is_not_made_again(box, monkeypatch):
+    async def slowly(self, host, port=0, family=0):
+        lookups.append(host)
+        await asyncio.sleep(0.4)
+        return [{"hostname": host, "host": "127.0.0.1", "port": port, "family": 2, "proto": 0, "flags": 0}]
+
+    a, lookups = await box("omlx"), []
+    monkeypatch.setattr("aiohttp.resolver.DefaultResolver.resolve", slowly)
+    settings = {"backends": {"a": f"studio.local:{a.port}"}, "timeouts": {"connect": 0.1}}
+    async with contextlib.aclosing(Fleet(Config.model_validate(settings))) as fleet:
+        await fleet.backends["a"].probe()
+        assert (fleet.backends["a"].up, lookups) == (True, ["studio.local"])
+        await a.stop()
+        await fleet.backends["a"].probe()
+        await fleet.backends["a"].probe()
+        assert len(lookups) > 1, "a box that is not reached may have a new address"

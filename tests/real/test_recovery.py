@@ -1,6 +1,8 @@
 """Real llama-servers on one side, the real OpenAI SDK on the other."""
 
-from tests.support.chat import conversation
+from app.config import Config
+from app.fleet.fleet import Fleet
+from tests.support.chat import chat_request, conversation
 
 CAPITAL = [{"role": "user", "content": "What is the capital of France?"}]
 
@@ -62,3 +64,13 @@ async def test_a_models_window_is_kept_to_by_count_and_not_by_estimate(llama, se
     proxy = await serve(server, models=models, compression={"engine": "trim"})
     assert "x-failwise-compressed" not in (await ask(proxy, messages)).headers
     assert "x-failwise-compressed" in (await proxy.chat(messages, "tight", max_tokens=1)).headers
+
+
+async def test_a_whole_prompt_is_counted_exactly(llama):
+    server, request = await llama(), chat_request(conversation(600))
+    fleet = Fleet(Config.model_validate({"backends": {"a": server.url}}))
+    await fleet.backends["a"].probe()
+    scale = await fleet.backends["a"].measure("smol", request, 60)
+    await fleet.aclose()
+    reply = await server.http.post("/v1/chat/completions", json={**request.body, "max_tokens": 1})
+    assert round(scale * request.size) == reply.json()["usage"]["prompt_tokens"]
