@@ -32,13 +32,13 @@ class Occupant(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Nearby:
-    ports: dict[str, int]  # those looked at, by the server that they are usual for
+    ports: dict[int, list[str]]  # those looked at, and the servers that each is usual for
     servers: list[str]
     locked: list[str]
 
     @property
     def nothing_found(self) -> str:
-        places = ", ".join(f"{port} ({name})" for name, port in self.ports.items())
+        places = ", ".join(f"{port} ({', '.join(titles)})" for port, titles in self.ports.items())
         return f"no config, and no inference server to use on 127.0.0.1 at\n{places}"
 
 
@@ -49,8 +49,12 @@ def key_cure(url: str) -> str:
 
 async def look_nearby(own: Listen) -> Nearby:
     """Our own port is left out, so that failwise never becomes its own backend."""
-    usual = {name: port for name, port in ports.USUAL_PORTS.items() if port != own.port}
-    urls = [f"http://127.0.0.1:{port}" for port in usual.values()]
+    usual: dict[int, list[str]] = {}
+    for title, numbers in ports.USUAL_PORTS.items():
+        for port in numbers:
+            if port != own.port:
+                usual.setdefault(port, []).append(title)
+    urls = [f"http://127.0.0.1:{port}" for port in usual]
     found = dict(zip(urls, await asyncio.gather(*map(_occupant, urls)), strict=True))
     servers, locked = ([url for url in urls if found[url] is kind] for kind in (Occupant.SERVER, Occupant.LOCKED))
     return Nearby(usual, servers, locked)

@@ -1,3 +1,5 @@
-"""Where each server listens unless it is told otherwise."""
+"""Where each server listens unless it is told otherwise. Several share a port."""
 
-USUAL_PORTS = {"oMLX": 8000, "llama-server": 8080, "Ollama": 11434, "LM Studio": 1234}
+from engines.inference import KNOWN
+
+USUAL_PORTS = {engine.title: engine.usual_ports for engine in KNOWN}

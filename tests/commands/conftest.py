@@ -21,7 +21,7 @@ def usual_ports(monkeypatch):
     monkeypatch.setattr(ports, "USUAL_PORTS", {})
 
     def use(*boxes):
-        ports.USUAL_PORTS |= {f"server{n}": getattr(each, "port", each) for n, each in enumerate(boxes)}
+        ports.USUAL_PORTS |= {f"server{n}": (getattr(each, "port", each),) for n, each in enumerate(boxes)}
         return [sys.executable, "-c", LAUNCHER.format(ports.USUAL_PORTS)]
 
     return use

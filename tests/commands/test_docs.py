@@ -25,4 +25,6 @@ def test_the_options_are_the_parsers(name):
 
 
 def test_the_usual_ports_are_the_codes():
-    assert {name: int(port) for name, port in re.findall(r"(?m)^\| ([^|]+) \| (\d+) \|$", PAGE)} == USUAL_PORTS
+    rows = re.findall(r"(?m)^\| ([^|]+) \| ([\d, ]+) \|$", PAGE)
+    documented = {title: tuple(map(int, numbers.split(","))) for title, numbers in rows}
+    assert USUAL_PORTS.items() <= documented.items()

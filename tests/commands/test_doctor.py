@@ -1,6 +1,16 @@
+import platform
 import re
+import time
 
-from app.simulator import MemoryRefusal, Model, Reply
+import httpx
+import pytest
+
+from app.commands.doctor.backends import check_backend
+from app.config import BackendConfig
+from app.core.masking import Mask
+from app.fleet.backend import Backend
+from app.simulator import TEXT, Answer, MemoryRefusal, Model, Reply
+from classifier import Failure, Fault
 from tests.support.process import free_port
 from tests.support.proxy import backend
 from tests.support.redis import Redis
@@ -83,10 +93,69 @@ async def test_try_asks_configured_and_loaded_models_only(box, doctor):
     full.fail(MemoryRefusal())
     backends = {"a": backend(a), "deaf": backend(deaf), "full": backend(full)}
     status, said = await doctor("--try", backends=backends, models={"r": "a/named"})
-    assert [request.model for request in a.requests] == ["warm", "warm", "named", "named"]
+    assert [request.model for request in a.requests] == ["warm"] * 3 + ["named"] * 3
     assert status == 1
     for fact in ("named continued an answer", "it started afresh", "big did not answer (memory_ceiling", "free memory"):
         assert fact in said
+
+
+async def test_try_breaks_and_continues_a_thinking_answer(box, doctor):
+    thought = "The sea is large."
+    a, deaf = [await box(engine, answer=Answer(reasoning=thought)) for engine in ("omlx", "llamacpp")]
+    deaf.continues = False
+    _, said = await doctor("--try", backends={"a": backend(a), "deaf": backend(deaf)})
+    assert said.count("m continued a thinking answer from its middle") == 1
+    assert "m, after thinking: asked to continue an answer, it" in said
+    last = a.requests[-1].body
+    begun = last["messages"][-1]
+    assert (begun["reasoning_content"], begun["partial"], "chat_template_kwargs" in last) == (thought, True, False)
+    assert TEXT.startswith(begun["content"] + " ")
+
+
+async def test_it_says_what_can_be_done_on_each_engine_and_offers_only_unmade_settings(box, doctor):
+    _, said = await doctor(backends=[(await box("omlx")).url])
+    assert "oMLX: failwise can read the window, rely on it to refuse an overflow, see what is loaded" in said
+    assert "cannot" not in said
+    plain = await box()
+    plain.overrides["/v1/models"] = Reply(200, {"data": [{"id": "m"}]})
+    _, said = await doctor(backends={"a": backend(plain)})
+    for fact in ("here it cannot read the window,", "`context_window` to the tokens", "`continues: true`"):
+        assert fact in said
+    _, said = await doctor(backends={"a": backend(plain, context_window=4096, continues=True)})
+    assert ("failwise can continue an answer" in said, "Cure" in said) == (True, False)
+
+
+async def test_a_listed_id_that_takes_an_aliass_name_is_a_warning(box, doctor):
+    own, cloud = await box("omlx", {"m": 8192, "big-own": 8192}), await box(models={"big-1": 8192, "other": 8192})
+    models = {"coder": {"targets": ["own/m"], "aliases": ["big-*"], "fallbacks": ["cloud/big-1"]}}
+    for discovers in (True, False):
+        backends = {"own": backend(own), "cloud": backend(cloud, discover=discovers)}
+        _, said = await doctor(backends=backends, models=models)
+        assert said.count("does not catch") == discovers
+        assert ("the alias big-* does not catch big-1, which cloud lists" in said) == discovers
+
+
+@pytest.mark.parametrize(
+    ("system", "host", "number", "is_explained"),
+    [
+        ("Darwin", "studio.local", 65, True),
+        ("Darwin", "192.168.1.9", 65, True),
+        ("Darwin", "192.168.1.9", None, True),
+        ("Darwin", "192.168.1.9", 61, False),
+        ("Darwin", "127.0.0.1", 65, False),
+        ("Darwin", "api.example.com", 65, False),
+        ("Linux", "192.168.1.9", 65, False),
+    ],
+)
+def test_local_network_privacy_is_explained_on_a_mac(monkeypatch, system, host, number, is_explained):
+    """Nothing is sent: the failure is handed to a backend that has no network."""
+    monkeypatch.setattr(platform, "system", lambda: system)
+    lan = Backend("a", BackendConfig(url=f"http://{host}:1"), httpx.AsyncBaseTransport(), time.monotonic, 1)
+    if number:
+        failure = Failure(body=f"cannot connect: {OSError(number, 'Connect call failed')}", fault=Fault.UNREACHABLE)
+        lan.mark_down(lan.classify(failure))
+    findings = check_backend(lan, Mask(()), True, set())
+    assert any("Local Network Privacy" in finding.text for finding in findings) == is_explained
 
 
 async def test_try_on_a_real_engine(llama, doctor):

@@ -7,9 +7,9 @@ import contextlib
 from app.commands.configured import add_config_arguments, add_listen_argument
 from app.commands.doctor.backends import check_backend
 from app.commands.doctor.findings import Finding, Report, ok, problem, warning
-from app.commands.doctor.routes import check_routes, configured_targets
+from app.commands.doctor.routes import check_aliases, check_routes, configured_targets
 from app.commands.doctor.setup import check_listen, check_plugins, check_state
-from app.commands.doctor.trial import try_model
+from app.commands.doctor.trial import Trial
 from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
 from app.config import Config, ConfigError, NoBackends, find_config, load_config
 from app.core import logs
@@ -82,7 +82,7 @@ async def _examine_fleet(fleet: Fleet, task_models: dict[str, str], report: Repo
     for name, backend in fleet.backends.items():
         findings = check_backend(backend, report.mask, fleet.config.stream.resume, set(named[name]))
         report.section(f"Backend {name} ({backend.config.url})", findings)
-    report.section("Models", check_routes(fleet, task_models))
+    report.section("Models", [*check_routes(fleet, task_models), *check_aliases(fleet)])
     for name, backend in fleet.backends.items():
         if tries and backend.up:
             report.section(f"Trying {name}", await _try(backend, named[name], report.mask, fleet.config))
@@ -93,5 +93,5 @@ async def _try(backend: Backend, named: list[str], mask: Mask, config: Config) -
     listed = backend.survey.models if backend.survey and backend.config.discover else {}
     findings = []
     for model in dict.fromkeys([*(name for name, info in listed.items() if info.loaded), *named]):
-        findings += await try_model(backend, model, mask, config.timeouts.output)
+        findings += await Trial(backend, model, mask, config.timeouts).run()
     return findings or [warning("no model here is configured or known to be loaded", "name one under `models`")]

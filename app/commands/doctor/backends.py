@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 
 from app.commands.banner import window_text
+from app.commands.doctor.abilities import check_abilities
 from app.commands.doctor.findings import Finding, counted, ok, problem, warning
+from app.commands.doctor.privacy import check_privacy
 from app.core.masking import Mask
 from app.fleet.backend import Backend
 from classifier import Cause, Fault, Reason, Verdict
@@ -39,6 +41,7 @@ def check_backend(backend: Backend, mask: Mask, resumes: bool, named: set[str]) 
     """`named` are the models that the config names on it."""
     if backend.problem:
         yield _why_down(backend, backend.problem, mask)
+        yield from check_privacy(backend)
         return
     yield ok(f"reachable; engine {backend.engine.name}; {'key not refused' if backend.config.api_key else 'no key'}")
     listed = list(backend.survey.models if backend.survey else ())
@@ -53,6 +56,15 @@ def check_backend(backend: Backend, mask: Mask, resumes: bool, named: set[str]) 
     yield from _check_windows(backend, models)
     if resumes and models:
         yield _check_continuing(backend, models)
+    if in_use := [*models, *(name for name in named if _may_answer_to(backend, name))]:
+        yield from check_abilities(backend, in_use)
+    yield from check_privacy(backend)
+
+
+def _may_answer_to(backend: Backend, name: str) -> bool:
+    """A mistyped name says nothing about the engine."""
+    survey = backend.survey
+    return not (survey and survey.models) or backend.engine.describe(survey, name) is not None
 
 
 def _why_down(backend: Backend, verdict: Verdict, mask: Mask) -> Finding:

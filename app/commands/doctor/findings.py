@@ -15,6 +15,7 @@ MARGIN = 11
 
 class Level(StrEnum):
     OK = "ok"
+    NOTE = "note"  # a limit, and no fault of the setup
     WARNING = "warning"
     PROBLEM = "PROBLEM"
 
@@ -28,6 +29,10 @@ class Finding:
 
 def ok(text: str) -> Finding:
     return Finding(Level.OK, text)
+
+
+def note(text: str, cure: str = "") -> Finding:
+    return Finding(Level.NOTE, text, cure)
 
 
 def warning(text: str, cure: str) -> Finding:

@@ -1,12 +1,20 @@
 """Whether the names in the config lead to models. No I/O."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
+
+import httpx
 
 from app.commands.doctor.findings import Finding, ok, problem, warning
 from app.config.errors import nearest
 from app.core.route import Target
+from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
+from app.fleet.network import is_local
 from app.plugins.tasks import DEFAULT_MODEL
+from engines.inference import GENERIC
+
+MAX_NAMED = 3  # of the ids that take an alias's names
 
 
 def references(fleet: Fleet, task_models: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -34,6 +42,27 @@ def check_routes(fleet: Fleet, task_models: Mapping[str, str]) -> Iterator[Findi
             yield _leads_nowhere(fleet, place, name)
     if not routes.names() and all(backend.up for backend in fleet.backends.values()):
         yield problem("there is no model to serve", "install one on a backend, or name one under `models`")
+
+
+def check_aliases(fleet: Fleet) -> Iterator[Finding]:
+    """A listed id wins over an alias, so requests that were meant for a local model may go to a cloud."""
+    models = fleet.config.models
+    for owner, alias in ((owner, alias) for owner, model in models.items() for alias in model.aliases):
+        for backend in fleet.backends.values():
+            if taken := [name for name in _taken_from(alias, backend) if name not in models]:
+                more = f" and {len(taken) - MAX_NAMED} more" if len(taken) > MAX_NAMED else ""
+                names = ", ".join(taken[:MAX_NAMED]) + more
+                text = f"{owner}: the alias {alias} does not catch {names}, which {backend.name} lists and so answers"
+                yield warning(text, f"set `discover: false` on {backend.name}; targets and fallbacks still reach it")
+
+
+def _taken_from(alias: str, backend: Backend) -> list[str]:
+    """A pattern is not meant for the models of one's own box. An unknown engine may be a gateway to a cloud."""
+    listed = backend.survey.models if backend.survey and backend.config.discover else {}
+    is_own_box = backend.engine is not GENERIC and is_local(httpx.URL(backend.config.url).host)
+    return [
+        name for name in listed if name in (alias, f"{alias}:latest") or (not is_own_box and fnmatchcase(name, alias))
+    ]
 
 
 def _check_target(fleet: Fleet, place: str, target: Target) -> Finding:

@@ -1,88 +1,117 @@
-"""`--try`: a tiny chat with a model, and then a continuation of the answer that it gave."""
+"""`--try`: a tiny chat with a model, and then the rest of an answer that was broken, with and without thinking.
 
-import asyncio
+Requests go through `attempt`, and an answer is cut where `Holdback` cuts it, so this tries what `serve` would send.
+"""
+
 import contextlib
-import re
 import time
-
-import msgspec
+from dataclasses import dataclass, replace
 
 from app.commands.doctor.backends import cure_for, told
-from app.commands.doctor.findings import Finding, ok, problem, warning
-from app.core.answer import Choice
+from app.commands.doctor.findings import Finding, note, ok, problem, warning
+from app.config import TimeoutsConfig
+from app.core.answer import Delivered, Piece
 from app.core.masking import Mask
-from app.fleet.backend import MAX_PAGE, Backend
-from app.fleet.network import NETWORK_ERRORS, as_broken, read_up_to
-from app.upstream.continuation import OPENING_LENGTH, CannotContinue, Continuation, Cut
-from app.upstream.reader import StreamReader
-from app.upstream.shapes import whole_reply
-from classifier import Failure, Fault, Reason
-from engines.inference import Broken, Json
+from app.core.request import Endpoint, Request, chat_size
+from app.fleet.backend import Backend
+from app.upstream.attempt import Break, attempt
+from app.upstream.continuation import OPENING_LENGTH
+from app.upstream.holdback import Holdback
+from app.upstream.payload import Dispatch
+from app.upstream.watchdog import Watchdog
+from classifier import Reason
 
 QUESTION = {"role": "user", "content": "Describe the sea in one long sentence."}
 MAX_TOKENS = 24
+MAX_THINKING_TOKENS = 1024
 NO_CHAT = (Reason.UNSUPPORTED, Reason.FORMAT_ERROR)
-# Long enough that a fresh start can be told from a continuation, and ending between two words.
-OPENING = re.compile(rf"(?s)(\S.{{{OPENING_LENGTH},}}?\w)( \w+)")
 
 
-async def try_model(backend: Backend, model: str, mask: Mask, timeout: float) -> list[Finding]:
-    started = time.monotonic()
-    try:
-        answer = await _chat(backend, _request(backend, model, [QUESTION]), timeout)
-    except Broken as broken:
-        verdict = backend.classify(broken.failure)
+@dataclass(frozen=True, slots=True)
+class Trial:
+    backend: Backend
+    model: str
+    mask: Mask
+    timeouts: TimeoutsConfig
+
+    async def run(self) -> list[Finding]:
+        model, started = self.model, time.monotonic()
+        begun = await self._send(self._dispatch(MAX_TOKENS, thinks=False))
+        if isinstance(begun, Break):
+            return [self._no_answer(begun)]
+        findings = [ok(f"{model} answered in {time.monotonic() - started:.1f} s")]
+        if not self.backend.describe(model).continues:
+            return findings
+        if _can_be_continued(begun):
+            findings.append(await self._continue(begun, thinks=False))
+        else:
+            text = f"{model} wrote too little text to try a continuation"
+            findings.append(warning(text, "none; it may be a thinking model"))
+        return [*findings, await self._try_thinking()]
+
+    def _no_answer(self, broken: Break) -> Finding:
+        verdict = self.backend.classify(broken.failure)
         if verdict.reason in NO_CHAT:
-            return [warning(f"{model} takes no chat ({told(verdict, mask)})", "none, if it is not a chat model")]
-        why = "the key is refused" if verdict.reason is Reason.AUTH else told(verdict, mask)
-        return [problem(f"{model} did not answer ({why})", cure_for(verdict))]
-    findings = [ok(f"{model} answered in {time.monotonic() - started:.1f} s")]
-    if backend.describe(model).continues:
-        findings.append(await _try_continuing(backend, model, answer.text, mask, timeout))
-    return findings
+            text = f"{self.model} takes no chat ({told(verdict, self.mask)})"
+            return warning(text, "none, if it is not a chat model")
+        why = "the key is refused" if verdict.reason is Reason.AUTH else told(verdict, self.mask)
+        return problem(f"{self.model} did not answer ({why})", cure_for(verdict))
+
+    async def _try_thinking(self) -> Finding:
+        window = self.backend.window(self.model)
+        limit = min(MAX_THINKING_TOKENS, window // 2) if window else MAX_THINKING_TOKENS
+        begun = await self._send(self._dispatch(limit, thinks=True), hangs_up=True)
+        if isinstance(begun, Break):
+            verdict = self.backend.classify(begun.failure)
+            text = f"{self.model} did not answer when free to think ({told(verdict, self.mask)})"
+            return warning(text, cure_for(verdict))
+        if not begun.reasoning.strip():
+            return note(f"{self.model} did not think, so no thinking answer was tried")
+        if not _can_be_continued(begun):
+            return note(f"{self.model} wrote too little after its thinking, in {limit:,} tokens, to try a continuation")
+        return await self._continue(begun, thinks=True)
+
+    async def _continue(self, begun: Delivered, *, thinks: bool) -> Finding:
+        first = self._dispatch(begun.tokens + MAX_TOKENS, thinks=thinks)
+        rest = await self._send(replace(first, request=replace(first.request, prefills=True), delivered=begun))
+        what = "a thinking answer" if thinks else "an answer"
+        if not isinstance(rest, Break):
+            return ok(f"{self.model} continued {what} from its middle")
+        verdict = self.backend.classify(rest.failure)
+        if rest.cannot_continue:
+            cure = "update the server, or add a target for the same model that can continue"
+            return warning(f"{self.model}{', after thinking' if thinks else ''}: {verdict.message}", cure)
+        return warning(f"{self.model} did not continue {what} ({told(verdict, self.mask)})", cure_for(verdict))
+
+    def _dispatch(self, limit: int, *, thinks: bool) -> Dispatch:
+        backend, model = self.backend, self.model
+        body = {"model": model, "messages": [QUESTION], "max_tokens": limit, "temperature": 0, "stream": True}
+        request = Request(Endpoint.CHAT, body, chat_size(body), streams=True, thinks=thinks)
+        return Dispatch(request, model, backend.engine, backend.describe(model), window=backend.window(model))
+
+    async def _send(self, dispatch: Dispatch, *, hangs_up: bool = False) -> Delivered | Break:
+        """What a client would have, had the stream broken at the first place that it can be continued from."""
+        holdback, watchdog = Holdback(Delivered(), dispatch.engine), Watchdog(self.timeouts)
+        watchdog.start()
+        try:
+            async with contextlib.aclosing(attempt(self.backend, dispatch, watchdog)) as outputs:
+                async for output in outputs:
+                    if isinstance(output, Break):
+                        return output
+                    _take_up_to_cut(holdback, output if isinstance(output, list) else output.owed)
+                    if hangs_up and _can_be_continued(holdback.delivered):
+                        break
+        finally:
+            watchdog.stop()
+        return holdback.delivered
 
 
-async def _try_continuing(backend: Backend, model: str, text: str, mask: Mask, timeout: float) -> Finding:
-    if not (opening := OPENING.match(text.lstrip())):
-        return warning(f"{model} wrote too little text to try a continuation", "none; it may be a thinking model")
-    sent, held = opening.groups()
-    body = _request(backend, model, [QUESTION, {"role": "assistant", "content": sent}])
-    backend.engine.ask_to_continue(body)
-    continuation = Continuation(Cut("", sent, held, is_json=False), backend.engine.drops_leading_space)
-    try:
-        rest = await _chat(backend, body, timeout)
-        continuation.take(list(rest.pieces()))
-        continuation.finish(rest)
-    except CannotContinue as refusal:
-        cure = "update the server, or add a target for the same model that can continue"
-        return warning(f"{model}: {backend.classify(refusal.failure).message}", cure)
-    except Broken as broken:
-        verdict = backend.classify(broken.failure)
-        return warning(f"{model} did not continue an answer ({told(verdict, mask)})", cure_for(verdict))
-    return ok(f"{model} continued an answer from its middle")
+def _take_up_to_cut(holdback: Holdback, pieces: list[Piece]) -> None:
+    for piece in pieces:
+        if not _can_be_continued(holdback.delivered):
+            holdback.take([piece])
 
 
-def _request(backend: Backend, model: str, messages: list[Json]) -> Json:
-    body = {"model": model, "messages": messages, "max_tokens": MAX_TOKENS, "temperature": 0, "stream": True}
-    backend.engine.ask_not_to_think(body)
-    return body
-
-
-async def _chat(backend: Backend, body: Json, timeout: float) -> Choice:
-    try:
-        async with asyncio.timeout(timeout):
-            response = await backend.send("/v1/chat/completions", msgspec.json.encode(body))
-            async with contextlib.aclosing(response):
-                data = await read_up_to(response, MAX_PAGE)
-    except TimeoutError:
-        raise Broken.by(Fault.SILENCE, "no answer within timeouts.output") from None
-    except NETWORK_ERRORS as error:
-        raise as_broken(error) from error
-    if response.status_code != 200:
-        raise Broken(Failure(response.status_code, response.headers, data))
-    if "application/json" in response.headers.get("content-type", ""):
-        return whole_reply(data, backend.engine.may_omit_finish_reason).choices[0]
-    reader = StreamReader(errors_as_text=backend.engine.writes_errors_as_text)
-    reader.feed(data)
-    reader.feed(None)
-    return reader.answer().choices[0]
+def _can_be_continued(begun: Delivered) -> bool:
+    """It must also be long enough that a fresh start can be told from a continuation."""
+    return begun.is_exact and len(begun.text.lstrip()) >= OPENING_LENGTH
