@@ -2,15 +2,21 @@
 
 from engines.inference.base import Broken, Call, Engine, Json, ModelInfo, Page, Survey
 from engines.inference.llamacpp import LlamaCpp
+from engines.inference.llamaswap import LlamaSwap
 from engines.inference.ollama import Ollama
 from engines.inference.omlx import Omlx
+from engines.inference.sglang import Sglang
+from engines.inference.vllm import Vllm
 
 __all__ = ["ENGINES", "GENERIC", "Broken", "Call", "Engine", "Json", "ModelInfo", "Page", "Survey", "recognise"]
 
 GENERIC = Engine()
 # In the order in which they are recognised. A server that imitates another, or stands in front of it, comes before it.
 KNOWN: tuple[Engine, ...] = (
+    LlamaSwap(),
     LlamaCpp(),
+    Vllm(),
+    Sglang(),
     Omlx(),
     Ollama(),
 )
