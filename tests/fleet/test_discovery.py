@@ -35,7 +35,7 @@ VLLM = {"/v1/models": listing({"id": "m", "owned_by": "vllm", "max_model_len": 8
 
 @pytest.mark.parametrize(
     ("pages", "engine"),
-    [(OMLX, "omlx"), (LLAMA, "llamacpp"), (OLD_LLAMA, "llamacpp"), (OLLAMA, "ollama"), (VLLM, "generic")],
+    [(OMLX, "omlx"), (LLAMA, "llamacpp"), (OLD_LLAMA, "llamacpp"), (OLLAMA, "ollama"), (VLLM, "vllm")],
 )
 async def test_each_engine_is_recognised_with_its_window(pages, engine):
     _, backend, _ = await probed(pages)
