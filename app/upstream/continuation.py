@@ -108,7 +108,7 @@ class Continuation:
         if all(new == old for new, old in zip(text, cut.held.split()[0], strict=False)):
             return gap + text
         # It goes on in other words. Only in prose does that leave no doubt about the whitespace before them.
-        if gap not in ("", " ") or _ends_in_code(cut.prefill + cut.sent):
+        if gap not in ("", " ") or ends_in_code(cut.prefill + cut.sent):
             raise CannotContinue("went on in other words, where the whitespace matters", by_chance=True)
         return text if text[0] in CLOSING_MARKS else gap + text
 
@@ -117,7 +117,7 @@ def _leading_space(text: str) -> str:
     return text[: len(text) - len(text.lstrip())]
 
 
-def _ends_in_code(text: str) -> bool:
+def ends_in_code(text: str) -> bool:
     return text.count(FENCE) % 2 == 1 or bool(CODE_LINE.search(text.rpartition("\n")[2]))
 
 

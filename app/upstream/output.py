@@ -17,6 +17,7 @@ from app.upstream.guards.chain import Guards
 from app.upstream.holdback import Holdback
 from app.upstream.limits import filled_window, with_true_finish
 from app.upstream.payload import Dispatch
+from app.upstream.prefill import PrefillJoin
 from classifier import Fault
 
 MAX_STOPS = 64
@@ -36,6 +37,7 @@ class Output:
         self._dispatch, self._before = dispatch, before
         cut = Cut(request.prefill, before.text, before.next_text, request.wants_json)
         self._continuation = Continuation(cut, dispatch.engine.drops_leading_space) if before.text else None
+        self._join = _join_for(dispatch)
         self._guards = Guards(request, before.text)
         self._holdback = _holdback_for(dispatch)
         self._sends = request.streams and not dispatch.holds_all
@@ -50,6 +52,7 @@ class Output:
 
     def take(self, pieces: list[Piece], arguments: Iterable[tuple[int, str]] = ()) -> list[Piece]:
         """Those that go to the client now. Raises Broken."""
+        pieces = self._join.take(pieces) if self._join else pieces
         pieces = self._guards.take(self._continuation.take(pieces) if self._continuation else pieces)
         self._guards.take_arguments(arguments)
         if not (pieces and self._sends):
@@ -62,6 +65,8 @@ class Output:
         """Nothing here counts as delivered, as it may never be sent. A `whole_reply` has not been through `take`."""
         request, unread = self._dispatch.request, answer.choices if whole_reply else []
         last = [piece for choice in unread for piece in choice.pieces()]
+        if self._join:
+            last, answer = self._join.take(last), self._join.finish(answer)
         if self._continuation:
             last = self._continuation.take(last) + self._continuation.finish(answer.choices[0])
             answer = self._with_first_half(answer, self._continuation.text)
@@ -82,6 +87,13 @@ class Output:
         answer = replace(answer, choices=[choice]).with_more_tokens(prompt=-before.tokens, completion=before.tokens)
         # The first half's count is only an estimate.
         return answer.with_more_tokens(completion=min(0, limit - answer.output_tokens)) if limit else answer
+
+
+def _join_for(dispatch: Dispatch) -> PrefillJoin | None:
+    """None where no space is lost, or the continuation puts it back."""
+    request = dispatch.request
+    goes_on = request.prefills and dispatch.info.continues and not (dispatch.delivered.text or request.wants_json)
+    return PrefillJoin(request.prefill) if goes_on and dispatch.engine.drops_leading_space else None
 
 
 def _holdback_for(dispatch: Dispatch) -> Holdback | None:
