@@ -218,3 +218,19 @@ async def test_a_slow_prefill_is_bridged_by_events(box, serve):
     events = await streamed(await serve(a, stream={"heartbeat": 0.1}))
     assert names_of(events)[:4] == ["created", "in_progress", "in_progress", "in_progress"]
     assert text_in(events) == TEXT
+
+
+def test_a_response_has_what_open_responses_requires_from_its_first_event():
+    text = {"format": {"type": "json_schema", "name": "n", "schema": {}}, "verbosity": None}
+    tools = [{"type": "function", "name": "write"}]
+    body = {"input": "Hi", "tools": tools, "reasoning": {"effort": "low"}, "text": text, "prompt_cache_key": "k"}
+    response = parsed(ResponsesDialect(body).opening())[0]["response"]
+    for name in ("completed_at", "previous_response_id", "max_tool_calls", "safety_identifier"):
+        assert response[name] is None
+    for name in ("temperature", "top_p", "presence_penalty", "frequency_penalty", "top_logprobs"):
+        assert type(response[name]) in (int, float)
+    assert (response["truncation"], response["background"], response["service_tier"]) == ("disabled", False, "default")
+    assert response["prompt_cache_key"] == "k"
+    assert response["reasoning"] == {"effort": "low", "summary": None}
+    assert response["tools"] == [tools[0] | {"description": None, "parameters": None, "strict": None}]
+    assert response["text"] == {"format": text["format"] | {"description": None, "strict": False}}

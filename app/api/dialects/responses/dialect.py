@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from app.api.dialects.base import Dialect
 from app.api.dialects.outcome import Outcome, broken_answer, outcome_of, spoken
 from app.api.dialects.responses.compaction import compaction_item
+from app.api.dialects.responses.echo import echoed
 from app.api.dialects.responses.events import Events
 from app.api.dialects.responses.input import History
 from app.api.dialects.responses.output import (
@@ -26,20 +27,6 @@ from app.api.parsing import optional
 from app.core.answer import Answer, Piece, new_id
 from engines.inference import Json
 
-# The settings that a response repeats, and what it says where the request had none.
-ECHOED: Json = {
-    "instructions": None,
-    "max_output_tokens": None,
-    "metadata": {},
-    "parallel_tool_calls": True,
-    "reasoning": None,
-    "temperature": None,
-    "text": {"format": {"type": "text"}},
-    "tool_choice": "auto",
-    "tools": [],
-    "top_p": None,
-}
-
 
 class ResponsesDialect(Dialect):
     def __init__(self, body: Json) -> None:
@@ -58,8 +45,7 @@ class ResponsesDialect(Dialect):
         # A client that asks for a summary shows only that, so the reasoning goes there.
         thinking = REASONING if optional(reasoning, "summary", str, "reasoning") in (None, "none") else SUMMARY
         self._voices = {"thinking": thinking, "text": TEXT, "refusal": REFUSAL}
-        optional(body, "metadata", dict)
-        self._settings = {name: default if body.get(name) is None else body[name] for name, default in ECHOED.items()}
+        self._settings = echoed(body)
         self._id, self._created, self._events = new_id("resp_"), int(time.time()), Events()
 
     def streams_error(self, error: ApiError) -> bool:
@@ -121,5 +107,5 @@ class ResponsesDialect(Dialect):
 
     def _response(self, status: str, **known: object) -> Json:
         head = {"id": self._id, "object": "response", "created_at": self._created, "model": self.model}
-        empty: Json = {"output": [], "error": None, "incomplete_details": None, "usage": None}
-        return {**head, "status": status, **empty, **known, **self._settings, "store": False}
+        empty: Json = {"output": [], "error": None, "incomplete_details": None, "usage": None, "completed_at": None}
+        return {**head, "status": status, **empty, **known, **self._settings}

@@ -37,7 +37,8 @@ class Voice:
 
 MESSAGE = {"type": "message", "role": "assistant"}
 THOUGHT = {"type": "reasoning", "summary": []}
-TEXT = Voice("msg_", MESSAGE, {"type": "output_text", "annotations": []}, "output_text", event_fields={"logprobs": []})
+TEXT_PART = {"type": "output_text", "annotations": [], "logprobs": []}
+TEXT = Voice("msg_", MESSAGE, TEXT_PART, "output_text", event_fields={"logprobs": []})
 REFUSAL = Voice("msg_", MESSAGE, {"type": "refusal"}, "refusal", text_field="refusal")
 REASONING = Voice("rs_", THOUGHT, {"type": "reasoning_text"}, "reasoning_text")
 SUMMARY = Voice(
