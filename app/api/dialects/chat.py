@@ -6,9 +6,12 @@ from typing import Any
 import msgspec
 
 from app.api.dialects.base import Dialect, data_event
+from app.api.dialects.outcome import tokens_of
 from app.api.errors import ApiError, bad_request
 from app.api.parsing import check_shape, optional, required
 from app.core.answer import CONTENT, Answer, Choice, Piece, new_id
+from app.core.request import chat_size
+from engines.context.size import longest_input
 from engines.inference import Json
 
 
@@ -98,9 +101,20 @@ class ChatDialect(Dialect):
             events += [self._chunk({"tool_calls": [{"index": i, **call}]}, choice.index) for i, call in calls]
             finish = {**choice.extra, "finish_reason": choice.finish_reason}
             events.append(self._chunk({}, choice.index, finish, answer.extra))
-        if self._wants_usage and answer.usage:
-            events.append(data_event({**answer.extra, **self._envelope([]), "usage": answer.usage}))
+        if self._wants_usage:
+            events.append(data_event({**answer.extra, **self._envelope([]), "usage": self._usage(answer)}))
         return b"".join(events) + b"data: [DONE]\n\n"
+
+    def _usage(self, answer: Answer) -> Json:
+        prompt, output = tokens_of(answer, self.request, self._prompt_size)
+        counts = {"prompt_tokens": prompt, "completion_tokens": output}
+        told = answer.usage or {}
+        if told.get("total_tokens") and counts.items() <= told.items():
+            return told
+        return told | counts | {"total_tokens": prompt + output}
+
+    def _prompt_size(self, request: Json) -> float:
+        return chat_size(request)
 
     def failure(self, error: ApiError) -> bytes:
         return data_event(error.openai_body())
@@ -130,6 +144,11 @@ class CompletionsDialect(ChatDialect):
 
     def _history(self) -> list[Json]:
         return []
+
+    def _prompt_size(self, request: Json) -> float:
+        prompt = request["prompt"]
+        is_batch = isinstance(prompt, list) and bool(prompt) and type(prompt[0]) is not int
+        return sum(map(longest_input, prompt if is_batch else [prompt]))
 
     def _said(self, choice: Choice) -> Json:
         return {"text": choice.text}

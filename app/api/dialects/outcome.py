@@ -1,11 +1,11 @@
-"""What a translated dialect needs to know of an answer: its text, its whole calls, why it stopped, what it cost."""
+"""What a dialect needs to know of an answer: its text, its whole calls, why it stopped, what it cost."""
 
 from collections.abc import Callable, Iterable, Iterator
 from math import ceil
 from typing import NamedTuple
 
 from app.api.errors import ApiError
-from app.core.answer import CUT_SHORT, Answer, Piece
+from app.core.answer import CUT_SHORT, Answer, Choice, Piece
 from app.core.request import chat_size
 from app.upstream.shapes import arguments_of
 from engines.context.size import text_tokens, value_tokens
@@ -56,13 +56,12 @@ def _call(name: str, arguments: str) -> Call:
     return Call(name, arguments if arguments.strip() else "{}", arguments_of(arguments))
 
 
-def tokens_of(answer: Answer, request: Json) -> tuple[int, int]:
+def tokens_of(answer: Answer, request: Json, prompt_size: Callable[[Json], float] = chat_size) -> tuple[int, int]:
     """Of the prompt and the output. Estimated where the backend gave no count: clients decide by it when to compact."""
-    choice = answer.choices[0]
-    prompt = answer.tokens("prompt_tokens") or ceil(chat_size(request))
-    output = answer.tokens("completion_tokens") or ceil(
-        text_tokens(choice.reasoning)
-        + text_tokens(choice.text)
-        + value_tokens([call["function"] for call in choice.tool_calls])
-    )
-    return prompt, output
+    prompt = answer.tokens("prompt_tokens") or ceil(prompt_size(request))
+    return prompt, answer.tokens("completion_tokens") or ceil(sum(map(_output_size, answer.choices)))
+
+
+def _output_size(choice: Choice) -> float:
+    calls = value_tokens([call["function"] for call in choice.tool_calls])
+    return text_tokens(choice.reasoning) + text_tokens(choice.text) + calls
