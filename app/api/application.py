@@ -16,6 +16,7 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(
         title="failwise",
         summary="An OpenAI-compatible proxy that retries, falls back or compresses.",
+        description="Each route under /v1 also answers without that prefix.",
         version=version("failwise"),
         lifespan=lambda _: service.running(),
         openapi_url=None,  # ours needs a key. This also leaves out /docs, which loads its scripts from another host
@@ -23,7 +24,11 @@ def create_app(service: Service) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.add_middleware(ExchangeMiddleware, service=service)
-    for router in (generation.router, relayed.router, models.router, *operations.ROUTERS):
+    for router in (generation.router, relayed.router, models.router):
+        app.include_router(router, prefix="/v1")
+        app.include_router(router, include_in_schema=False)  # as llama-server has them
+    app.include_router(operations.checks, prefix="/v1", include_in_schema=False)
+    for router in operations.ROUTERS:
         app.include_router(router)
     app.add_exception_handler(ApiError, refusals.on_api_error)
     app.add_exception_handler(ClientGone, refusals.on_client_gone)

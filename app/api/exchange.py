@@ -8,7 +8,8 @@ from starlette.requests import HTTPConnection
 from starlette.types import Receive
 
 from app.api.errors import SEE_LOG, ApiError, ClientGone, final_error, overloaded
-from app.api.parsing import parse_object, required
+from app.api.models import only_model
+from app.api.parsing import optional, parse_object
 from app.core.logs import log
 from app.core.records import Outcome, Trace
 from app.recovery.runner import GaveUp
@@ -35,9 +36,9 @@ class Exchange:
         return exchange
 
     async def json_body(self) -> Json:
-        """Whatever its content type, since curl sends a form's unless it is told otherwise."""
+        """Whatever its content type, since curl sends a form's unless it is told otherwise. It always names a model."""
         body = parse_object(await self.raw_body())
-        required(body, "model", str)
+        body["model"] = optional(body, "model", str) or await only_model(self.service.fleet)
         return body
 
     async def raw_body(self) -> bytes | bytearray:

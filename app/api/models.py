@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from app.api.errors import DEFAULT_WAIT, ApiError
+from app.api.errors import DEFAULT_WAIT, ApiError, bad_request
 from app.core.route import Lookup, Route
 from app.fleet.fleet import Fleet
 from engines.inference import Json
@@ -13,14 +13,31 @@ MAX_LISTED = 50
 async def find_route(fleet: Fleet, lookup: Lookup) -> Route:
     if route := await fleet.resolve(lookup):
         return route
-    name = lookup.name
-    if silent := fleet.never_answered():
-        message = f"Service unavailable: no backend lists this model, but {', '.join(silent)} has not answered yet."
-        raise ApiError(503, message, "backend_unavailable", "server_error", retry_after=DEFAULT_WAIT)
-    names = [known for known in fleet.routes().names() if known != name]
-    known = ", ".join(names[:MAX_LISTED]) + (", …" if len(names) > MAX_LISTED else "")
-    message = f"No backend serves the model {name[:200]!r}. Known models: {known or 'none'}."
+    _check_all_answered(fleet, "this model")
+    known = _listed([name for name in fleet.routes().names() if name != lookup.name])
+    message = f"No backend serves the model {lookup.name[:200]!r}. Known models: {known}."
     raise ApiError(404, message, "model_not_found", param="model")
+
+
+async def only_model(fleet: Fleet) -> str:
+    """For a request that names none. Raises ApiError unless exactly one is served."""
+    await fleet.wait_until_surveyed()
+    names = fleet.routes().names()
+    if len(names) == 1:
+        return names[0]
+    if not names:
+        _check_all_answered(fleet, "a model")
+    raise bad_request(f"model is required unless exactly one is served. Known models: {_listed(names)}.", "model")
+
+
+def _check_all_answered(fleet: Fleet, wanted: str) -> None:
+    if silent := fleet.never_answered():
+        message = f"Service unavailable: no backend lists {wanted}, but {', '.join(silent)} has not answered yet."
+        raise ApiError(503, message, "backend_unavailable", "server_error", retry_after=DEFAULT_WAIT)
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:MAX_LISTED]) + (", …" if len(names) > MAX_LISTED else "") or "none"
 
 
 def describe(fleet: Fleet, route: Route, created: int) -> Json:

@@ -9,15 +9,15 @@ MAX_PARTS = 256
 MAX_PART_HEADERS = 8192
 
 
-def field_span(body: bytes, content_type: str, name: str) -> slice:
-    """Where the field's value is."""
+def with_field(body: bytes, content_type: str, name: str) -> tuple[bytes, slice]:
+    """The body, and where the field's value is in it. A whole body that lacks the field is given an empty one."""
     try:
         return _find(body, content_type, name)
     except (TypeError, ValueError):  # how the email package meets a malformed RFC 2231 parameter
         raise bad_request("A Content-Type or Content-Disposition header has a malformed parameter.") from None
 
 
-def _find(body: bytes, content_type: str, name: str) -> slice:
+def _find(body: bytes, content_type: str, name: str) -> tuple[bytes, slice]:
     outer = Message()
     outer["content-type"] = content_type
     boundary = outer.get_boundary() if outer.get_content_type() == "multipart/form-data" else None
@@ -31,6 +31,9 @@ def _find(body: bytes, content_type: str, name: str) -> slice:
         if start < -2 or not headers < value <= end:
             break
         if BytesHeaderParser().parsebytes(body[headers:value]).get_param("name", header="content-disposition") == name:
-            return slice(value, end)
+            return body, slice(value, end)
+        if body.startswith(delimiter + b"--", end):
+            head = body[:end] + delimiter + b'\r\nContent-Disposition: form-data; name="%b"\r\n\r\n' % name.encode()
+            return head + body[end:], slice(len(head), len(head))
         start = end
     raise bad_request(f"{name} is required, as a field of a whole multipart body.", name)

@@ -5,6 +5,7 @@ from typing import Any
 from engines.inference import Json
 
 STRING, BOOLEAN, INTEGER = ({"type": kind} for kind in ("string", "boolean", "integer"))
+MODEL = STRING | {"description": "It may be left out where only one model is served."}
 OBJECTS: Json = {"type": "array", "items": {"type": "object"}}
 TEXT_OR_ARRAY: Json = {"anyOf": [STRING, {"type": "array", "items": {}}]}
 JSON, EVENTS, FORM = "application/json", "text/event-stream", "multipart/form-data"
@@ -18,8 +19,11 @@ def described(
     required: Json, optional: Json | None = None, takes: str = JSON, gives: tuple[str, ...] = (JSON,)
 ) -> dict[str, Any]:
     """Arguments for a route's decorator. Only fields that failwise reads are listed; others may be sent too."""
-    required = {"model": STRING, **required}
-    schema = {"type": "object", "properties": required | (optional or {}), "required": list(required)}
+    schema = {
+        "type": "object",
+        "properties": {"model": MODEL} | required | (optional or {}),
+        "required": list(required),
+    }
     answer = {"description": "A whole answer.", "content": {kind: {} for kind in gives}}
     return {
         "openapi_extra": {"requestBody": {"required": True, "content": {takes: {"schema": schema}}}},

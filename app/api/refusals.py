@@ -17,17 +17,17 @@ from app.api.origins import check_origin, check_origin_and_host
 from app.config import Config
 from app.core.tracebacks import release_frames
 
-ERROR_SHAPES = dict.fromkeys(("/v1/messages", "/v1/messages/count_tokens"), MessagesDialect.error_body)
+ERROR_SHAPES = dict.fromkeys(("/messages", "/messages/count_tokens"), MessagesDialect.error_body)
 # What a wrong method must pass to get its 405, on the routes that need no key.
 CHECKS: dict[str, Callable[[Mapping[str, str], Config], object]] = {
-    **dict.fromkeys(("/health", "/ready"), check_origin),
+    **dict.fromkeys(("/health", "/ready", "/v1/health", "/v1/ready"), check_origin),
     **dict.fromkeys(("/", "/status.css", "/status.js"), check_origin_and_host),
 }
 CLIENT_CLOSED = 499  # nobody reads it
 
 
 def refusal(exchange: Exchange, error: ApiError) -> Response:
-    shape = ERROR_SHAPES.get(exchange.trace.path, Dialect.error_body)
+    shape = ERROR_SHAPES.get(exchange.trace.path.removeprefix("/v1"), Dialect.error_body)
     body = msgspec.json.encode(shape(error.naming(exchange.trace.id)))
     response = Response(body, error.status, media_type="application/json")
     response.raw_headers += encoded(error.headers() | exchange.reply_headers())

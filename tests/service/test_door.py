@@ -15,7 +15,6 @@ BAD_BODIES = {
     "a-list": b"[]",
     "null": b"null",
     "deep": b'{"model": "m", "messages": ' + b"[" * 100_000 + b"]" * 100_000 + b"}",
-    "no-model": {"messages": QUESTION},
     "numeric-model": GOOD | {"model": 7},
     "no-messages": {"model": "m"},
     "text-for-messages": GOOD | {"messages": "hello"},

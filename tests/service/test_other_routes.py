@@ -58,7 +58,6 @@ async def test_a_bad_body_is_refused_by_name(box, serve):
         ("rerank", {"json": {"model": "m", "query": "q", "documents": []}}, "documents"),
         ("audio/speech", {"json": {"model": "m"}}, "input"),
         ("audio/transcriptions", {"json": {"model": "m"}}, "multipart"),
-        ("audio/transcriptions", {"files": {"file": b"abc"}}, "model"),
         (
             "audio/transcriptions",
             {"content": b'--x\r\nContent-Disposition: form-data; name="mo', "headers": form},

@@ -31,7 +31,7 @@ OPTIONS = {"stream": BOOLEAN, "max_tokens": INTEGER}
 CHAT = described({"messages": OBJECTS}, OPTIONS | {"tools": OBJECTS}, gives=(JSON, EVENTS))
 RESPONSES = {"input": TEXT_OR_ARRAY, "stream": BOOLEAN, "max_output_tokens": INTEGER, "tools": OBJECTS}
 
-router = APIRouter(prefix="/v1", tags=["generation"], dependencies=INFERENCE)
+router = APIRouter(tags=["generation"], dependencies=INFERENCE)
 
 
 @router.post("/chat/completions", **CHAT)

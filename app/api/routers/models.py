@@ -7,7 +7,7 @@ from app.api.dependencies import TheService, client_key
 from app.api.models import describe, find_route
 from app.core.route import Lookup
 
-router = APIRouter(prefix="/v1/models", tags=["models"], dependencies=[Depends(client_key)])
+router = APIRouter(prefix="/models", tags=["models"], dependencies=[Depends(client_key)])
 
 
 @router.get("")

@@ -1,22 +1,28 @@
 """The routes that have no dialect: embeddings, rerank and audio."""
 
+from typing import Annotated, Any
+
+import msgspec
 from fastapi import APIRouter
 from fastapi.responses import Response
 
 from app.api.dependencies import INFERENCE, Admitted
 from app.api.errors import bad_request
 from app.api.exchange import Exchange
-from app.api.multipart import field_span
+from app.api.models import only_model
+from app.api.multipart import with_field
 from app.api.openapi import FORM, JSON, STRING, TEXT_OR_ARRAY, described
-from app.api.parsing import required
+from app.api.parsing import check_shape, required
 from app.api.reply import Reply, context_for
 from app.core.request import Endpoint, Form, Request
 from engines.context.size import longest_input, value_tokens
 
 ARRAY = {"type": "array", "items": {}}
 FILE = {"type": "string", "contentMediaType": "application/octet-stream"}
+# One of a batch. llama-server also takes text among the tokens, and an object for media.
+EmbeddingInput = str | Annotated[list[int | str], msgspec.Meta(min_length=1)] | dict[str, Any]
 
-router = APIRouter(prefix="/v1", tags=["embeddings, rerank and audio"], dependencies=INFERENCE)
+router = APIRouter(tags=["embeddings, rerank and audio"], dependencies=INFERENCE)
 
 
 @router.post("/embeddings", **described({"input": TEXT_OR_ARRAY}))
@@ -25,10 +31,13 @@ async def embeddings(exchange: Admitted) -> Response:
     body = await exchange.json_body()
     if not isinstance(body.get("input"), str | list) or body["input"] == []:
         raise bad_request("input must be a string, or an array that is not empty.", "input")
+    if isinstance(inputs := body["input"], list):
+        check_shape(inputs, list[int] if type(inputs[0]) is int else list[EmbeddingInput], "input")
     return await _relay(exchange, body["model"], Request(Endpoint.EMBEDDINGS, body, longest_input(body["input"])))
 
 
 @router.post("/rerank", **described({"query": STRING}, {"documents": ARRAY, "texts": ARRAY}))
+@router.post("/reranking", include_in_schema=False)  # llama-server's other name for it
 async def rerank(exchange: Admitted) -> Response:
     """Scores `documents`, or `texts`, against a query."""
     body = await exchange.json_body()
@@ -55,8 +64,9 @@ async def transcriptions(exchange: Admitted) -> Response:
     data, content_type = bytes(await exchange.raw_body()), exchange.headers.get("content-type", "")
     if not (content_type.isascii() and content_type.isprintable()):
         raise bad_request("The Content-Type header has characters that are not allowed.")
-    form = Form(data, content_type, field_span(data, content_type, "model"))
-    model = data[form.model].decode(errors="replace")
+    data, span = with_field(data, content_type, "model")
+    form = Form(data, content_type, span)
+    model = data[span].decode(errors="replace") or await only_model(exchange.service.fleet)
     return await _relay(exchange, model, Request(Endpoint.TRANSCRIPTIONS, {}, 0, form=form))
 
 
