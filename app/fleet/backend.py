@@ -123,7 +123,9 @@ class Backend:
                 listing.checked()  # it had a list, so even a 404 is an outage
             if self.config.engine == "auto" and listing.status < 500:
                 self.engine = await recognise(self.call, listing, self.engine if self.up else None)
-            self.survey = await self.engine.survey(self.call, listing)
+            survey = await self.engine.survey(self.call, listing)
+            if not (survey.is_partial and self.survey):
+                self.survey = survey
         except Broken as broken:
             verdict = self.classify(broken.failure)
             is_excused = verdict.rule == Fault.SILENCE and self._may_be_only_busy()

@@ -74,6 +74,7 @@ class Survey:
     memory_limit: int | None = None
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names that it answers to, and the listed one
     is_idle: bool = False  # it says that it is running no request at all
+    is_partial: bool = False  # it was too busy to tell more than its list, so the last survey is better
 
 
 class Engine:
