@@ -1,8 +1,40 @@
-"""Ollama, through its OpenAI-compatible routes."""
+"""Ollama, through its OpenAI-compatible routes.
 
-from engines.inference.base import Call, Engine, Json, ModelInfo, Page, Survey, as_window, count, listed_models, rows
+Only /api/ps tells a window, and only for a loaded model. It has one row for each weights file, under the name that
+loaded it first, so a copy or a derived model must be matched to that row. It also waits for any load to end.
+"""
+
+import re
+from dataclasses import dataclass
+
+from classifier import Fault
+from engines.inference.base import (
+    MAX_MODELS,
+    Broken,
+    Call,
+    Engine,
+    Json,
+    ModelInfo,
+    Page,
+    Survey,
+    as_window,
+    count,
+    listed_models,
+    rows,
+    section,
+)
 
 SMALLEST_DEFAULT_WINDOW = 4096
+CLOUD = ModelInfo(judges_fit=True)  # it runs elsewhere, at its full window
+CLOUD_NAME = re.compile(r":([^:/]*-)?cloud$")  # such a model needs no pull, so it may not be listed
+WEIGHTS_FILE = re.compile(r"^FROM .*sha256[-:]([0-9a-f]{64})$", re.MULTILINE)
+OWN_WINDOW = re.compile(r"^num_ctx +(\d{1,10})$", re.MULTILINE)
+
+
+@dataclass(frozen=True, slots=True)
+class Modelfile:
+    weights: str | None  # the hash of the file
+    window: int | None  # where it sets its own
 
 
 class Ollama(Engine):
@@ -17,23 +49,70 @@ class Ollama(Engine):
     sample_size = 1600  # it counts only by running the prompt
     may_omit_finish_reason = False
 
+    def __init__(self) -> None:
+        self._modelfiles: dict[str, Modelfile] = {}  # by digest, so they never go stale
+
     async def answers_as_itself(self, call: Call) -> bool:
         # Other servers imitate its /api routes, but few its greeting.
         return (await call("/")).body.startswith(b"Ollama is running")
 
     async def survey(self, call: Call, listing: Page) -> Survey:
         names = [name for name, _ in listed_models(listing)]
-        running = {
-            str(row.get("name")): ModelInfo(as_window(row.get("context_length")), loaded=True)
-            for row in rows((await call("/api/ps")).json(), "models")
-        }
-        return Survey({name: running.get(name, ModelInfo(loaded=False)) for name in names})
+        tags = {str(row.get("name")): row for row in rows((await call("/api/tags")).json(), "models")}
+        cloud = {name: CLOUD for name in names if tags.get(name, {}).get("remote_host")}
+        try:
+            running = rows((await call("/api/ps")).json(), "models")
+            local = {name: await self._info(call, tags.get(name, {"name": name}), running) for name in names}
+        except Broken as broken:
+            if broken.failure.fault != Fault.SILENCE:
+                raise
+            return Survey(dict.fromkeys(names, ModelInfo()) | cloud, is_partial=True)
+        return Survey(local | cloud)
+
+    async def _info(self, call: Call, tag: Json, running: list[Json]) -> ModelInfo:
+        for key in ("name", "digest"):
+            if tag.get(key) and (runner := next((row for row in running if row.get(key) == tag[key]), None)):
+                return _loaded(runner)
+        for runner in running:
+            if await self._shares(call, tag, runner):
+                return _loaded(runner)
+        return ModelInfo(loaded=False)
+
+    async def _shares(self, call: Call, tag: Json, runner: Json) -> bool:
+        """Whether this model would run on that one's runner as it is."""
+        if not _kind(tag) or _kind(tag) != _kind(runner):
+            return False
+        ours, theirs = await self._modelfile(call, tag), await self._modelfile(call, runner)
+        return bool(ours.weights) and ours.weights == theirs.weights and ours.window in (None, _loaded(runner).window)
+
+    async def _modelfile(self, call: Call, row: Json) -> Modelfile:
+        """/api/show loads nothing, but it parses the weights file's header, which is too slow for every probe."""
+        digest = str(row.get("digest"))
+        if known := self._modelfiles.get(digest):
+            return known
+        modelfile = _read_modelfile((await call("/api/show", {"model": row.get("name")})).json())
+        if modelfile.weights and len(self._modelfiles) < MAX_MODELS:
+            self._modelfiles[digest] = modelfile
+        return modelfile
 
     def describe(self, survey: Survey, model: str) -> ModelInfo | None:
-        return survey.models.get(model) or survey.models.get(f"{model}:latest")
+        if found := survey.models.get(model) or survey.models.get(f"{model}:latest"):
+            return found
+        name = model.lower()
+        listed = (info for each, info in survey.models.items() if each.lower() in (name, f"{name}:latest"))
+        return next(listed, CLOUD if CLOUD_NAME.search(name) else None)
 
     def streams_the_same(self, body: Json) -> bool:
         return True
+
+    def ask_not_to_think(self, body: Json) -> None:
+        body.setdefault("reasoning_effort", "none")  # a model that cannot think takes this too
+
+    def respell(self, body: Json) -> None:
+        if (limit := body.pop("max_completion_tokens", None)) is not None:
+            body["max_tokens"] = limit
+        if isinstance(messages := body.get("messages"), list):
+            body["messages"] = list(map(_with_reasoning, messages))
 
     async def count_tokens(self, call: Call, model: str, text: str) -> int | None:
         request = {"model": model, "prompt": text, "raw": True, "stream": False, "options": {"num_predict": 1}}
@@ -41,3 +120,30 @@ class Ollama(Engine):
 
     async def load(self, call: Call, model: str) -> None:
         (await call("/api/generate", {"model": model})).checked()
+        await call("/api/ps")  # waits out another model's load, which the next probe has no time for
+
+
+def _loaded(runner: Json) -> ModelInfo:
+    return ModelInfo(as_window(runner.get("context_length")), loaded=True)
+
+
+def _kind(row: Json) -> list[object]:
+    """Models with one weights file agree in these."""
+    details = section(row, "details")
+    return [details[key] for key in ("family", "parameter_size", "quantization_level") if details.get(key)]
+
+
+def _read_modelfile(shown: Json) -> Modelfile:
+    weights = WEIGHTS_FILE.search(str(shown.get("modelfile")))
+    asked = OWN_WINDOW.search(str(shown.get("parameters")))
+    info = section(shown, "model_info")
+    trained = as_window(info.get(f"{info.get('general.architecture')}.context_length"))
+    window = min(int(asked[1]), trained or int(asked[1])) if asked else None
+    return Modelfile(weights[1] if weights else None, window)
+
+
+def _with_reasoning(message: object) -> object:
+    if not (isinstance(message, dict) and isinstance(thought := message.get("reasoning_content"), str)):
+        return message
+    rest = {key: value for key, value in message.items() if key != "reasoning_content"}
+    return rest | {"reasoning": message.get("reasoning") or thought}
