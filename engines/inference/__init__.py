@@ -3,6 +3,7 @@
 from engines.inference.base import Broken, Call, Engine, Json, ModelInfo, Page, Survey
 from engines.inference.llamacpp import LlamaCpp
 from engines.inference.llamaswap import LlamaSwap
+from engines.inference.localai import LocalAI
 from engines.inference.ollama import Ollama
 from engines.inference.omlx import Omlx
 from engines.inference.sglang import Sglang
@@ -18,6 +19,7 @@ KNOWN: tuple[Engine, ...] = (
     Vllm(),
     Sglang(),
     Omlx(),
+    LocalAI(),
     Ollama(),
 )
 ENGINES = {engine.name: engine for engine in (*KNOWN, GENERIC)}

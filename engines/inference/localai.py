@@ -1,0 +1,39 @@
+"""LocalAI. What it does with an overflow or a prefill depends on each model's backend, so neither is relied on."""
+
+from engines.inference.base import Call, Engine, Json, ModelInfo, Page, Survey, as_window, listed_models, rows, section
+
+
+class LocalAI(Engine):
+    name = "localai"
+    title = "LocalAI"
+    usual_ports = (8080,)
+
+    async def answers_as_itself(self, call: Call) -> bool:
+        return "chat_completions" in section((await call("/.well-known/localai.json")).json(), "endpoints")
+
+    async def survey(self, call: Call, listing: Page) -> Survey:
+        names = [name for name, _ in listed_models(listing)]
+        page = (await call("/api/ps")).json()
+        if "models" not in page:  # a release without Ollama's routes
+            return Survey(dict.fromkeys(names, ModelInfo()))
+        running = {str(row.get("name")) for row in rows(page, "models")}
+        return Survey({name: ModelInfo(await _window(call, name), _tagged(name) in running) for name in names})
+
+    def ask_not_to_think(self, body: Json) -> None:
+        body.setdefault("reasoning_effort", "none")
+
+    async def count_tokens(self, call: Call, model: str, text: str) -> int | None:
+        tokens = (await call("/v1/tokenize", {"model": model, "content": text})).json().get("tokens")
+        return len(tokens) if isinstance(tokens, list) else None
+
+
+def _tagged(name: str) -> str:
+    return name if ":" in name else f"{name}:latest"
+
+
+async def _window(call: Call, model: str) -> int | None:
+    """/api/show reads the model's settings, and loads nothing."""
+    if ":" in model:  # it would drop the tag, and tell of another model
+        return None
+    shown = (await call("/api/show", {"model": model})).json()
+    return as_window(section(shown, "model_info").get("general.context_length"))
