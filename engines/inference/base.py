@@ -167,6 +167,12 @@ async def wait_until_unloaded(is_loaded: Callable[[], Awaitable[bool]]) -> None:
     raise Broken.by(Fault.SILENCE, "the model is still loaded")
 
 
+def use_max_tokens(body: Json) -> None:
+    """For a server that ignores the limit's newer name."""
+    if (limit := body.pop("max_completion_tokens", None)) is not None:
+        body["max_tokens"] = limit
+
+
 def json_object(text: bytes | str) -> Json:
     """Empty unless it is one."""
     try:
