@@ -1,6 +1,18 @@
 """LocalAI. What it does with an overflow or a prefill depends on each model's backend, so neither is relied on."""
 
-from engines.inference.base import Call, Engine, Json, ModelInfo, Page, Survey, as_window, listed_models, rows, section
+from engines.inference.base import (
+    Call,
+    Engine,
+    Json,
+    ModelInfo,
+    Page,
+    Survey,
+    as_window,
+    listed_models,
+    rows,
+    section,
+    use_max_tokens,
+)
 
 
 class LocalAI(Engine):
@@ -21,6 +33,9 @@ class LocalAI(Engine):
 
     def ask_not_to_think(self, body: Json) -> None:
         body.setdefault("reasoning_effort", "none")
+
+    def respell(self, body: Json) -> None:
+        use_max_tokens(body)
 
     async def count_tokens(self, call: Call, model: str, text: str) -> int | None:
         tokens = (await call("/v1/tokenize", {"model": model, "content": text})).json().get("tokens")

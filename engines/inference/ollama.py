@@ -22,6 +22,7 @@ from engines.inference.base import (
     listed_models,
     rows,
     section,
+    use_max_tokens,
 )
 
 SMALLEST_DEFAULT_WINDOW = 4096
@@ -109,8 +110,7 @@ class Ollama(Engine):
         body.setdefault("reasoning_effort", "none")  # a model that cannot think takes this too
 
     def respell(self, body: Json) -> None:
-        if (limit := body.pop("max_completion_tokens", None)) is not None:
-            body["max_tokens"] = limit
+        use_max_tokens(body)
         if isinstance(messages := body.get("messages"), list):
             body["messages"] = list(map(_with_reasoning, messages))
 

@@ -4,7 +4,7 @@ import json
 
 import httpx
 
-from engines.inference import ModelInfo
+from engines.inference import ENGINES, ModelInfo
 from tests.support.mocked import mocked_fleet
 
 WINDOWS = {"m": 32768, "cold": 2048, "unset": None}
@@ -61,3 +61,10 @@ async def test_it_counts_with_the_models_tokenizer():
     backend, _ = localai()
     await backend.probe()
     assert await backend.engine.count_tokens(backend.call, "m", "a b") == 2
+
+
+def test_the_limit_and_thinking_off_go_under_the_names_that_it_reads():
+    body = {"max_completion_tokens": 7}
+    ENGINES["localai"].ask_not_to_think(body)
+    ENGINES["localai"].respell(body)
+    assert body == {"max_tokens": 7, "reasoning_effort": "none"}
