@@ -3,7 +3,9 @@
 from engines.inference.base import Broken, Call, Engine, Json, ModelInfo, Page, Survey
 from engines.inference.llamacpp import LlamaCpp
 from engines.inference.llamaswap import LlamaSwap
+from engines.inference.lmstudio import LmStudio
 from engines.inference.localai import LocalAI
+from engines.inference.mlxlm import MlxLm
 from engines.inference.ollama import Ollama
 from engines.inference.omlx import Omlx
 from engines.inference.sglang import Sglang
@@ -20,7 +22,9 @@ KNOWN: tuple[Engine, ...] = (
     Sglang(),
     Omlx(),
     LocalAI(),
+    MlxLm(),
     Ollama(),
+    LmStudio(),
 )
 ENGINES = {engine.name: engine for engine in (*KNOWN, GENERIC)}
 
