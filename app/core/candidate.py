@@ -40,6 +40,7 @@ class Candidate(msgspec.Struct, frozen=True):
     scale: float = 1.0  # real tokens for each estimated one, as far as other requests show
     memory_limit: int | None = None  # the estimated size of a prompt that it lately had no memory for
     may_evict: bool = False
+    greedy_by_default: bool = False
 
     fixes: tuple[Fix, ...] = ()  # the repairs that this request needs there
     is_second_best: bool = False  # they lose something, or it has refused such a request outright

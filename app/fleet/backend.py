@@ -75,6 +75,8 @@ class Backend:
     def window(self, model: str) -> int | None:
         reported = self.describe(model).window
         if override := self.config.context_window:
+            if reported and self.cuts_silently(model) and self.describe(model).loaded:
+                return min(override, reported)
             return min(override, self.sizes.stated_window(model, reported) or override)
         return self.sizes.window(model, reported)
 

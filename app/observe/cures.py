@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from app.core.route import Route, Target
 from app.fleet.backend import Backend
-from engines.inference.base import Engine
+from engines.inference.abilities import Ability, abilities
 
 FREE_MEMORY = "Free memory on the box, or raise its memory ceiling."
 HEADROOM = 0.8  # a wall is an estimate of a size that failed, so the window must stay well under it
@@ -26,7 +26,7 @@ def cures(backend: Backend, model: str, wall: int, routes: Iterable[Route]) -> l
 
 
 def _could_make_room(backend: Backend, model: str) -> bool:
-    can_unload = type(backend.engine).find_idle is not Engine.find_idle
+    can_unload = Ability.UNLOAD in abilities(backend.engine)
     listed = backend.survey.models if backend.survey else {}
     holds_others = any(info.loaded for name, info in listed.items() if name != model)
     return can_unload and holds_others and not backend.config.evict_idle

@@ -65,6 +65,7 @@ class View:
             set_aside=target in seen.aside,
             memory_limit=seen.memory_limits.get(target),
             may_evict=backend.config.evict_idle,
+            greedy_by_default=backend.engine.greedy_by_default,
             continues=self.state.delivered.started and can_continue(self.context.request, backend.engine, info),
             continuable=continuable,
             last_turn=seen.last_turn_at(target),

@@ -46,7 +46,8 @@ def resampled(request: Request, state: RecoveryState, candidate: Candidate) -> R
     if not (request.generates and (state.must_vary or state.of(candidate).flaws)):
         return request
     body = {name: value for name, value in request.body.items() if not _is_greedy(name, value)}
-    if isinstance(body.get("temperature"), int | float) and body["temperature"] < NEARLY_GREEDY:
+    temperature = body.get("temperature")
+    if temperature < NEARLY_GREEDY if isinstance(temperature, int | float) else candidate.greedy_by_default:
         body["temperature"] = VARIED
     if type(body.get("seed")) is int and body["seed"] >= 0:
         body["seed"] ^= state.flaws

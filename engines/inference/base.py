@@ -96,6 +96,7 @@ class Engine:
     takes_template_options = False
     stream_fields: Mapping[str, object] = MappingProxyType({})  # added to each request for a stream
     one_token_a_delta = False
+    greedy_by_default = False  # where a request gives no temperature
     drops_leading_space = False  # of a continuation
     strips_whole_replies = False  # of outer whitespace, which its streams keep
     continues_json = False  # it takes up a response_format in the middle of the value

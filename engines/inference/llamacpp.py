@@ -121,14 +121,17 @@ async def _loaded_models(call: Call) -> list[str]:
     return [name for name, row in listed_models(await call("/v1/models")) if _is_loaded(row)]
 
 
-async def _is_idle(call: Call, model: str) -> bool:
+async def slots_are_idle(call: Call, path: str) -> bool:
     """With /slots turned off, or blocked by a prefill, we cannot know."""
     try:
-        page = await call(f"/slots?{urlencode({'model': model, 'autoload': 'false'})}")
-        slots = msgspec.json.decode(page.checked().body, type=list[Json])
+        slots = msgspec.json.decode((await call(path)).checked().body, type=list[Json])
     except (Broken, ValueError, RecursionError):
         return False
     return bool(slots) and all(slot.get("is_processing") is False for slot in slots)
+
+
+async def _is_idle(call: Call, model: str) -> bool:
+    return await slots_are_idle(call, f"/slots?{urlencode({'model': model, 'autoload': 'false'})}")
 
 
 def _is_loaded(row: Json) -> bool:

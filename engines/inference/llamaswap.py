@@ -8,10 +8,7 @@ import re
 from collections.abc import Callable
 from urllib.parse import quote
 
-import msgspec
-
 from engines.inference.base import (
-    Broken,
     Call,
     Engine,
     Json,
@@ -24,6 +21,7 @@ from engines.inference.base import (
     section,
     wait_until_unloaded,
 )
+from engines.inference.llamacpp import slots_are_idle
 
 LLAMA_SERVER = re.compile(r"\bllama-server\b|/llama\.cpp:server")
 CONTINUES = re.compile(rf"{LLAMA_SERVER.pattern}|\bvllm(?: serve|\.entrypoints|-openai)|\bsglang(?: serve|\.launch)")
@@ -108,8 +106,4 @@ async def _ready_llama_servers(call: Call) -> list[str]:
 
 
 async def _is_idle(call: Call, model: str) -> bool:
-    try:
-        slots = msgspec.json.decode((await call(f"/upstream/{quote(model)}/slots")).checked().body, type=list[Json])
-    except (Broken, ValueError, RecursionError):
-        return False
-    return {slot.get("is_processing") is False for slot in slots} == {True}
+    return await slots_are_idle(call, f"/upstream/{quote(model)}/slots")

@@ -14,6 +14,7 @@ class MlxLm(Engine):
     title = "mlx-lm"
     usual_ports = (8080,)
     reports_usage = True
+    greedy_by_default = True
     may_omit_finish_reason = False
     takes_template_options = True
     prefill_progress = re.compile(rb"^: keepalive ([0-9]{1,10})/", re.MULTILINE)

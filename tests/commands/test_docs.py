@@ -27,4 +27,4 @@ def test_the_options_are_the_parsers(name):
 def test_the_usual_ports_are_the_codes():
     rows = re.findall(r"(?m)^\| ([^|]+) \| ([\d, ]+) \|$", PAGE)
     documented = {title: tuple(map(int, numbers.split(","))) for title, numbers in rows}
-    assert USUAL_PORTS.items() <= documented.items()
+    assert documented == USUAL_PORTS

@@ -107,3 +107,12 @@ def test_a_request_is_put_in_its_words():
     ENGINES["lmstudio"].ask_not_to_think(body)
     ENGINES["lmstudio"].respell(body)
     assert body == {"max_tokens": 9, "reasoning_effort": "none"}
+
+
+@pytest.mark.parametrize(("configured", "kept"), [(65536, 8192), (4096, 4096)])
+async def test_a_configured_window_cannot_be_wider_than_the_loaded_one(box, probed, configured, kept):
+    studio = await box()
+    studio.overrides["/api/v1/models"] = Reply(200, {"models": [row("m", {"m": 8192})]})
+    backend = await probed(studio)
+    backend.configure(backend.config.model_copy(update={"context_window": configured}), 3)
+    assert backend.window("m") == kept

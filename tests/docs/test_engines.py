@@ -1,0 +1,21 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from engines.inference import KNOWN
+from engines.inference.abilities import Ability, abilities
+
+PAGE = (Path(__file__).parents[2] / "docs/engines.md").read_text()
+HEAD, _, *BODY = (line.strip("| ").split(" | ") for line in re.findall(r"(?m)^\|.*$", PAGE))
+ROWS = {cells[0]: dict(zip(HEAD, cells, strict=True)) for cells in BODY}
+
+
+@pytest.mark.parametrize("engine", KNOWN, ids=lambda engine: engine.name)
+def test_the_table_says_what_each_adapter_does(engine):
+    row, can = ROWS[engine.title], abilities(engine)
+    assert ("Refuses" in row["On overflow"]) == (Ability.OVERFLOW in can)
+    assert ("cuts" in row["On overflow"].lower()) == engine.truncates_silently
+    assert (row["Counts tokens"] != "No") == (Ability.COUNT in can)
+    assert (row["Thinking off"] != "No") == (Ability.THINKING_OFF in can)
+    assert (row["Unloads"] != "No") == (Ability.UNLOAD in can)
