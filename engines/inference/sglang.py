@@ -42,8 +42,9 @@ class Sglang(Vllm):
 
     def respell(self, body: Json) -> None:
         """It makes a last assistant message the user's, unless that is to be continued or has `reasoning_content`."""
-        *earlier, last = body.get("messages") or [{}]
-        if last.get("role") != "assistant" or body.get("continue_final_message"):
+        messages = body.get("messages")  # only a chat's have been checked
+        *earlier, last = messages if isinstance(messages, list) and messages else [None]
+        if not isinstance(last, dict) or last.get("role") != "assistant" or body.get("continue_final_message"):
             return
         if last.get("tool_calls") or body.get("continue_final_message") is False:
             body["messages"] = [*earlier, last | {"reasoning_content": last.get("reasoning_content") or ""}]
