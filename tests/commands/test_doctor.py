@@ -99,6 +99,12 @@ async def test_try_asks_configured_and_loaded_models_only(box, doctor):
         assert fact in said
 
 
+async def test_try_with_nothing_to_try_has_a_cure_that_needs_no_config_file(box, doctor):
+    cold = await box("ollama", {"small:latest": 4096})
+    _, said = await doctor("--try", "--backend", cold.url)
+    assert ("Cure: load one on that server" in said, cold.requests) == (True, [])
+
+
 async def test_try_breaks_and_continues_a_thinking_answer(box, doctor):
     thought = "The sea is large."
     a, deaf = [await box(engine, answer=Answer(reasoning=thought)) for engine in ("omlx", "llamacpp")]

@@ -94,4 +94,5 @@ async def _try(backend: Backend, named: list[str], mask: Mask, config: Config) -
     findings = []
     for model in dict.fromkeys([*(name for name, info in listed.items() if info.loaded), *named]):
         findings += await Trial(backend, model, mask, config.timeouts).run()
-    return findings or [warning("no model here is configured or known to be loaded", "name one under `models`")]
+    cure = "load one on that server, or name one under `models` in failwise.yaml"
+    return findings or [warning("no model here is configured or known to be loaded", cure)]
