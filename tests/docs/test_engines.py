@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from engines.inference import KNOWN
+from engines.inference import KNOWN, Engine
 from engines.inference.abilities import Ability, abilities
 
 PAGE = (Path(__file__).parents[2] / "docs/engines.md").read_text()
@@ -17,5 +17,9 @@ def test_the_table_says_what_each_adapter_does(engine):
     assert ("Refuses" in row["On overflow"]) == (Ability.OVERFLOW in can)
     assert ("cuts" in row["On overflow"].lower()) == engine.truncates_silently
     assert (row["Counts tokens"] != "No") == (Ability.COUNT in can)
+    assert (row["Counts tokens"] == "The whole prompt") == (type(engine).count_prompt is not Engine.count_prompt)
+    assert (row["Counts tokens"] == "A short sample") == (f"A short sample is {engine.sample_size:,} char" in PAGE)
+    assert ("JSON" in row["Continues"]) == engine.continues_json
+    assert ("once loaded" in row["Window"]) == bool(engine.assumed_window)
     assert (row["Thinking off"] != "No") == (Ability.THINKING_OFF in can)
     assert (row["Unloads"] != "No") == (Ability.UNLOAD in can)
