@@ -91,9 +91,10 @@ async def test_roles_are_put_in_order_only_for_a_template_that_refuses_them(box,
     assert all(message["content"] in str(a.requests[-1].messages) for message in messages)
     assert await proxy.metric("recoveries_total") == await proxy.metric("recoveries_total", action="reorder") == 1
 
-    a.strict = False
-    await proxy.chat(messages)
-    assert a.requests[-1].messages == messages
+    lenient = await box("llamacpp")
+    lenient.strict = False
+    await (await serve(lenient)).chat(messages)
+    assert lenient.requests[-1].messages == messages
 
     a.fail(error(400, "Conversation roles must alternate user/assistant/user/assistant/..."), times=None)
     refused = await proxy.chat()

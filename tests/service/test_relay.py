@@ -76,9 +76,10 @@ async def test_a_token_limit_and_an_empty_answer_are_whole(box, serve, engine):
     a = await box(engine)
     proxy = await serve(a)
     assert (await proxy.chat(max_tokens=2)).json()["choices"][0]["finish_reason"] == "length"
+    assert len(a.requests) == 1
     a.answer = Answer("")
     assert (await proxy.stream()).whole
-    assert len(a.requests) == 2
+    assert len(a.requests) == 1 + 3  # silence is accepted once two more samples have agreed
 
 
 @both_ways

@@ -1,5 +1,7 @@
 """A stream that dies is finished, over real sockets."""
 
+import json
+
 import pytest
 
 from app.simulator import TEXT, Abort, Answer, CleanEnd, Cut, Garbage, SlowPrefill, Stall, ToolCall
@@ -59,7 +61,7 @@ async def test_another_model_never_continues_an_answer(box, serve):
 
 @pytest.mark.parametrize("fields", [{"n": 2}, {"grammar": "root ::= .*"}, {"response_format": {"type": "json_object"}}])
 async def test_what_could_not_be_checked_is_not_continued(box, serve, fields):
-    a = await box("omlx")
+    a = await box("omlx", answer=Answer(json.dumps({"text": TEXT})))
     a.fail(Abort(6))
     streamed = await (await serve(a)).stream(**fields)
     assert (len(streamed.errors), streamed.finish_reasons, len(a.requests)) == (1, [], 1)
