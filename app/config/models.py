@@ -99,6 +99,9 @@ class ModelConfig(Section):
     context_window: v.OptionalCount = Field(
         default=None, description="Tokens. A smaller window, enforced before sending."
     )
+    balance: Annotated[Literal["fastest", "ordered"], BeforeValidator(v.folded)] | None = Field(
+        default=None, description="Which target goes first. By default ordered where targets are written, else fastest."
+    )
     hold: v.Switch = Field(default=False, description="Send nothing of a stream until it is whole.")
 
 

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from app.core.route import Target
+from app.core.speeds import Speeds
 
 MOST_TOKENS = 2**40
 
@@ -22,6 +23,17 @@ class Fix(NamedTuple):
 
     name: str
     argument: str = ""
+
+
+class Estimate(NamedTuple):
+    """In seconds."""
+
+    wait: float = 0
+    load: float = 0
+    seconds: float = 0  # its own prefill and answer
+    finish: float = 0  # in all, less the benefit of the doubt that an unmeasured target gets
+    uncached: float = 0  # tokens
+    speeds: Speeds = Speeds()  # as assumed
 
 
 class Candidate(msgspec.Struct, frozen=True):
@@ -55,6 +67,15 @@ class Candidate(msgspec.Struct, frozen=True):
     demand: int = 0  # tokens that this one would take there, where requests take turns
     full: bool = False  # this one would have to wait
     has_place: bool = False  # this one is in its queue, or has been admitted
+
+    speeds: Speeds = Speeds()
+    usual_scale: float = 1.0
+    is_loaded: bool = True
+    is_remote: bool = False  # off the premises
+    cached_opening: float = 0  # the size of this prompt's instructions and tools, if it has lately read them
+    ahead: float = 0  # seconds of other requests' work that would go before this one, or beside it
+    estimate: Estimate = Estimate()  # from the scheduler, as is `why`
+    why: str = ""
 
     @property
     def is_working(self) -> bool:

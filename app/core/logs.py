@@ -106,6 +106,8 @@ class RequestLog:
             "model": attempt.model,
             "result": attempt.result,
             "seconds": round(attempt.seconds, 3),
+            "queued": round(attempt.queued, 3) or None,
+            "chosen": attempt.chosen,
             "status": attempt.status,
             **judged,
             "then": attempt.then,

@@ -46,6 +46,8 @@ class AttemptRecord:
     verdict: Verdict | None = None  # its message is capped and masked
     then: str = ""  # what was done about it: an action, "wait", "accept" or "give_up"
     note: str = ""
+    chosen: str = ""  # why this target
+    queued: float = 0  # seconds before it, in failwise
 
 
 @dataclass(slots=True)

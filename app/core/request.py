@@ -10,7 +10,8 @@ from app.core.masking import Mask
 from app.core.route import Lookup, Route
 from engines.context.contract import Message
 from engines.context.messages import is_media, text_of
-from engines.context.size import history_tokens, sample_of, value_tokens
+from engines.context.roles import INSTRUCTION_ROLES
+from engines.context.size import history_tokens, sample_of, text_tokens, value_tokens
 from engines.inference import Json
 from engines.inference.base import section
 
@@ -100,6 +101,14 @@ class Request:
         """The schema of each offered function's parameters, by its name."""
         functions = (section(tool, "function") for tool in self.body.get("tools") or () if isinstance(tool, dict))
         return {each["name"]: section(each, "parameters") for each in functions if isinstance(each.get("name"), str)}
+
+    @property
+    def opening(self) -> tuple[int, float]:
+        """A hash and the size of its instructions and tools, which many conversations share."""
+        first, tools = self.messages[:1], self.body.get("tools")
+        instructions = text_of(first[0]) if first and first[0]["role"] in INSTRUCTION_ROLES else ""
+        size = text_tokens(instructions) + value_tokens(tools)
+        return hash((instructions, size)), size
 
     def with_messages(self, messages: list[Message]) -> "Request":
         body = {**self.body, "messages": messages}

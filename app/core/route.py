@@ -20,6 +20,7 @@ class Route:
     overflow_to_fallback: bool = False
     context_window: int | None = None
     hold: bool = False  # nothing of a stream is sent until it is whole
+    by_speed: bool = True  # `balance: fastest`
 
     @property
     def reachable(self) -> list[Target]:

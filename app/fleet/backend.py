@@ -12,7 +12,8 @@ import msgspec
 from app.config import BackendConfig
 from app.core.logs import log
 from app.core.request import Request
-from app.fleet.network import CONNECT_TIMEOUT, NETWORK_ERRORS, as_broken, lookup_time, read_up_to
+from app.fleet.network import CONNECT_TIMEOUT, NETWORK_ERRORS, as_broken, is_local, lookup_time, read_up_to
+from app.fleet.performance import Performance
 from app.fleet.queue import AdmissionQueue
 from app.fleet.signals import Signal
 from app.fleet.sizes import Sizes, ratio, remember
@@ -46,7 +47,8 @@ class Backend:
         self.came_up = Signal()
         self.probed = asyncio.Event()
         self.sizes = Sizes(clock)
-        self.queue = AdmissionQueue(config.max_concurrency, clock)
+        self.queue = AdmissionQueue(config.max_concurrency, clock, self)
+        self.performance = Performance(clock)
         self.was_heard = False  # since the last probe: a box that is too busy for one is still alive
         self._clock = clock
         self._missed_probes = 0
@@ -58,6 +60,7 @@ class Backend:
     def configure(self, config: BackendConfig, connect_timeout: float) -> None:
         self.config, self.connect_timeout = config, connect_timeout
         self.engine = ENGINES.get(config.engine, self.engine)
+        self.is_remote = not is_local(httpx.URL(config.url).host)
         self.queue.limit = config.max_concurrency
         self.queue.admit_waiting()
         self._headers = {"accept-encoding": "identity", "user-agent": "failwise"}
@@ -79,6 +82,15 @@ class Backend:
                 return min(override, reported)
             return min(override, self.sizes.stated_window(model, reported) or override)
         return self.sizes.window(model, reported)
+
+    def is_loaded(self, model: str) -> bool:
+        return self.performance.is_loaded(model, self.describe(model).loaded)
+
+    def asking_for(self, model: str) -> None:
+        self.performance.asking_for(model, self.describe(model).loaded)
+
+    def longest_load(self) -> float:
+        return max((record.speeds.load or 0 for record in self.performance.records.values()), default=0)
 
     def may_continue(self, model: str) -> bool:
         """One that has never answered may turn out to."""
@@ -126,6 +138,8 @@ class Backend:
             if self.config.engine == "auto" and listing.status < 500:
                 self.engine = await recognise(self.call, listing, self.engine if self.up else None)
             survey = await self.engine.survey(self.call, listing)
+            loaded = sum(info.loaded is True for info in survey.models.values())
+            self.performance.surveyed(loaded, is_busy=bool(self.queue.running))
             if not (survey.is_partial and self.survey):
                 self.survey = survey
         except Broken as broken:
@@ -160,7 +174,7 @@ class Backend:
         """When its model is unloaded, a server may drop a request and go on sending it keep-alives for ever."""
         is_idle, now = self.up and self.survey and self.survey.is_idle, self._clock()
         for slot in self.queue.running:
-            if not (is_idle and slot.wait and slot.wait.is_waiting and self.describe(slot.model).loaded is False):
+            if not (is_idle and slot.wait and slot.wait.is_waiting and self.describe(slot.claim.model).loaded is False):
                 slot.abandoned_since = None
             elif slot.abandoned_since is None:
                 slot.abandoned_since = now

@@ -46,7 +46,7 @@ class Routes:
     def for_config(self, name: str) -> Route | None:
         """A name written in the config: a model's, which wins, or backend/model."""
         if model := self._config.models.get(name):
-            return Route(name, self._targets(name, model), context_window=model.context_window, hold=model.hold)
+            return self._alone(name, model)
         targets = self._listing(name)
         if not targets and (target := _split(name)).backend in self._config.backends and target.model:
             targets = (target,)
@@ -54,11 +54,14 @@ class Routes:
 
     def _configured(self, name: str, model: ModelConfig) -> Route:
         fallbacks = tuple(filter(None, map(self.for_config, model.fallbacks)))
-        targets, to_fallback = self._targets(name, model), model.on_overflow == "fallback"
-        return Route(name, targets, fallbacks, to_fallback, model.context_window, model.hold)
+        return replace(
+            self._alone(name, model), fallbacks=fallbacks, overflow_to_fallback=model.on_overflow == "fallback"
+        )
 
-    def _targets(self, name: str, model: ModelConfig) -> tuple[Target, ...]:
-        return tuple(map(_split, model.targets)) or self._listing(name)
+    def _alone(self, name: str, model: ModelConfig) -> Route:
+        targets = tuple(map(_split, model.targets)) or self._listing(name)
+        by_speed = model.balance == "fastest" if model.balance else not model.targets
+        return Route(name, targets, context_window=model.context_window, hold=model.hold, by_speed=by_speed)
 
     def _listing(self, name: str) -> tuple[Target, ...]:
         return tuple(Target(backend, name) for backend, names in self._listings.items() if name in names)

@@ -2,15 +2,16 @@
 
 import asyncio
 from collections.abc import Collection
+from itertools import islice
 
 
 class Signal:
     def __init__(self) -> None:
         self.listeners: dict[asyncio.Future[bool], None] = {}  # in order, so that the oldest wakes first
 
-    def notify(self) -> None:
-        listeners, self.listeners = self.listeners, {}
-        for listener in listeners:
+    def notify(self, most: int | None = None) -> None:
+        for listener in list(islice(self.listeners, most)):
+            del self.listeners[listener]
             _wake(listener, True)
 
 

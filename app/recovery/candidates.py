@@ -9,7 +9,7 @@ from app.core.route import Route, Target
 from app.fleet.backend import Backend
 from app.fleet.observations import Observations
 from app.fleet.queue import Slot
-from app.fleet.scheduler import ranked
+from app.fleet.scheduler import Work, ranked
 from app.recovery.fit import seems_too_small
 from app.recovery.forms import Forms
 from app.recovery.repairs.table import fixes_for_lack_of
@@ -27,11 +27,12 @@ def candidates(
     """`slot` is the request's own, if it has one."""
     found: dict[Target, Candidate] = {}
     view = View(context, state, seen, slot, forms)
-    sizes, is_cramped = (state.size_of(False), state.size_of(True)), functools.partial(seems_too_small, state)
+    is_cramped = functools.partial(seems_too_small, state)
+    work = Work(state.size_of(False), state.size_of(True), state.asked_output, is_cramped)
     for route in (context.route, *context.route.fallbacks):
         continuable = any(seen.backends[target.backend].may_continue(target.model) for target in route.targets)
         its = [view.candidate(route, target, continuable) for target in route.targets]
-        for candidate in ranked(its, *sizes, is_cramped):
+        for candidate in ranked(its, work, route.by_speed):
             found.setdefault(candidate.target, candidate)
     return list(found.values())
 
@@ -70,6 +71,7 @@ class View:
             continuable=continuable,
             last_turn=seen.last_turn_at(target),
             **sizes,
+            **self._speed(target, backend),
             **self._repairs(target, info),
             **self._queue(target, backend, sizes["window"]),
         )
@@ -91,6 +93,16 @@ class View:
             "scale": backend.sizes.cautious_scale(target.model),
         }
 
+    def _speed(self, target: Target, backend: Backend) -> Json:
+        (opening, size), performance = self.forms.opening, backend.performance
+        return {
+            "speeds": performance.speeds(target.model),
+            "usual_scale": backend.sizes.scale(target.model),
+            "is_loaded": backend.is_loaded(target.model),
+            "is_remote": backend.is_remote,
+            "cached_opening": size if performance.has_opening(target.model, opening) else 0,
+        }
+
     def _repairs(self, target: Target, info: ModelInfo) -> Json:
         told, own = fixes_for_lack_of(info.lacks), self.state.targets.get(target, UNTRIED).fixes
         needs = self.forms.with_fixes(self.state, [*told, *self.seen.fixes.get(target, ()), *own])
@@ -104,11 +116,12 @@ class View:
     def _queue(self, target: Target, backend: Backend, window: int | None) -> Json:
         queue, slot = backend.queue, self.slot if self.slot and self.slot.queue is backend.queue else None
         prompt = round(self.state.size_of(short=False) * backend.sizes.scale(target.model))
-        demand, has_place = min(prompt, window or prompt) + ANSWER_ROOM, bool(slot and slot.model == target.model)
+        demand, has_place = min(prompt, window or prompt) + ANSWER_ROOM, bool(slot and slot.claim.model == target.model)
         return {
             "serves_conversation": queue.conversations[self.context.conversation] > bool(slot),
             "load": queue.load - bool(slot),
             "demand": demand,
+            "ahead": queue.work_ahead(self.context.caller, slot),
             "full": not (slot.is_running if slot and has_place else queue.has_room(demand)),
             "has_place": has_place,
         }

@@ -16,6 +16,7 @@ class Forms:
 
     def __init__(self, request: Request) -> None:
         self._request = request
+        self.opening = request.opening
         self._repaired: dict[tuple[tuple[Fix, ...], bool], Repaired] = {}
 
     def with_fixes(self, state: RecoveryState, fixes: Iterable[Fix]) -> Repaired:

@@ -6,10 +6,12 @@ a prompt with media says nothing of text, a tiny prompt sets no memory limit, an
 
 from collections.abc import Collection, Iterable, Mapping
 
-from app.core.candidate import Fix
+from app.core.answer import Answer
+from app.core.candidate import Candidate, Fix
 from app.core.logs import log
 from app.core.request import Request
 from app.core.route import Target
+from app.core.speeds import Timing
 from app.fleet.backend import Backend
 from app.fleet.observations import Observations
 from app.fleet.queue import Slot
@@ -18,7 +20,8 @@ from app.recovery.flaws import THE_MODELS_OWN
 from app.recovery.overflow import count_stopped
 from app.recovery.repairs.table import BY_NAME
 from classifier import Fault, Reason, Verdict
-from engines.inference.base import as_window
+from engines.context.size import text_tokens
+from engines.inference.base import as_window, section
 
 OPENING_UP, OPENING_A_POOL = 1.25, 1.05  # for each success; a pool's size is known, so there is little to find
 FEWEST_TOKENS = 1024  # at once, where there is no pool
@@ -39,7 +42,7 @@ THE_BOXS_FAULT = frozenset(
 
 def is_crowded(backend: Backend, slot: Slot) -> bool:
     """Other requests shared its cache, which by itself explains a lack of memory."""
-    return slot.crowd > slot.tokens and backend.shared_pool(slot.model) is not None
+    return slot.crowd > slot.claim.tokens and backend.shared_pool(slot.claim.model) is not None
 
 
 class Learner:
@@ -82,6 +85,23 @@ class Learner:
             if self._is_one_text() and not count_stopped(verdict, verdict.window):
                 backend.sizes.learn_scale(target.model, size, verdict.prompt_tokens or 0)
 
+    def timed(
+        self, candidate: Candidate, slot: Slot, answer: Answer, seconds: float, first: float | None, opening: int
+    ) -> None:
+        """`first` is the time to its first output."""
+        backend, model, usage = self._backend(candidate.target), candidate.target.model, answer.usage or {}
+        prompt, choice = answer.tokens("prompt_tokens"), answer.choices[0]
+        tells_cache = "cached_tokens" in section(usage, "prompt_tokens_details")
+        if prompt and tells_cache:
+            backend.performance.note_cache(model, prompt, answer.cached_tokens)
+        uncached = prompt - answer.cached_tokens if prompt and tells_cache else round(candidate.estimate.uncached)
+        output = answer.output_tokens or round(text_tokens(choice.reasoning + choice.text))
+        # An image costs time that its tokens do not show, and says nothing of text.
+        uncached = 0 if self._request.has_media else uncached
+        told = backend.engine.timings_in(answer.extra, usage)
+        timing = Timing(uncached, output, seconds, first, not slot.needs_load, slot.beside, *told)
+        backend.performance.answered(model, candidate.estimate.speeds, timing, opening)
+
     def repairs_worked(self, applied: Collection[Fix], asked_for: Mapping[Target, Iterable[Fix]]) -> None:
         """Only a repair that led to an answer is remembered, and then for each target that called for it."""
         for target, fixes in asked_for.items():
@@ -120,8 +140,8 @@ class Learner:
 
 
 def _adjust_turns(backend: Backend, slot: Slot) -> None:
-    queue, pool, others = backend.queue, backend.shared_pool(slot.model), slot.crowd - slot.tokens
-    if others > (0 if pool else slot.tokens / 2):
+    queue, pool, others = backend.queue, backend.shared_pool(slot.claim.model), slot.crowd - slot.claim.tokens
+    if others > (0 if pool else slot.claim.tokens / 2):
         before = queue.budget
         queue.take_turns(min(pool, slot.crowd / 2) if pool else max(FEWEST_TOKENS, slot.crowd / 2))
         if queue.budget != before:

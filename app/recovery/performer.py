@@ -16,6 +16,7 @@ from app.core.records import Action
 from app.core.request import RequestContext
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
+from app.fleet.lanes import Claim
 from app.fleet.observations import Observations
 from app.fleet.queue import Slot
 from app.fleet.signals import wait_for_any
@@ -85,6 +86,9 @@ class Performer:
             watchdog.stop()
             self._leave()
         if isinstance(output, Whole):
+            if isinstance(output.answer, Answer) and not state.delivered.text:
+                times = watchdog.elapsed, watchdog.first_output
+                self._learner.timed(offer.candidate, slot, output.answer, *times, self.forms.opening[0])
             yield await self._answered(offer, state, output)
         else:
             yield self._failed(offer, state, output, slot)
@@ -117,8 +121,18 @@ class Performer:
     def _take_slot(self, offer: Offer, state: RecoveryState) -> Slot:
         if not (self.slot and offer.candidate.has_place):
             self._leave()
-            queue, candidate = self._backend(offer).queue, offer.candidate
-            self.slot = Slot(queue, candidate.target.model, candidate.demand, state.arrived, self.context.conversation)
+            queue, candidate, context = self._backend(offer).queue, offer.candidate, self.context
+            seconds = candidate.estimate.load + candidate.estimate.seconds
+            claim = Claim(
+                candidate.target.model,
+                candidate.demand,
+                state.arrived,
+                seconds,
+                context.caller,
+                context.conversation,
+                state.delivered.started,
+            )
+            self.slot = Slot(queue, claim)
             queue.enter(self.slot)
         return self.slot
 
@@ -189,7 +203,11 @@ class Performer:
         """A failure here counts as an attempt, though the request itself was never sent."""
         offer, began = step.offer, self._clock()
         try:
-            if isinstance(step, Queue) and step.may_be_refused and self._backend(offer).queue.is_full:
+            if (
+                isinstance(step, Queue)
+                and step.may_be_refused
+                and self._backend(offer).queue.refuses(self.context.caller)
+            ):
                 raise Broken(QUEUE_IS_FULL)
             slot = self._take_slot(offer, state)
             slot.wait = Interruptible()
@@ -197,6 +215,7 @@ class Performer:
                 if isinstance(step, Prepare):
                     return Prepared(step, await self._prepare(step, state))
                 timed_out = not slot.is_running and not await self._wait_for_news(slot, step.next_round_in)
+                self._reporter.queued(self._clock() - began)
                 return Queued(self._clock() - began, ends_round=timed_out)
         except Broken as broken:
             failure = broken.failure
@@ -218,7 +237,11 @@ class Performer:
                 if backend.problem and backend.problem.rule == Fault.UNREACHABLE:
                     raise Broken.by(Fault.UNREACHABLE, backend.problem.message)
             case Preparation.LOAD:
+                began = self._clock()
                 await backend.load(model, timeout)
+                if self.slot and self.slot.needs_load:
+                    backend.performance.note_load(model, self._clock() - began)
+                    self.slot.needs_load = False
             case Preparation.MEASURE:
                 return await backend.measure(model, self.forms.of(step.offer, state), timeout)
         return None

@@ -20,6 +20,8 @@ class Reporter:
         self._previous: Offer | None = None
         self._began: float | None = None  # the attempt under way
         self._counted: set[Fix] = set()
+        self._chosen = ""
+        self._queued = 0.0  # since the previous attempt
         self._remedied = False  # since the previous attempt
         self._unreported: AttemptRecord | None = None  # its line waits for what is done about it
 
@@ -34,6 +36,9 @@ class Reporter:
         self.trace.actions += [action] if action else []
         self._remedied = True
 
+    def queued(self, seconds: float) -> None:
+        self._queued += seconds
+
     def starting(self, offer: Offer, state: RecoveryState, began: float) -> None:
         trace = self.trace
         if action := self._action(offer, state):
@@ -41,6 +46,7 @@ class Reporter:
         trace.actions += [BY_NAME[fix.name].action for fix in offer.candidate.fixes if fix not in self._counted]
         self._counted.update(offer.candidate.fixes)
         trace.attempt_count += 1
+        self._chosen = "a fallback" if offer.candidate.fallback else offer.candidate.why
         self._name_target(offer, state)
         self._previous, self._remedied, self._began = offer, False, began
 
@@ -71,7 +77,9 @@ class Reporter:
     def _ended(self, result: str) -> AttemptRecord:
         assert self._began is not None
         trace, seconds, self._began = self.trace, self._clock() - self._began, None
-        return AttemptRecord(trace.attempt_count, trace.backend, trace.model, seconds, result)
+        record = AttemptRecord(trace.attempt_count, trace.backend, trace.model, seconds, result)
+        queued, self._queued = self._queued, 0
+        return replace(record, chosen=self._chosen, queued=queued)
 
     def _name_of(self, step: Step, state: RecoveryState) -> str:
         match step:

@@ -59,6 +59,7 @@ async def attempt(
                     watchdog.prefilled(max(map(int, pattern.findall(data)), default=0))
                 if pieces := decoder.feed(data):
                     yield pieces
+                    watchdog.wrote()
                 if decoder.progress > progress or pieces:  # after the yield, as a slow client is no silence
                     watchdog.progressed()
         whole = decoder.whole()

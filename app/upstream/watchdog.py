@@ -15,18 +15,29 @@ class Watchdog(Timeout):
     def __init__(self, timeouts: TimeoutsConfig) -> None:
         super().__init__(timeouts.output, NO_OUTPUT)
         self.expects_bytes = True  # false where an engine may be quietly writing a tool call
-        self.has_output = False
+        self.first_output: float | None = None  # seconds after the start
+        self._began = self._now()
         self._silence = timeouts.silence
         self._tick = min(self._tick, timeouts.silence / 4)
         self._last_byte = 0.0
         self._prefilled = 0
         self._finished_at = math.inf
 
+    @property
+    def elapsed(self) -> float:
+        """Less the time in which the client kept us from reading, which says nothing of the box."""
+        return self._now() - self._began
+
+    def wrote(self) -> None:
+        """To the client, ever since the last byte came."""
+        self._began += self._now() - self._last_byte
+
     def heard(self) -> None:
         self._last_byte = self._now()
 
     def progressed(self) -> None:
-        self.has_output = True
+        if self.first_output is None:
+            self.first_output = self.elapsed
         self._last_byte = self._since = self._now()
 
     def prefilled(self, tokens: int) -> None:
@@ -38,7 +49,9 @@ class Watchdog(Timeout):
         self._finished_at = min(self._finished_at, self._now())
 
     def _next_expiry(self) -> tuple[float, Failure]:
-        silent_at = self._last_byte + self._silence if self.has_output and self.expects_bytes else math.inf
+        silent_at = (
+            self._last_byte + self._silence if self.first_output is not None and self.expects_bytes else math.inf
+        )
         silent_at = min(silent_at, self._finished_at + AFTER_FINISH)
         no_output = super()._next_expiry()
         return (silent_at, SILENCE) if silent_at <= no_output[0] else no_output

@@ -135,6 +135,10 @@ class Engine:
     def respell(self, body: Json) -> None:
         """Puts the fields of a chat or completion under the names that it reads. Nested values are shared."""
 
+    def timings_in(self, extra: Json, usage: Json) -> tuple[float | None, float | None]:
+        """The seconds of an answer's prefill and of its output, where its reply tells them."""
+        return None, None
+
     def is_own_notice(self, chunk: Json) -> bool:
         """A chunk of a stream that the server wrote and the model did not."""
         return False
@@ -194,6 +198,10 @@ def section(document: Json, key: str) -> Json:
 
 def count(value: object) -> int | None:
     return value if type(value) is int and 0 <= value < 2**63 else None
+
+
+def duration(value: object, unit: float = 1) -> float | None:
+    return value * unit if type(value) in (int, float) and isinstance(value, int | float) and 0 < value < 1e9 else None
 
 
 def as_window(value: object) -> int | None:

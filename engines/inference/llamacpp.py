@@ -16,6 +16,7 @@ from engines.inference.base import (
     Page,
     Survey,
     as_window,
+    duration,
     listed_models,
     listed_window,
     section,
@@ -90,6 +91,10 @@ class LlamaCpp(Engine):
 
         (await call("/models/unload", {"model": model})).checked()
         await wait_until_unloaded(is_loaded)
+
+    def timings_in(self, extra: Json, usage: Json) -> tuple[float | None, float | None]:
+        timings = section(extra, "timings")
+        return duration(timings.get("prompt_ms"), 0.001), duration(timings.get("predicted_ms"), 0.001)
 
     def streams_the_same(self, body: Json) -> bool:
         # Some builds repeat a prefill in a whole reply and others do not. A stream has no logprob for the last token.

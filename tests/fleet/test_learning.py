@@ -11,6 +11,7 @@ from app.core.request import RequestContext
 from app.core.route import Lookup
 from app.fleet import backend as backend_module
 from app.fleet.fleet import Fleet
+from app.fleet.lanes import Claim
 from app.fleet.observations import ASIDE_FOR, MEMORY_LIMIT_LASTS
 from app.fleet.queue import Slot
 from app.recovery.runner import GaveUp, Runner
@@ -237,7 +238,7 @@ async def test_a_request_waits_for_one_of_two_boxes_that_both_take_turns(box, be
     fleet, held = await bench(await box("omlx"), await box("omlx")), []
     for backend in fleet.fleet.backends.values():
         backend.queue.take_turns(1000 + spare)
-        held.append(Slot(backend.queue, "m", 1000, -1))
+        held.append(Slot(backend.queue, Claim("m", 1000, -1)))
         backend.queue.enter(held[-1])
     asking = asyncio.create_task(fleet.ask())
     await asyncio.sleep(0)

@@ -2,29 +2,43 @@ import asyncio
 
 import pytest
 
-from app.fleet.queue import MAX_WAITING, TURNS_LAST, AdmissionQueue, Slot
+from app.fleet.lanes import Claim
+from app.fleet.queue import LEAST_PATIENCE, MAX_WAITING, TURNS_LAST, AdmissionQueue, Slot
 from app.fleet.signals import wait_for_any
 from app.fleet.timeouts import Interruptible
 from classifier import Failure
 from engines.inference import Broken
 
 
-def joined(queue, tokens=100, arrived=0):
-    slot = Slot(queue, "m", tokens, arrived)
+class OneAtATime:
+    loaded = "m"
+
+    def is_loaded(self, model):
+        return model == self.loaded
+
+    def asking_for(self, model):
+        self.loaded = model
+
+    def longest_load(self):
+        return 5
+
+
+def joined(queue, tokens=100, arrived=0, model="m", key=""):
+    slot = Slot(queue, Claim(model, tokens, arrived, 1, key))
     queue.enter(slot)
     return slot
 
 
 async def test_the_queue_is_in_order_of_arrival_so_a_retry_keeps_its_place():
-    queue = AdmissionQueue(1, lambda: 0)
+    queue = AdmissionQueue(1, lambda: 0, OneAtATime())
     first, late, retried = (joined(queue, arrived=moment) for moment in (0, 9, 5))
     queue.leave(first)
     await wait_for_any([retried.admitted])
-    assert (queue.running, queue.waiting) == ({retried}, [late])
+    assert (queue.running, list(queue.waiting)) == ({retried}, [late])
 
 
 async def test_one_that_hangs_up_just_as_its_turn_comes_gives_the_slot_back():
-    queue = AdmissionQueue(1, lambda: 0)
+    queue = AdmissionQueue(1, lambda: 0, OneAtATime())
     first, gone, last = (joined(queue) for _ in range(3))
     queue.leave(first)
     await asyncio.sleep(0)
@@ -34,23 +48,24 @@ async def test_one_that_hangs_up_just_as_its_turn_comes_gives_the_slot_back():
 
 
 async def test_the_queue_is_bounded():
-    queue = AdmissionQueue(1, lambda: 0)
+    queue = AdmissionQueue(1, lambda: 0, OneAtATime())
     for _ in range(MAX_WAITING + 1):
-        assert not queue.is_full
+        assert not queue.refuses("")
         joined(queue)
-    assert queue.is_full
+    assert queue.refuses("")
+    assert not queue.refuses("another key")
 
 
 def test_every_member_of_a_crowd_knows_that_it_was_not_alone():
-    queue = AdmissionQueue(None, lambda: 0)
+    queue = AdmissionQueue(None, lambda: 0, OneAtATime())
     for slot in reversed([joined(queue) for _ in range(8)]):
         queue.leave(slot)
-        assert slot.crowd > slot.tokens
+        assert slot.crowd > slot.claim.tokens
 
 
 def test_turns_let_small_requests_by_then_open_up_and_lapse():
     now = [0]
-    queue = AdmissionQueue(None, lambda: now[0])
+    queue = AdmissionQueue(None, lambda: now[0], OneAtATime())
     queue.take_turns(4096)
     assert queue.has_room(10**6), "a request that is alone always runs"
     joined(queue, 2000)
@@ -62,7 +77,7 @@ def test_turns_let_small_requests_by_then_open_up_and_lapse():
 
 
 async def test_a_box_that_is_asleep_ends_both_the_running_and_the_waiting():
-    queue = AdmissionQueue(1, lambda: 0)
+    queue = AdmissionQueue(1, lambda: 0, OneAtATime())
     slots = [joined(queue) for _ in range(2)]
     for slot in slots:
         slot.wait = Interruptible()
@@ -73,8 +88,41 @@ async def test_a_box_that_is_asleep_ends_both_the_running_and_the_waiting():
 
 
 async def test_room_that_nobody_here_wants_is_announced():
-    queue = AdmissionQueue(1, lambda: 0)
+    queue = AdmissionQueue(1, lambda: 0, OneAtATime())
     queue.leave(joined(queue))
     async with asyncio.timeout(5):
         await wait_for_any([queue.changed])
     assert queue.has_room(0)
+
+
+def served(queue, now, count):
+    """Each request takes a second."""
+    order = []
+    for _ in range(count):
+        [slot] = queue.running
+        order.append(slot.claim)
+        now[0] += 1
+        queue.leave(slot)
+        queue.admit_waiting()
+    return order
+
+
+async def test_keys_take_turns_and_idling_earns_no_credit():
+    now = [0]
+    queue = AdmissionQueue(1, lambda: now[0], OneAtATime())
+    for _ in range(20):
+        joined(queue, key="batch")
+    served(queue, now, 10)
+    for _ in range(3):
+        joined(queue, arrived=10, key="person")
+    assert "".join(claim.key[0] for claim in served(queue, now, 7)) == "bpbpbpb"
+
+
+async def test_the_loaded_model_goes_first_for_a_bounded_time():
+    now = [0]
+    queue = AdmissionQueue(1, lambda: now[0], OneAtATime())
+    for moment, model in enumerate("mn" * 100):
+        joined(queue, arrived=moment / 1000, model=model)
+    order = "".join(claim.model for claim in served(queue, now, 100))
+    assert order.index("n") == LEAST_PATIENCE + 1
+    assert order.count("mn") + order.count("nm") <= 3

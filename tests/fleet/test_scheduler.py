@@ -2,9 +2,11 @@ import pytest
 
 from app.core.candidate import Candidate, LastTurn
 from app.core.route import Target
-from app.fleet.scheduler import ranked
+from app.core.speeds import Speeds, Timing, learned
+from app.fleet.scheduler import Work, ranked
 
 CACHED = {"last_turn": LastTurn("", 2000, None)}
+WORK = Work(2000, 2000, None, lambda candidate: candidate.window == 10)
 SHORT_OF_MEMORY = {"memory_limit": 1500}
 
 
@@ -26,4 +28,52 @@ SHORT_OF_MEMORY = {"memory_limit": 1500}
 )
 def test_the_order_of_preference(a, b, order):
     candidates = [Candidate(Target("a", "m"), "m", **a), Candidate(Target("b", "m"), "m", **b)]
-    assert "".join(c.target.backend for c in ranked(candidates, 2000, 2000, lambda c: c.window == 10)) == order
+    assert "".join(c.target.backend for c in ranked(candidates, WORK, by_speed=False)) == order
+
+
+FAST = {"speeds": Speeds(prefill=2000, decode=100, output=100)}
+SLOW = {"speeds": Speeds(prefill=500, decode=25, output=100)}
+CRAWLING = {"speeds": Speeds(prefill=50, decode=5, output=100)}
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "first", "why"),
+    [
+        ({}, {}, "a", "listed first"),
+        (FAST, FAST, "a", "listed first"),
+        (SLOW, FAST, "b", "faster"),
+        (FAST, {}, "b", "not yet measured"),
+        (CRAWLING, {}, "a", "listed first"),
+        (FAST, FAST | CACHED, "b", "holds the cache"),
+        (FAST | CACHED | {"ahead": 0.5}, FAST, "a", "holds the cache"),
+        (FAST | CACHED | {"ahead": 5}, FAST, "b", "less work ahead"),
+        (FAST, FAST | {"cached_opening": 1500}, "b", "holds the cache"),
+        (SLOW, FAST | {"ahead": 3, "full": True}, "b", "faster"),
+        (FAST | {"is_loaded": False}, SLOW, "b", "the model is loaded"),
+        (FAST | SHORT_OF_MEMORY, SLOW, "b", "a is short of memory"),
+        (FAST | {"up": False}, SLOW, "b", "a is down"),
+        (SLOW | {"ahead": 99}, FAST | {"is_remote": True}, "a", "listed first"),
+        (SLOW, {"is_remote": True}, "a", "listed first"),
+        (SLOW | {"is_remote": True}, FAST, "b", "faster"),
+    ],
+)
+def test_the_one_that_should_finish_soonest(a, b, first, why):
+    candidates = [Candidate(Target("a", "m"), "m", **a), Candidate(Target("b", "m"), "m", **b)]
+    chosen, _ = ranked(candidates, WORK, by_speed=True)
+    assert (chosen.target.backend, chosen.why) == (first, why)
+
+
+def test_speeds_are_learned_and_follow_a_box_that_slows_down():
+    speeds = learned(Speeds(), SLOW["speeds"], Timing(2000, 100, 2, first_output=1))
+    assert (speeds.prefill, speeds.decode) == pytest.approx((2000, 100))
+    for _ in range(3):
+        speeds = learned(speeds, speeds, Timing(2000, 100, 8, first_output=None))
+    assert (speeds.prefill, speeds.decode) == pytest.approx((500, 25), rel=0.15)
+
+
+def test_a_load_or_a_wait_inside_the_box_is_no_slow_prefill():
+    fast = FAST["speeds"]
+    loaded = learned(fast, fast, Timing(2000, 100, 12, first_output=11, was_loaded=False))
+    assert (loaded.prefill, loaded.load) == pytest.approx((2000, 10))
+    shared = learned(fast, fast, Timing(2000, 100, 3, first_output=1.5, beside=4))
+    assert (shared.prefill, shared.decode, shared.sharing < 1) == (2000, 100, True)
