@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from app.compression.cached import Cache, cached_prompt
 from app.compression.compaction import MIN_OUTPUT, Compaction, Made, Room, Shortened
 from app.compression.remembered import History
 from app.core.request import Request
 from engines.context.contract import SUMMARY_TASK, Job, Message
 from engines.context.pipeline import protected
 from engines.context.size import value_tokens
+from engines.context.summarize import SummarizeEngine
 
 FILL = 0.65  # of the free room; the rest is for later turns
 MIN_ROOM = 32  # tokens to answer in, below which compressing is pointless
@@ -33,15 +35,15 @@ class Compressor:
             return self._applied(found, self.history.proves_overflow(found))
         return None
 
-    async def compress(self, room: Room, before: Shortened | None) -> Shortened | None:
+    async def compress(self, room: Room, before: Shortened | None, cache: Cache | None = None) -> Shortened | None:
         """None unless it is shorter than `before`, or than the whole where there is none."""
         if self.history is None:
-            return await self._compact(room, before)
+            return await self._compact(room, before, cache)
         async with self.history.alone():
             recalled = await self.recall(room.window)
             if recalled and self._is_shorter(recalled, before):
                 return recalled  # another request has just made it
-            if short := await self._compact(room, before):
+            if short := await self._compact(room, before, cache):
                 await self.history.remember(short.compaction)
             return short
 
@@ -51,17 +53,24 @@ class Compressor:
             made = msgspec.structs.replace(short.compaction.made, scale=scale)
             await self.history.remember(msgspec.structs.replace(short.compaction, made=made))
 
-    async def _compact(self, room: Room, before: Shortened | None) -> Shortened | None:
+    async def _compact(self, room: Room, before: Shortened | None, cache: Cache | None) -> Shortened | None:
         whole = self.request.messages
         job = Job(0, room.scale, self._run_task, self.summariser_window() or room.window)
         budget = await asyncio.to_thread(self._budget, room, job)
         if budget is None:
             return None
+        if cache and self.engine == SummarizeEngine.name:  # a plugin runs on another loop, and has only `run_task`
+            sent = self.request.with_messages(before.messages) if before else self.request
+            job = replace(job, ask_after=functools.partial(self._ask_after, sent, cache))
         messages = before.compaction.unordered(whole) if before else whole
         engine, after = await self.run_engine(messages, replace(job, budget=budget))
         made = Made(engine, room.route, room.window, room.window_is_guessed, room.scale)
         short = self._applied(Compaction.of(whole, after, made), proves_overflow=True)
         return short if self._is_shorter(short, before) else None
+
+    async def _ask_after(self, sent: Request, cache: Cache, last: Message, instruction: str) -> str:
+        prompt = await asyncio.to_thread(cached_prompt, sent, last, instruction, cache)
+        return await self._run_task(SUMMARY_TASK, prompt) if prompt else ""
 
     async def _run_task(self, key: str, messages: list[Message]) -> str:
         call = functools.partial(self.run_task, key, messages)

@@ -5,6 +5,7 @@ import logging
 from dataclasses import replace
 from typing import NoReturn
 
+from app.compression.cached import CachedPrompt
 from app.compression.compressor import Compressor
 from app.compression.summariser import summary_request
 from app.core.answer import Answer, new_id
@@ -30,20 +31,30 @@ async def ask(
 ) -> str:
     """`serving` is the route of the client's request that it is for. Raises GaveUp, TaskFailed or TimeoutError."""
     is_summary = task.key == SUMMARY_TASK
+    cached = messages if isinstance(messages, CachedPrompt) else None
+    if cached and task.model != SAME_MODEL:
+        return ""  # the configured model has not read the conversation, and is to get a transcript
     async with asyncio.timeout(task.timeout):
         lookup, route = await _route_for(fleet, task, serving)
         body = {**task.extra_body, "messages": messages, "stream": False}
+        if cached:
+            route = replace(route, targets=tuple(target for target in route.targets if target == cached.cache.target))
+            body = {**cached.fields, **body, "messages": list(cached)}
         if is_summary and not any(fleet.backends[target.backend].up for target in route.reachable):
             raise TaskFailed("the summariser is down")  # a client is waiting, and the digest can serve
         window = fleet.largest_window(route)
         request = summary_request(body, window) if is_summary else Request(Endpoint.CHAT, body, chat_size(body))
         request = replace(request, guards=fleet.config.guards)
         context = RequestContext(request, lookup, route, fleet.config, fleet.mask, allows_compression=not is_summary)
+        if cached:  # or the box would seem to have read it all, at a speed that it does not have
+            context = replace(context, conversation=cached.cache.conversation)
         trace = Trace("", id=new_id("task_"), route=route.name, task=task.key)
         answer = await Runner(fleet, observer, context, trace, _trimmer).answer()
     assert isinstance(answer, Answer)
     if is_summary and answer.choices[0].finish_reason == "length":
         raise TaskFailed("the summary was cut short")
+    if is_summary and answer.choices[0].tool_calls:
+        raise TaskFailed("the summariser called a tool")
     return answer.choices[0].text
 
 

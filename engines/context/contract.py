@@ -19,6 +19,8 @@ class Job:
     scale: float  # the model's real tokens for each estimated one
     run_task: Callable[[str, list[Message]], Awaitable[str]]
     task_room: int = 0  # the summariser's window, as `count` counts
+    # Puts an instruction after this message of the history, to a box that has cached it. Empty where none has.
+    ask_after: Callable[[Message, str], Awaitable[str]] | None = None
 
     def count(self, messages: Iterable[Message]) -> int:
         """Additive: the count of a history is the sum of its messages' counts."""

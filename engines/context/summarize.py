@@ -4,7 +4,7 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
-from engines.context.briefing import Sizes, portions, request, sizes_for, summary_in
+from engines.context.briefing import Sizes, carries_on, closing, portions, request, sizes_for, summary_in
 from engines.context.contract import SUMMARY_TASK, Job, Message
 from engines.context.cuts import size_of
 from engines.context.digest import excerpts, fitted, is_digest, is_excerpt, lines_of
@@ -21,11 +21,7 @@ class SummarizeEngine:
         draft = await asyncio.to_thread(plan, messages, job)
         sizes = sizes_for(job, draft.prose_size)
         work = await asyncio.to_thread(_work_for, draft, sizes)
-        summary, done = "", 0
-        for portion in work.portions:
-            if not (revised := await _revised(summary or work.notes, portion, sizes, job)):
-                break
-            summary, done = revised, done + 1
+        summary, done = await _summarised(messages, draft, work, sizes, job)
         return await asyncio.to_thread(_finished, draft, work, summary, done)
 
 
@@ -47,6 +43,34 @@ def _work_for(draft: Plan, sizes: Sizes) -> _Work:
         return _Work("", [], [])  # there is nothing to add, or it all fits word for word
     # An earlier digest's excerpts may stand for turns that no summary has covered, so they are read too.
     return _Work("\n".join(fitted(notes, sizes.summary + 1)), portions(quotes, sizes.portion), quotes)
+
+
+async def _summarised(messages: list[Message], draft: Plan, work: _Work, sizes: Sizes, job: Job) -> tuple[str, int]:
+    """The summary, and how many portions it covers."""
+    try:
+        if work.portions and (summary := await _from_cache(messages, draft.folded[-1], sizes, job)):
+            return summary, len(work.portions)
+    except TimeoutError:  # the client has waited long enough
+        log.warning("A summary call failed (TimeoutError); excerpts serve instead")
+        return "", 0
+    summary, done = "", 0
+    for portion in work.portions:
+        if not (revised := await _revised(summary or work.notes, portion, sizes, job)):
+            break
+        summary, done = revised, done + 1
+    return summary, done
+
+
+async def _from_cache(messages: list[Message], last: Message, sizes: Sizes, job: Job) -> str:
+    """Empty where a transcript must be sent instead. Raises TimeoutError."""
+    try:
+        answer = await job.ask_after(last, closing(sizes.summary)) if job.ask_after else ""
+    except TimeoutError:
+        raise
+    except Exception as error:
+        log.warning("A summary of the cached prompt failed (%s); a transcript is sent instead", type(error).__name__)
+        return ""
+    return summary_in(answer, sizes.summary) if answer and not carries_on(answer, messages) else ""
 
 
 async def _revised(notes: str, portion: list[str], sizes: Sizes, job: Job) -> str:
