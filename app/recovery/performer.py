@@ -9,6 +9,7 @@ import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
+from app.compression.cached import cache_of
 from app.compression.compressor import Compressor
 from app.core import fingerprint
 from app.core.answer import Answer, Piece
@@ -262,7 +263,7 @@ class Performer:
         trace, began = self._reporter.trace, self._clock()
         trace.compressed = self.compressor.engine  # a heartbeat may send the headers meanwhile
         try:
-            short = await self.compressor.compress(step.room, state.short)
+            short = await self.compressor.compress(step.room, state.short, cache_of(self.context, self.seen))
         finally:
             trace.compressed = ""
         if short:
