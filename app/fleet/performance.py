@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from app.core.speeds import Speeds, Timing, learned
+from app.fleet.cache_misses import CacheMisses
 from app.fleet.sizes import remember
 
 SPEEDS_LAST = 1800  # seconds with no answer, after which a target is tried again as if it were new
 OPENINGS_KEPT = 8  # for a model. Engines keep few prefixes
-RECENT = 0.95  # the weight that earlier prompts keep in the share served from the cache
+RECENT = 0.95  # the weight that earlier prompts keep in the share served from the cache, and in the time queued
 UNKNOWN = Speeds()
 
 
@@ -21,16 +22,24 @@ class Record:
     measured_at: float = 0
     prompt_tokens: float = 0
     cached_tokens: float = 0
+    attempts: float = 0
+    queued_seconds: float = 0
     openings: OrderedDict[int, None] = field(default_factory=OrderedDict)
 
     @property
     def cache_share(self) -> float | None:
         return self.cached_tokens / self.prompt_tokens if self.prompt_tokens else None
 
+    @property
+    def queued(self) -> float | None:
+        """The mean seconds that an attempt waited in failwise."""
+        return self.queued_seconds / self.attempts if self.attempts else None
+
 
 class Performance:
     def __init__(self, clock: Callable[[], float]) -> None:
         self.records: dict[str, Record] = {}
+        self.misses = CacheMisses(clock)
         self._clock = clock
         self._latest: str | None = None  # the model that was last asked for
         self._has_swapped = False  # since the last survey
@@ -56,7 +65,12 @@ class Performance:
     def note_cache(self, model: str, prompt: int, cached: int) -> None:
         record = self._record(model)
         record.prompt_tokens = RECENT * record.prompt_tokens + prompt
-        record.cached_tokens = RECENT * record.cached_tokens + cached
+        record.cached_tokens = RECENT * record.cached_tokens + min(cached, prompt)
+
+    def note_queued(self, model: str, seconds: float) -> None:
+        record = self._record(model)
+        record.attempts = RECENT * record.attempts + 1
+        record.queued_seconds = RECENT * record.queued_seconds + seconds
 
     def note_load(self, model: str, seconds: float) -> None:
         record = self._record(model)

@@ -20,6 +20,8 @@ from app.core.records import Action, AttemptRecord, Outcome, Trace
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
+from app.fleet.performance import Performance
+from app.fleet.scheduler import UNFIT
 from classifier import Cause, Fault, Reason
 
 SECONDS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
@@ -30,6 +32,23 @@ BACKEND_GAUGES: dict[str, tuple[str, Callable[[Backend], float | None]]] = {
     "backend_running": ("Requests that failwise has in flight there", lambda backend: len(backend.queue.running)),
     "backend_waiting": ("Requests queued for it in failwise", lambda backend: len(backend.queue.waiting)),
     "backend_turn_tokens": ("Tokens let in at once, while requests take turns", lambda backend: backend.queue.budget),
+}
+TARGET_GAUGES: dict[str, tuple[str, Callable[[Performance, str], float | None]]] = {
+    "target_prefill_tokens_per_second": ("Its speed on uncached prompts", lambda its, model: its.speeds(model).prefill),
+    "target_decode_tokens_per_second": ("Its speed of output", lambda its, model: its.speeds(model).decode),
+    "target_load_seconds": ("The time to load the model", lambda its, model: its.speeds(model).load),
+    "target_cache_ratio": (
+        "The share of recent prompt tokens served from cache",
+        lambda its, model: its.records[model].cache_share,
+    ),
+    "target_queued_seconds": (
+        "The mean wait of recent attempts in failwise",
+        lambda its, model: its.records[model].queued,
+    ),
+    "target_cache_missing_conversations": (
+        "Conversations that keep missing its cache",
+        lambda its, model: len(its.misses.lasting(model)),
+    ),
 }
 
 
@@ -42,6 +61,7 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self._requests = self.counter("requests", "Requests from clients, by how they ended", "model", "outcome")
         self._failures = self.counter("failures", "Failed attempts, by verdict", "backend", "reason", "cause")
+        self._choices = self.counter("choices", "Attempts, by why their target was chosen", "backend", "why")
         self._recoveries = self.counter("recoveries", "What was done about failures", "action")
         self._plugin_errors = self.counter("plugin_errors", "Faults of plugins", "plugin", "kind")
         self._duration = self._histogram("request_duration_seconds", "From a request's arrival to its end")
@@ -78,6 +98,8 @@ class Metrics:
         self._plugin_errors.labels(plugin, kind).inc()
 
     def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
+        if attempt.chosen:
+            self._choices.labels(attempt.backend, _without_backend(attempt.chosen)).inc()
         if (verdict := attempt.verdict) and verdict.rule != Fault.NO_SOCKETS:  # which is no failure of a backend
             self._failures.labels(attempt.backend, verdict.reason, verdict.cause or "").inc()
 
@@ -102,6 +124,7 @@ class FleetGauges(Collector):
         for name, (meaning, read) in BACKEND_GAUGES.items():
             values = {(backend.name,): read(backend) for backend in self._fleet.backends.values()}
             yield _gauge(name, meaning, ["backend"], values)
+        yield from self._targets()
         store = self._fleet.store
         yield _gauge("state_up", "0 while the shared state is unavailable", [], {(): not store.problem})
         faults = CounterMetricFamily(
@@ -113,6 +136,20 @@ class FleetGauges(Collector):
         walls, aside = self.observations.memory_limits, dict.fromkeys(self.observations.aside, 1)
         yield _gauge("memory_wall_tokens", "The estimated prompt size that a target lately refused", TARGET, walls)
         yield _gauge("target_set_aside", "1 while a target is set aside as broken", TARGET, aside)
+
+    def _targets(self) -> Iterator[Metric]:
+        """Those that a listed route leads to, as any other model's name may be a client's text."""
+        table, backends = self._fleet.routes(), self._fleet.backends
+        routes = (route for route in map(table.for_client, table.names()) if route)
+        known = {target: backends[target.backend].performance for route in routes for target in route.reachable}
+        for name, (meaning, read) in TARGET_GAUGES.items():
+            values = {target: read(its, target.model) for target, its in known.items() if target.model in its.records}
+            yield _gauge(name, meaning, TARGET, values)
+
+
+def _without_backend(chosen: str) -> str:
+    """With the other backend's name, there would be a series for each pair."""
+    return next((f"another {why}" for why in UNFIT if chosen.endswith(why)), chosen)
 
 
 def _gauge(name: str, meaning: str, labels: list[str], values: Mapping[Any, float | None]) -> Metric:

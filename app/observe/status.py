@@ -1,6 +1,7 @@
 """The body of GET /status, built when it is asked for. Its shape is public: docs/status.md."""
 
 import time
+from dataclasses import asdict
 from datetime import UTC, datetime
 
 from app.core.masking import Mask
@@ -9,6 +10,7 @@ from app.core.route import Route, Target
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
+from app.fleet.performance import Record
 from app.observe.cures import FREE_MEMORY, cures
 from app.observe.recent import RETRYING, Seen
 from classifier import Cause, Verdict
@@ -52,6 +54,8 @@ def _target(backend: Backend, model: str, routes: list[Route], observations: Obs
     target = Target(backend.name, model)
     estimated = observations.memory_limits.get(target)
     wall = max(1, round(estimated * backend.sizes.scale(model))) if estimated else None
+    performance = backend.performance
+    record, speeds = performance.records.get(model) or Record(), performance.speeds(model)
     return {
         "name": model,
         "window": backend.window(model),
@@ -59,7 +63,20 @@ def _target(backend: Backend, model: str, routes: list[Route], observations: Obs
         "set_aside": target in observations.aside,
         "wall": wall,
         "cures": cures(backend, model, wall, routes) if wall else [],
+        "prefill_speed": _rounded(speeds.prefill),
+        "decode_speed": _rounded(speeds.decode),
+        "load_seconds": _rounded(speeds.load),
+        "cache_share": _rounded(record.cache_share),
+        "queued": _rounded(record.queued),
+        "cache_misses": [
+            {"turns": miss.turns, "prompt_tokens": miss.prompt_tokens, **asdict(miss.change)}
+            for miss in performance.misses.lasting(model)
+        ],
     }
+
+
+def _rounded(figure: float | None) -> float | None:
+    return None if figure is None else round(figure, 3)
 
 
 def _route(fleet: Fleet, route: Route) -> Json:
@@ -101,6 +118,8 @@ def _attempt(attempt: AttemptRecord) -> Json:
         "backend": attempt.backend,
         "model": attempt.model,
         "seconds": round(attempt.seconds, 3),
+        "chosen": attempt.chosen or None,
+        "queued": round(attempt.queued, 3),
         "result": attempt.result,
         "status": attempt.status,
         "verdict": verdict and _verdict(verdict, verdict.message),  # masked when it was recorded

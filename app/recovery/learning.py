@@ -4,12 +4,12 @@ What is learned is evidence, not fact. One request changes what another gets onl
 a prompt with media says nothing of text, a tiny prompt sets no memory limit, and our own shortages blame nobody.
 """
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from app.core.answer import Answer
 from app.core.candidate import Candidate, Fix
 from app.core.logs import log
-from app.core.request import Request
+from app.core.request import Request, RequestContext
 from app.core.route import Target
 from app.core.speeds import Timing
 from app.fleet.backend import Backend
@@ -50,8 +50,9 @@ class Learner:
         self._request, self._seen = request, seen
         self._blamed: set[Target] = set()
 
-    def starting(self, target: Target) -> None:
+    def starting(self, target: Target, queued: float) -> None:
         """A trial is one request, so the others keep away until it has ended."""
+        self._backend(target).performance.note_queued(target.model, queued)
         if self._backend(target).failing(target.model) >= BROKEN_AFTER and target not in self._seen.aside:
             self._seen.set_aside(target)
 
@@ -91,16 +92,21 @@ class Learner:
         """`first` is the time to its first output."""
         backend, model, usage = self._backend(candidate.target), candidate.target.model, answer.usage or {}
         prompt, choice = answer.tokens("prompt_tokens"), answer.choices[0]
-        tells_cache = "cached_tokens" in section(usage, "prompt_tokens_details")
-        if prompt and tells_cache:
-            backend.performance.note_cache(model, prompt, answer.cached_tokens)
-        uncached = prompt - answer.cached_tokens if prompt and tells_cache else round(candidate.estimate.uncached)
+        uncached = (
+            prompt - answer.cached_tokens if prompt and _tells_cache(answer) else round(candidate.estimate.uncached)
+        )
         output = answer.output_tokens or round(text_tokens(choice.reasoning + choice.text))
         # An image costs time that its tokens do not show, and says nothing of text.
         uncached = 0 if self._request.has_media else uncached
         told = backend.engine.timings_in(answer.extra, usage)
         timing = Timing(uncached, output, seconds, first, not slot.needs_load, slot.beside, *told)
         backend.performance.answered(model, candidate.estimate.speeds, timing, opening)
+
+    def cached(self, target: Target, answer: Answer, context: RequestContext, sent: Callable[[], Request]) -> None:
+        if (prompt := answer.tokens("prompt_tokens")) and _tells_cache(answer):
+            performance = self._backend(target).performance
+            performance.note_cache(target.model, prompt, answer.cached_tokens)
+            performance.misses.note(target.model, context, sent, prompt, answer.cached_tokens)
 
     def repairs_worked(self, applied: Collection[Fix], asked_for: Mapping[Target, Iterable[Fix]]) -> None:
         """Only a repair that led to an answer is remembered, and then for each target that called for it."""
@@ -137,6 +143,10 @@ class Learner:
             if failing == BROKEN_AFTER:
                 backend.queue.changed.notify()
                 log("target set aside", backend=target.backend, model=target.model)
+
+
+def _tells_cache(answer: Answer) -> bool:
+    return section(answer.usage or {}, "prompt_tokens_details").get("cached_tokens") is not None
 
 
 def _adjust_turns(backend: Backend, slot: Slot) -> None:

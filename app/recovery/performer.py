@@ -90,6 +90,9 @@ class Performer:
             if isinstance(output.answer, Answer) and not state.delivered.text:
                 times = watchdog.elapsed, watchdog.first_output
                 self._learner.timed(offer.candidate, slot, output.answer, *times, self.forms.opening[0])
+                self._learner.cached(
+                    offer.candidate.target, output.answer, self.context, lambda: self.forms.of(offer, state)
+                )
             yield await self._answered(offer, state, output)
         else:
             yield self._failed(offer, state, output, slot)
@@ -154,7 +157,7 @@ class Performer:
 
     def _starting(self, offer: Offer, state: RecoveryState, began: float) -> None:
         self._reporter.starting(offer, state, began)
-        self._learner.starting(offer.candidate.target)
+        self._learner.starting(offer.candidate.target, self._reporter.seconds_queued)
 
     async def _answered(self, offer: Offer, state: RecoveryState, whole: Whole) -> Answered:
         self._reporter.answered()

@@ -39,6 +39,10 @@ class Reporter:
     def queued(self, seconds: float) -> None:
         self._queued += seconds
 
+    @property
+    def seconds_queued(self) -> float:
+        return self._queued
+
     def starting(self, offer: Offer, state: RecoveryState, began: float) -> None:
         trace = self.trace
         if action := self._action(offer, state):

@@ -1,11 +1,12 @@
 """The status page, as an operator uses it."""
 
 import asyncio
+import re
 
 from playwright.async_api import expect
 
 from app.observe.recent import LISTED
-from app.simulator import MemoryRefusal
+from app.simulator import MemoryRefusal, Reply
 from tests.support.chat import conversation, error
 
 SCRIPT = "<script>document.body.remove()</script><img src=x onerror=document.body.remove()>"
@@ -78,3 +79,25 @@ async def test_the_key_is_asked_for_and_a_backends_markup_stays_text(box, serve,
     assert await page.evaluate("document.documentElement.scrollWidth") <= 340
     assert await page.evaluate("localStorage.length") == 0
     assert {url.removeprefix(proxy.url) for url in asked} == {"/", "/status.css", "/status.js", "/status"}
+
+
+async def test_a_conversation_that_misses_its_cache_is_shown_without_its_text(box, serve, page):
+    a = await box()
+    proxy = await serve(a)
+    choice = {"index": 0, "message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 2000, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": 200}}
+    a.fail(Reply(200, {"choices": [choice], "usage": usage}), times=None)
+    history = [{"role": "user", "content": "A secret task."}]
+    for turn in range(4):
+        history += [choice["message"], {"role": "user", "content": "Go on."}]
+        await proxy.chat([{"role": "system", "content": "secret " * 75 + "ab"[turn % 2] * (turn + 1)}, *history])
+    await page.goto(proxy.url)
+
+    await expect(page.locator("#notices")).to_contain_text("3 turns: message 1 (system) changes about 500 characters")
+    await expect(page.locator("#backends")).to_contain_text(re.compile(r"prefill .+ decode .+ 10% from cache · queued"))
+    await page.locator("#others summary").first.click()
+    await expect(page.get_by_text("Chosen: the only target").first).to_be_visible()
+    status, metrics = [await (await page.request.get(f"{proxy.url}/{path}")).text() for path in ("status", "metrics")]
+    assert "secret" not in status + metrics
+    assert 'failwise_choices_total{backend="a",why="the only target"} 4.0' in metrics
+    assert re.search(r'failwise_target_cache_missing_conversations\{backend="a",.*\} 1.0', metrics)

@@ -2,6 +2,7 @@ const POLL_EVERY = 1500; // milliseconds
 const PATIENCE = 5000;
 const KEY = "failwise-key";
 const MODELS_SHOWN = 5; // for each backend; the rest are folded away
+const MISSES_SHOWN = 3; // conversations, for each target
 const CHAIN_ENDS = 2; // attempts shown at each end of a long chain
 const TONES = { up: "good", down: "bad", ok: "good", recovered: "info", retrying: "warn", failed: "bad" };
 const ACTIONS = {
@@ -79,6 +80,20 @@ function when(date) {
   return today ? clock(date) : `${date.toLocaleDateString([], { month: "short", day: "numeric" })} ${clock(date)}`;
 }
 
+function missInWords({ turns, prompt_tokens: tokens, tools, message, role, offset }) {
+  const place = offset ? `about ${count(offset)} characters in` : "near its start";
+  const changes = [tools && `its tools are ${tools}`, message && `message ${message} (${role}) changes ${place}`];
+  const cause = changes.filter(Boolean).join(", and ") || "no change was found, so the box may be dropping its cache";
+  return `A conversation of ${count(tokens)} tokens has missed for ${turns} turns: ${cause}.`;
+}
+
+function performanceInWords({ prefill_speed: prefill, decode_speed: decode, load_seconds: load, cache_share: share, queued }) {
+  const speed = (tokens) => `${tokens.toLocaleString("en", { maximumSignificantDigits: 3 })} tokens/s`;
+  return dotted(prefill && `prefill ${speed(prefill)}`, decode && `decode ${speed(decode)}`,
+    load && `loads in ${took(load)}`, share !== null && `${Math.round(100 * share)}% from cache`,
+    queued !== null && `queued ${took(queued)}`);
+}
+
 // Views
 
 function notices({ config, backends }) {
@@ -88,12 +103,16 @@ function notices({ config, backends }) {
     notice(`${backend.name}/${model.name}`, "warn", `${backend.name} is short of memory for ${model.name}`,
       h("p", {}, `It refused a prompt of about ${count(model.wall)} tokens. If that keeps happening:`),
       h("ul", {}, model.cures.map((cure) => h("li", {}, withCode(cure)))))));
+  const misses = backends.flatMap((backend) => backend.models.filter((model) => model.cache_misses.length).map((model) =>
+    notice(`cache ${backend.name}/${model.name}`, "warn", `Prompts keep missing the cache of ${backend.name}/${model.name}`,
+      h("ul", {}, model.cache_misses.slice(0, MISSES_SHOWN).map((miss) => h("li", {}, missInWords(miss)))))));
   return [
     config.error && notice("error", "bad", "The edited config was refused, so the old one is still in use",
       h("samp", {}, config.error)),
     config.needs_restart.length && notice("restart", "warn",
       `Restart failwise to apply: ${config.needs_restart.join(", ")}`),
     ...walls,
+    ...misses,
   ].filter(Boolean);
 }
 
@@ -123,9 +142,11 @@ function memory({ memory_used: used, memory_limit: limit }) {
 }
 
 function heldModel(model, state) {
+  const figures = performanceInWords(model);
   return h("li", { class: "line", "data-key": model.name }, model.name,
     h("span", "quiet push", dotted(state === "up" && model.loaded === false && "not loaded",
       model.window && `${count(model.window)} tokens`)),
+    figures && h("p", "quiet marks", figures),
     (model.wall || model.set_aside) && h("div", "line marks",
       model.wall && chip("warn", `memory wall at ${count(model.wall)} tokens`),
       model.set_aside && chip("bad", "set aside")));
@@ -190,11 +211,12 @@ function runsOf(attempts) {
   return runs;
 }
 
-function attemptItem({ number, backend, model, seconds, result, status, verdict, then, note }) {
+function attemptItem({ number, backend, model, seconds, chosen, queued, result, status, verdict, then, note }) {
   const judged = verdict ? [verdict.reason, verdict.cause].filter(Boolean).join(" / ") : result;
   return h("li", { class: tone(result), "data-key": number },
     h("p", "line", h("strong", {}, `${number}. ${backend}/${model}`), h("span", "word", judged),
       quiet(dotted(status && `status ${status}`, verdict && `rule ${verdict.rule}`, took(seconds)))),
+    h("p", "quiet", dotted(chosen && `Chosen: ${chosen}`, queued && `queued ${took(queued)}`)),
     verdict?.detail && h("samp", {}, verdict.detail),
     then && h("p", {}, `Then: ${action(then)}.`),
     note && h("p", "warn word", note));
