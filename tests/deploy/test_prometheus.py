@@ -8,15 +8,15 @@ import httpx
 import pytest
 import yaml
 
-from app.simulator import MemoryRefusal
+from app.simulator import MemoryRefusal, Reply
 from tests.deploy.parts import ALERTS, DEPLOY, LABEL_VALUES, PANELS, RULES, program, read_yaml, registered_metrics
-from tests.support.chat import answer
+from tests.support.chat import answer, conversation
 from tests.support.process import Server, eventually, free_port
 
 CASES = Path(__file__).with_name("alerts.test.yml")
 TARGETS = [target for panel in PANELS for target in panel["targets"]]
 QUERIES = [rule["expr"] for rule in ALERTS.values()] + [target["expr"] for target in TARGETS]
-ABSENT_WHILE_ALL_IS_WELL = ("failwise_target_set_aside", "failwise_backend_turn_tokens")
+ABSENT_WHILE_ALL_IS_WELL = ("failwise_target_set_aside", "failwise_backend_turn_tokens", "failwise_target_load_seconds")
 
 
 def promtool(*args, stdin=""):
@@ -61,8 +61,11 @@ async def scraped(box, serve, tmp_path):
     a, b = await box("omlx"), await box()
     proxy = await serve(a, b, api_keys=["metrics-key"], plugins=["no_such_plugin"])
     a.fail(MemoryRefusal(), times=None)
-    for _ in range(2):  # one is recovered, and the next goes round the wall
-        await answer(proxy, True)
+    choice = {"index": 0, "message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 3000, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": 200}}
+    b.fail(Reply(200, {"choices": [choice], "usage": usage}))
+    await proxy.chat(conversation(3000))  # it is recovered, and large enough to leave a wall
+    await answer(proxy, True)
     prometheus = Prometheus(tmp_path, proxy)
     try:
         yield proxy, b, await prometheus.start()

@@ -11,12 +11,13 @@ from app.core.records import AttemptRecord, Observer, Outcome, Trace
 from app.core.route import Target
 from app.observe.recent import KEPT, LISTED, Recent
 from app.observe.status import describe_request, status
-from app.simulator import MemoryRefusal, Reply
+from app.simulator import Frozen, MemoryRefusal, Reply
 from classifier import Reason, Verdict
 from engines.inference import ENGINES, ModelInfo, Survey
 from tests.support.chat import conversation, error
 from tests.support.mocked import mocked_fleet
 from tests.support.process import ROOT, eventually
+from tests.support.proxy import backend as configured
 
 
 def failure(number=1):
@@ -93,8 +94,9 @@ async def test_status_tells_the_story_and_no_secret(box, serve):
         return any(request["outcome"] == "retrying" for request in (await report())["requests"])
 
     prompt = "the vault opens to marmalade"
-    a.fail(error(422, f"cannot read {prompt} \ud800"))
+    a.fail(error(422, f"cannot read {prompt} \ud800"), times=None)
     fell_back = await proxy.chat([{"role": "user", "content": prompt}], model="claude-chosen-by-client")
+    a.heal()
     await proxy.chat(model="unknown-chosen-by-client")
     a.fail(MemoryRefusal(), times=None)
     await asyncio.gather(proxy.chat(conversation(5000)), eventually(is_retrying))
@@ -109,7 +111,8 @@ async def test_status_tells_the_story_and_no_secret(box, serve):
     assert whole["backends"][1]["problem"]["detail"] == "[key] is wrong"
     assert whole["models"][0] == {"name": "coder", "window": 8192, **models["coder"]}
     [found] = (await report(request_id=fell_back.headers["x-request-id"]))["requests"]
-    assert [(each["backend"], each["then"]) for each in found["attempts"]] == [("a", "fallback"), ("b", None)]
+    assert [(each["backend"], each["then"]) for each in found["attempts"][-2:]] == [("a", "fallback"), ("b", None)]
+    assert [each["chosen"] for each in found["attempts"][-2:]] == ["the only target", "a fallback"]
     assert (await report(request_id="req_none"))["requests"] == []
     assert keys_in(whole) <= set(re.findall(r"`(\w+)`", (ROOT / "docs/status.md").read_text(encoding="utf-8")))
 
@@ -147,3 +150,19 @@ async def test_a_box_that_is_down_shows_no_memory_use_and_a_wrong_method_is_told
     posted = await proxy.http.post("/status")
     assert (posted.status_code, posted.headers["allow"], "/v1" in posted.text) == (405, "GET", False)
     assert "ends in /v1" in (await proxy.http.get("/no-such-route")).text
+
+
+async def test_time_queued_is_told_for_the_attempt_and_for_its_target(box, serve):
+    a = await box()
+    a.fail(Frozen())
+    proxy = await serve(backends={"a": configured(a, max_concurrency=1)})
+    stuck = asyncio.create_task(proxy.chat())
+    await eventually(lambda: a.requests)
+    waiting = asyncio.create_task(proxy.chat())
+    await eventually(lambda: proxy.metric("backend_waiting"))
+    await asyncio.sleep(0.02)  # more than is rounded away
+    stuck.cancel()
+    report = (await proxy.http.get("/status", params={"request_id": (await waiting).headers["x-request-id"]})).json()
+    mean = report["backends"][0]["models"][0]["queued"]
+    assert 0 < mean < report["requests"][0]["attempts"][0]["queued"]
+    assert await proxy.metric("target_queued_seconds") == pytest.approx(mean, abs=0.001)
