@@ -29,6 +29,7 @@ class Exchange:
     trace: Trace
     caller: str = ""  # a digest of the client's key
     is_inference: bool = False  # so it is counted, and its reply says how it went
+    prefix_changes: tuple[str, ...] = ()  # made before any attempt, and named with the repairs
 
     @staticmethod
     def of(http: HTTPConnection) -> "Exchange":
@@ -92,7 +93,7 @@ class Exchange:
             return {}
         trace = self.trace
         told = {"backend": trace.backend, "model": trace.model, "compressed": trace.compressed, "reason": trace.reason}
-        told |= {"attempts": str(trace.attempt_count), "repaired": ", ".join(trace.repaired)}
+        told |= {"attempts": str(trace.attempt_count), "repaired": ", ".join((*self.prefix_changes, *trace.repaired))}
         return {f"x-failwise-{name}": value for name, value in told.items() if value}
 
 

@@ -102,6 +102,9 @@ class ModelConfig(Section):
     balance: Annotated[Literal["fastest", "ordered"], BeforeValidator(v.folded)] | None = Field(
         default=None, description="Which target goes first. By default ordered where targets are written, else fastest."
     )
+    keep_prefix: v.Switch = Field(
+        default=True, description="Keep the order of tools, and move a client's countdown or clock to the end."
+    )
     hold: v.Switch = Field(default=False, description="Send nothing of a stream until it is whole.")
 
 

@@ -21,6 +21,7 @@ class Route:
     context_window: int | None = None
     hold: bool = False  # nothing of a stream is sent until it is whole
     by_speed: bool = True  # `balance: fastest`
+    keeps_prefix: bool = True
 
     @property
     def reachable(self) -> list[Target]:

@@ -61,7 +61,14 @@ class Routes:
     def _alone(self, name: str, model: ModelConfig) -> Route:
         targets = tuple(map(_split, model.targets)) or self._listing(name)
         by_speed = model.balance == "fastest" if model.balance else not model.targets
-        return Route(name, targets, context_window=model.context_window, hold=model.hold, by_speed=by_speed)
+        return Route(
+            name,
+            targets,
+            context_window=model.context_window,
+            hold=model.hold,
+            by_speed=by_speed,
+            keeps_prefix=model.keep_prefix,
+        )
 
     def _listing(self, name: str) -> tuple[Target, ...]:
         return tuple(Target(backend, name) for backend, names in self._listings.items() if name in names)

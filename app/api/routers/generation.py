@@ -19,6 +19,7 @@ from app.api.headers import encoded
 from app.api.models import find_route
 from app.api.openapi import BOOLEAN, EVENTS, INTEGER, JSON, OBJECTS, TEXT_OR_ARRAY, described
 from app.api.parsing import optional
+from app.api.prefix import with_prefix_kept
 from app.api.reply import Reply, context_for
 from app.core.answer import Answer
 from app.core.request import Endpoint, Request, RequestContext, chat_size
@@ -89,9 +90,10 @@ async def _chat(exchange: Exchange, kind: type[Dialect]) -> Reply:
         check,
         unchecked_tools=dialect.unchecked_tools,
     )
-    key = conversation.conversation_key(exchange.caller, exchange.headers, body, request.messages)
-    plugins.touch(key)
-    context = await context_for(exchange, body["model"], request, key)
+    key_of = functools.partial(conversation.conversation_key, exchange.caller, exchange.headers, body)
+    context = await context_for(exchange, body["model"], request)
+    context, exchange.prefix_changes = await with_prefix_kept(context, key_of, exchange.service.fleet.store)
+    plugins.touch(context.conversation)
     on_answer = functools.partial(_call_hooks, exchange, context, body) if plugins.has_hooks else None
     return Reply(exchange, context, dialect, on_answer)
 
