@@ -55,7 +55,8 @@ async def recorded(http: HTTPConnection) -> AsyncIterator[Exchange]:
         raise exchange.failed(error) from None
     finally:
         exchange.service.requests_under_way -= 1
-        exchange.service.observer.request_ended(exchange.trace)
+        if not exchange.has_left_work:
+            exchange.service.observer.request_ended(exchange.trace)
 
 
 async def within_limit(http: HTTPConnection) -> Exchange:

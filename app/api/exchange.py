@@ -30,6 +30,7 @@ class Exchange:
     caller: str = ""  # a digest of the client's key
     is_inference: bool = False  # so it is counted, and its reply says how it went
     prefix_changes: tuple[str, ...] = ()  # made before any attempt, and named with the repairs
+    has_left_work: bool = False  # which goes on for a retry, and is recorded when it ends
 
     @staticmethod
     def of(http: HTTPConnection) -> "Exchange":
