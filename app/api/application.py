@@ -1,5 +1,7 @@
 """The FastAPI application."""
 
+import contextlib
+from collections.abc import AsyncIterator
 from importlib.metadata import version
 
 from fastapi import FastAPI
@@ -7,22 +9,32 @@ from starlette.exceptions import HTTPException
 
 from app.api import refusals
 from app.api.errors import ApiError, ClientGone
+from app.api.joining import Patience, Unattended
 from app.api.middleware import ExchangeMiddleware
+from app.api.reply import Reply
 from app.api.routers import generation, models, operations, relayed
 from app.service import Service
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service, patience: Patience | None = None) -> FastAPI:
+    unattended = Unattended[Reply](patience or Patience())
+
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        async with service.running(), contextlib.aclosing(unattended):
+            yield
+
     app = FastAPI(
         title="failwise",
         summary="An OpenAI-compatible proxy that retries, falls back or compresses.",
         description="Each route under /v1 also answers without that prefix.",
         version=version("failwise"),
-        lifespan=lambda _: service.running(),
+        lifespan=lifespan,
         openapi_url=None,  # ours needs a key. This also leaves out /docs, which loads its scripts from another host
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
+    app.state.unattended = unattended
     app.add_middleware(ExchangeMiddleware, service=service)
     for router in (generation.router, relayed.router, models.router):
         app.include_router(router, prefix="/v1")

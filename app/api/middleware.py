@@ -1,4 +1,6 @@
-"""What every request gets before it is routed: an id, and the CORS headers that its origin is owed."""
+"""What every request gets before it is routed: an id, a digest of its body, and its CORS headers."""
+
+import hashlib
 
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -8,6 +10,8 @@ from app.api.headers import encoded
 from app.api.origins import cors_headers, preflight_headers
 from app.core.records import Trace
 from app.service import Service
+
+BODY_DIGEST = "failwise.body_digest"  # in the scope. A retry is known by it
 
 
 class ExchangeMiddleware:
@@ -22,7 +26,14 @@ class ExchangeMiddleware:
             return
         scope["path"] = scope["path"].removesuffix("/") or "/"  # clients do not follow a redirect with a POST
         headers = {name.decode("latin-1"): value.decode(errors="replace") for name, value in scope["headers"]}
-        scope[SCOPE_KEY] = exchange = Exchange(self._service, headers, receive, Trace(scope["path"]))
+        scope[BODY_DIGEST] = digest = hashlib.sha256()
+
+        async def receive_and_digest() -> Message:
+            message = await receive()
+            digest.update(message.get("body", b""))
+            return message
+
+        scope[SCOPE_KEY] = exchange = Exchange(self._service, headers, receive_and_digest, Trace(scope["path"]))
         cors = cors_headers(headers, self._service.config)
 
         async def send_with_headers(message: Message) -> None:

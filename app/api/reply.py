@@ -1,33 +1,28 @@
-"""The reply to an inference request: it takes the runner's outputs, and writes them.
+"""The reply to an inference request: it takes the runner's outputs, and gives them to the client's writer.
 
-- The status is held until the first output, so that most failures stay invisible and a final one has its true status.
-- A stream that stays quiet is kept alive by heartbeats.
+- The work has a task of its own, as it may outlive its client (see `joining.py`). Its outputs are held meanwhile.
+- Such work counts as a request under way. It is recorded once: by its last client, or by itself if it has none.
 - The only thing that cancels a write is the client's own hang-up, which ends the request.
 """
 
 import asyncio
 import contextlib
-import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 
-import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from app.api.dialects.base import Dialect
-from app.api.errors import ApiError, ClientGone
 from app.api.exchange import Exchange
-from app.api.headers import encoded
+from app.api.joining import Unattended
+from app.api.middleware import BODY_DIGEST
 from app.api.models import find_route
-from app.api.refusals import refusal
+from app.api.writer import Writer
 from app.core.answer import Answer, Piece, Relayed
 from app.core.request import Request, RequestContext
 from app.core.route import Lookup
 from app.recovery.runner import Runner
-
-LONGEST_QUIET = 15  # seconds, once a stream has begun
-STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
 
 
 async def context_for(exchange: Exchange, model: str, request: Request, conversation: str = "") -> RequestContext:
@@ -55,104 +50,110 @@ class Reply(Response):
     ) -> None:
         """With no dialect, the answer is relayed as bytes. `on_answer` is called once the client has it all."""
         super().__init__()
-        service = exchange.service
+        self._service = service = exchange.service
         self._runner = Runner(service.fleet, service.observer, context, exchange.trace, service.compressor_for)
         self._exchange, self._trace, self._dialect, self._on_answer = exchange, exchange.trace, dialect, on_answer
-        self._stream = dialect if context.request.streams else None
-        self._heartbeat = context.config.stream.heartbeat
-        self._now = asyncio.get_running_loop().time
-        self._last_write = self._now()
-        self._has_started = False
-        self._writing = 0
+        self._context, self.caller = context, context.caller
+        self._held: list[list[Piece]] = []
+        self._in_order = asyncio.Lock()
+        self._attended = asyncio.Event()
+        self._has_answer = self._is_ended = False
+
+    @property
+    def identity(self) -> Hashable:
+        ours = frozenset(each for each in self._exchange.headers.items() if each[0].startswith("x-failwise-"))
+        return self._trace.path.removeprefix("/v1"), self._context.route.name, ours, self._body_digest
+
+    @property
+    def backends(self) -> set[str]:
+        if self._has_answer:
+            return set()
+        if self._trace.backend:
+            return {self._trace.backend}
+        return {target.backend for target in self._context.route.targets}
+
+    def end(self) -> asyncio.Future[None]:
+        self._is_ended = True
+        self._task.cancel()
+        return self._task
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._send = send
+        self._unattended: Unattended[Reply] = scope["app"].state.unattended
+        self._body_digest: bytes = scope[BODY_DIGEST].digest()
+        writer = Writer(scope, send, self._exchange, self._context, self._dialect)
+        if first := self._unattended.take(self):
+            self._exchange.trace = first._trace
+            self._service.requests_under_way -= 1
+            await first._serve(writer)
+        else:
+            await self._unattended.make_way(self)
+            self._task: asyncio.Task[None] = asyncio.create_task(self._work())
+            self._task.add_done_callback(self._done)
+            await self._serve(writer)
+
+    async def _serve(self, writer: Writer) -> None:
+        """Returns when the work is over, or goes on without this client."""
+        self._writer = writer
+        self._attended.set()
         try:
-            async with self._while_client_waits(), contextlib.aclosing(self._runner.outputs()) as outputs:
-                while isinstance(output := await anext(outputs), list):
-                    await self._output(output)
-            await self._finish(output)
-        except ClientGone:
-            return
+            await writer.released.wait()
+        except asyncio.CancelledError:  # a stop has run out of time, and the work tells the client so
+            self._task.cancel()
+            await asyncio.wait([self._task])
+        if self._task.done() and not self._task.cancelled():
+            self._task.result()
+
+    def _done(self, _: asyncio.Task[None]) -> None:
+        self._writer.released.set()
+        if not self._attended.is_set():
+            self._service.requests_under_way -= 1
+            self._service.observer.request_ended(self._trace)
+
+    async def _work(self) -> None:
+        try:
+            answer = await self._answer()
+            await self._writer.finish(answer)
         except (Exception, asyncio.CancelledError) as error:
-            await self._fail(self._exchange.failed(error), scope, receive)
+            self._unattended.forget(self)  # a retry gets a new try, not an old error
+            if not self._is_ended:
+                told = self._exchange.failed(error)
+                if self._attended.is_set():
+                    await self._writer.fail(told)
             return
         self._trace.answered()
-        if self._on_answer and isinstance(output, Answer):
-            self._on_answer(output)
+        if self._on_answer and isinstance(answer, Answer):
+            self._on_answer(answer)
 
-    @contextlib.asynccontextmanager
-    async def _while_client_waits(self) -> AsyncIterator[None]:
-        """Sends the heartbeats. If the client hangs up, the work inside is cancelled and ClientGone raised."""
-        work = asyncio.timeout(None)
+    async def _answer(self) -> Answer | Relayed:
+        """Returns once there is a client, and it has had all the output."""
+        watcher = asyncio.create_task(self._watch())
         try:
-            async with work:
-                watcher = asyncio.create_task(self._watch(work))
-                try:
-                    yield
-                finally:
-                    watcher.cancel()
-        except TimeoutError:
-            if work.expired():
-                raise ClientGone from None
-            raise
-
-    async def _watch(self, work: asyncio.Timeout) -> None:
-        while True:
-            try:
-                async with asyncio.timeout(min(self._until_heartbeat(), LONGEST_QUIET) if self._stream else None):
-                    await self._exchange.hung_up()
-                break
-            except TimeoutError:
-                if self._stream and self._until_heartbeat() <= 0.01:
-                    await self._write(self._opening(self._stream) + self._stream.heartbeat())
-        work.reschedule(0)
-
-    def _until_heartbeat(self) -> float:
-        quiet = min(self._heartbeat, LONGEST_QUIET) if self._has_started else self._heartbeat
-        return quiet if self._writing else self._last_write + quiet - self._now()
-
-    async def _output(self, pieces: list[Piece]) -> None:
-        assert self._stream
-        if self._trace.first_output is None:
-            self._trace.first_output = time.monotonic() - self._trace.began
-        await self._write(self._opening(self._stream) + self._stream.output(pieces))
-
-    async def _finish(self, answer: Answer | Relayed) -> None:
-        if isinstance(answer, Relayed):
-            await self._write_whole(answer)
-        elif self._stream:
-            await self._write(self._opening(self._stream) + self._stream.ending(answer), more=False)
-        else:
-            assert self._dialect
-            self._dialect.model = self._trace.model
-            await self._write_whole(Relayed(msgspec.json.encode(self._dialect.whole(answer))))
-
-    async def _fail(self, error: ApiError, scope: Scope, receive: Receive) -> None:
-        stream = self._stream
-        if stream and (self._has_started or stream.streams_error(error)):
-            await self._write(self._opening(stream) + stream.failure(error.naming(self._trace.id)), more=False)
-        else:
-            await refusal(self._exchange, error)(scope, receive, self._send)
-
-    def _opening(self, stream: Dialect) -> bytes:
-        stream.model = self._trace.model or self._trace.route
-        return b"" if self._has_started else stream.opening()
-
-    async def _write(self, data: bytes, more: bool = True) -> None:
-        self._writing += 1
-        try:
-            if not self._has_started:
-                await self._start(STREAM_HEADERS)
-            await self._send({"type": "http.response.body", "body": data, "more_body": more})
+            async with contextlib.aclosing(self._runner.outputs()) as outputs:
+                while isinstance(output := await anext(outputs), list):
+                    self._held.append(output)
+                    await self._write_held()
+            self._has_answer = True
+            await self._attended.wait()
+            await self._write_held()
+            return output
         finally:
-            self._writing, self._last_write = self._writing - 1, self._now()
+            watcher.cancel()
 
-    async def _write_whole(self, whole: Relayed) -> None:
-        await self._start({"content-type": whole.content_type, "content-length": str(len(whole.body))})
-        await self._send({"type": "http.response.body", "body": whole.body})
+    async def _watch(self) -> None:
+        while True:
+            waited = await self._writer.until_hung_up()
+            if self._writer.has_output or self._has_answer or not self._unattended.keep(self, waited):
+                self.end()
+                return
+            self._attended.clear()
+            self._service.requests_under_way += 1
+            self._writer.exchange.has_left_work = True
+            self._writer.released.set()
+            await self._attended.wait()
+            await self._write_held()
 
-    async def _start(self, headers: dict[str, str]) -> None:
-        self._has_started = True
-        told = encoded(headers | self._exchange.reply_headers())
-        await self._send({"type": "http.response.start", "status": 200, "headers": told})
+    async def _write_held(self) -> None:
+        async with self._in_order:
+            if self._held and self._attended.is_set():
+                held, self._held = self._held, []
+                await self._writer.output([piece for pieces in held for piece in pieces])

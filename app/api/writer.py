@@ -1,0 +1,98 @@
+"""Writes an answer to one client's connection.
+
+- The status is held until the first output, so that most failures stay invisible and a final one has its true status.
+- A stream that stays quiet is kept alive by heartbeats.
+"""
+
+import asyncio
+import time
+
+import msgspec
+from starlette.types import Scope, Send
+
+from app.api.dialects.base import Dialect
+from app.api.errors import ApiError
+from app.api.exchange import Exchange
+from app.api.headers import encoded
+from app.api.refusals import refusal
+from app.core.answer import Answer, Piece, Relayed
+from app.core.request import RequestContext
+
+LONGEST_QUIET = 15  # seconds, once a stream has begun
+STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
+
+
+class Writer:
+    def __init__(
+        self, scope: Scope, send: Send, exchange: Exchange, context: RequestContext, dialect: Dialect | None
+    ) -> None:
+        self.exchange, self._scope, self._send, self._dialect = exchange, scope, send, dialect
+        self.has_output = False
+        self.released = asyncio.Event()  # nothing more will be written
+        self._stream = dialect if context.request.streams else None
+        self._heartbeat = context.config.stream.heartbeat
+        self._now = asyncio.get_running_loop().time
+        self._began = self._last_write = self._now()
+        self._has_started = False
+        self._writing = 0
+
+    async def until_hung_up(self) -> float:
+        """Sends the heartbeats meanwhile. Gives the seconds for which the client waited."""
+        while True:
+            try:
+                async with asyncio.timeout(min(self._until_heartbeat(), LONGEST_QUIET) if self._stream else None):
+                    await self.exchange.hung_up()
+                return self._now() - self._began
+            except TimeoutError:
+                if self._stream and self._until_heartbeat() <= 0.01:
+                    await self._write(self._opening(self._stream) + self._stream.heartbeat())
+
+    def _until_heartbeat(self) -> float:
+        quiet = min(self._heartbeat, LONGEST_QUIET) if self._has_started else self._heartbeat
+        return quiet if self._writing else self._last_write + quiet - self._now()
+
+    async def output(self, pieces: list[Piece]) -> None:
+        assert self._stream
+        self.has_output = True
+        if self.exchange.trace.first_output is None:
+            self.exchange.trace.first_output = time.monotonic() - self.exchange.trace.began
+        await self._write(self._opening(self._stream) + self._stream.output(pieces))
+
+    async def finish(self, answer: Answer | Relayed) -> None:
+        if isinstance(answer, Relayed):
+            await self._write_whole(answer)
+        elif self._stream:
+            await self._write(self._opening(self._stream) + self._stream.ending(answer), more=False)
+        else:
+            assert self._dialect
+            self._dialect.model = self.exchange.trace.model
+            await self._write_whole(Relayed(msgspec.json.encode(self._dialect.whole(answer))))
+
+    async def fail(self, error: ApiError) -> None:
+        stream = self._stream
+        if stream and (self._has_started or stream.streams_error(error)):
+            await self._write(self._opening(stream) + stream.failure(error.naming(self.exchange.trace.id)), more=False)
+        else:
+            await refusal(self.exchange, error)(self._scope, self.exchange.receive, self._send)
+
+    def _opening(self, stream: Dialect) -> bytes:
+        stream.model = self.exchange.trace.model or self.exchange.trace.route
+        return b"" if self._has_started else stream.opening()
+
+    async def _write(self, data: bytes, more: bool = True) -> None:
+        self._writing += 1
+        try:
+            if not self._has_started:
+                await self._start(STREAM_HEADERS)
+            await self._send({"type": "http.response.body", "body": data, "more_body": more})
+        finally:
+            self._writing, self._last_write = self._writing - 1, self._now()
+
+    async def _write_whole(self, whole: Relayed) -> None:
+        await self._start({"content-type": whole.content_type, "content-length": str(len(whole.body))})
+        await self._send({"type": "http.response.body", "body": whole.body})
+
+    async def _start(self, headers: dict[str, str]) -> None:
+        self._has_started = True
+        told = encoded(headers | self.exchange.reply_headers())
+        await self._send({"type": "http.response.start", "status": 200, "headers": told})
