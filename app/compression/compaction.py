@@ -8,8 +8,9 @@ from typing import Annotated
 
 import msgspec
 
+from app.core.prefix import added_before
 from engines.context.contract import Message
-from engines.context.messages import calls_of
+from engines.context.messages import calls_of, text_of
 from engines.context.roles import disorder
 from engines.context.units import in_marked_order
 
@@ -72,7 +73,9 @@ class Compaction(msgspec.Struct, frozen=True):
         # A replacement may be the system prompt alone, which is a history only once a question follows.
         is_sound = not disorder(self.replacement) or not disorder([*self.replacement, SOME_QUESTION])
         keeps_question = question >= self.covers or question == self.question
-        return is_sound and keeps_question and window <= MUCH_LARGER * self.made.window
+        fragments = added_before(self.covers, messages)  # hashes ignore them, so the replacement's may be older
+        keeps_fragments = not fragments or any(fragments in text_of(message) for message in self.replacement)
+        return is_sound and keeps_question and keeps_fragments and window <= MUCH_LARGER * self.made.window
 
 
 def _question(messages: list[Message]) -> int:

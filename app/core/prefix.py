@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from engines.context.contract import Message
 from engines.context.labels import REFERENCE, label_of
-from engines.context.messages import BREAK, part_text, text_part
+from engines.context.messages import BREAK, part_text, text_of, text_part
 from engines.context.roles import INSTRUCTION_ROLES, RESULT_ROLES
 from engines.inference.base import section
 
@@ -34,7 +34,7 @@ class Fragment(NamedTuple):
 FRAGMENTS = (
     # jundot/omlx#2881, ollama/ollama#17918
     Fragment("Claude Code", "<total_tokens>", re.compile(r"\d+ tokens left</total_tokens>")),
-    # earendil-works/pi#2013
+    # Before 0.58: earendil-works/pi#2013. Its Rust port has the comma: Dicklesworthstone/pi_agent_rust#103
     Fragment("pi", "Current date and time: ", re.compile(r"\w+, \w+ \d+, \d{4}(,| at) \d+:\d\d:\d\d\s[AP]M \S+")),
 )
 
@@ -70,6 +70,28 @@ def split(messages: list[Message]) -> Split:
                 continue
         steady.append(message)
     return Split(steady, fragments)
+
+
+def own_text(message: Message) -> str:
+    """Its text without the fragments that `joined` added, which is how it comes on the next turn."""
+    return _parted(message)[0]
+
+
+def added_before(end: int, messages: list[Message]) -> str:
+    """The fragments that `joined` added, if they are in the first `end` messages."""
+    place = _last_input(messages)
+    return _parted(messages[place])[1] if place is not None and place < end else ""
+
+
+def _parted(message: Message) -> tuple[str, str]:
+    text = text_of(message)
+    own, _, end = text.rpartition(BREAK)
+    is_input = message["role"] in ("user", *RESULT_ROLES)
+    if not is_input or not all(any(row.matches(line) for row in FRAGMENTS) for line in end.split("\n")):
+        return text, ""
+    content = message.get("content")
+    is_own_part = isinstance(content, list) and part_text(content[-1]) == BREAK + end
+    return own.removesuffix("\n") if is_own_part else own, end
 
 
 def in_known_order(tools: list[object], known: list[int]) -> tuple[list[object], list[int]]:

@@ -8,6 +8,8 @@ from hypothesis import given
 from app.compression.compaction import Room
 from app.compression.compressor import Compressor
 from app.compression.remembered import KEPT_FOR, Compactions
+from app.core.fingerprint import opening
+from app.core.prefix import split
 from app.fleet.store import MemoryStore
 from engines.context.roles import disorder
 from engines.context.trim import TrimEngine
@@ -131,3 +133,27 @@ async def test_a_reworded_question_does_not_undo_a_large_overflow():
     memory, reworded = Memory(), [*LONG[:-1], {"role": "user", "content": "Why? " * 80}]
     await memory.shortened(LONG)
     assert (await memory.compressor(reworded).recall(0)).proves_overflow
+
+
+def with_countdown(messages, left):
+    system = {"role": "system", "content": f"Be brief.\n\n<total_tokens>{left} tokens left</total_tokens>"}
+    return split([system, *messages]).joined()
+
+
+PASTE = "the tide\n" * 4000
+CALL = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "look", "arguments": "{}"}}]}
+
+
+@pytest.mark.parametrize("content", [PASTE, [{"type": "text", "text": PASTE}]], ids=["text", "parts"])
+async def test_a_countdown_that_moves_on_does_not_cost_it(content):
+    memory, turns = Memory(), [NEXT_TURN[1], CALL, {"role": "tool", "tool_call_id": "1", "content": content}]
+    short = await memory.shortened(with_countdown(turns, 900))
+    later = with_countdown(turns + NEXT_TURN, 800)
+    assert await memory.recalled(later) == short + later[-2:]
+    assert await memory.recalled(with_countdown(turns, 900)) == short
+    assert await memory.recalled(with_countdown(turns, 700)) is None, "it would give the older count"
+
+
+def test_a_first_turn_with_a_countdown_opens_as_the_second_does():
+    first = NEXT_TURN[1:]
+    assert opening(with_countdown(first, 900)) == opening(with_countdown(first + NEXT_TURN, 800))
