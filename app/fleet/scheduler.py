@@ -25,7 +25,7 @@ NEARLY = 0.95  # a prompt this close to a memory limit meets it too
 # With nothing measured, a mid-sized model on a Mac.
 USUAL = Speeds(prefill=500, decode=30, load=15, output=200)
 OPTIMISM = 2.0
-CHEAP_TRIAL = 20  # seconds, at the best known speed
+CHEAP_TRIAL = 20  # seconds, at the best known speed or the usual one
 ALIKE, ALIKE_SECONDS = 1.05, 0.1  # estimates this close do not differ
 
 Fitness = tuple[bool, bool, bool, bool]
@@ -83,7 +83,9 @@ def _estimate(candidate: Candidate, work: Work, best: Speeds) -> Estimate:
     output = min(best.output or 1, work.most_output or float("inf"))
     speeds = _filled(own, best)
     seconds = seconds_for(speeds, uncached, output)
-    is_trial = not own.decode and bool(best.decode) and not candidate.is_remote and seconds <= CHEAP_TRIAL
+    # By the known speed alone, nothing would be cheap beside a very slow box, and no other would ever be tried.
+    is_cheap = min(seconds, seconds_for(USUAL, uncached, output)) <= CHEAP_TRIAL
+    is_trial = not own.decode and bool(best.decode) and not candidate.is_remote and is_cheap
     load = 0 if candidate.is_loaded else speeds.load or 0
     wait = candidate.ahead * (1 if candidate.full else own.sharing)
     return Estimate(wait, load, seconds, wait + load + seconds / (OPTIMISM if is_trial else 1), uncached, speeds)

@@ -43,7 +43,7 @@ CRAWLING = {"speeds": Speeds(prefill=50, decode=5, output=100)}
         (FAST, FAST, "a", "listed first"),
         (SLOW, FAST, "b", "faster"),
         (FAST, {}, "b", "not yet measured"),
-        (CRAWLING, {}, "a", "listed first"),
+        (CRAWLING, {}, "b", "not yet measured"),
         (FAST, FAST | CACHED, "b", "holds the cache"),
         (FAST | CACHED | {"ahead": 0.5}, FAST, "a", "holds the cache"),
         (FAST | CACHED | {"ahead": 5}, FAST, "b", "less work ahead"),
@@ -61,6 +61,12 @@ def test_the_one_that_should_finish_soonest(a, b, first, why):
     candidates = [Candidate(Target("a", "m"), "m", **a), Candidate(Target("b", "m"), "m", **b)]
     chosen, _ = ranked(candidates, WORK, by_speed=True)
     assert (chosen.target.backend, chosen.why) == (first, why)
+
+
+def test_a_long_prompt_is_not_risked_on_an_unknown_box():
+    candidates = [Candidate(Target("a", "m"), "m", **SLOW), Candidate(Target("b", "m"), "m")]
+    chosen, _ = ranked(candidates, Work(30000, 30000, None, lambda candidate: False), by_speed=True)
+    assert chosen.target.backend == "a"
 
 
 def test_speeds_are_learned_and_follow_a_box_that_slows_down():
