@@ -1,0 +1,54 @@
+"""No request starves in a small simulated fleet, and the check notices a queue that lets one starve."""
+
+import math
+
+import pytest
+
+from app.fleet import queue
+from app.fleet.lanes import Claim, Lanes
+from bench.simulation import Simulation
+
+PASSED = pytest.mark.xfail(strict=True, reason="another key's turn restarts the patience for a model that needs a load")
+
+
+def simulated(seed=1, by_speed=True):
+    return Simulation(boxes=3, requests=900, by_speed=by_speed, seed=seed).run()
+
+
+@pytest.mark.parametrize(
+    ("seed", "by_speed"),
+    [(1, True), (2, True), (3, True), pytest.param(1, False, marks=PASSED), (2, False), (3, False)],
+)
+async def test_no_request_starves(seed, by_speed):
+    run = await simulated(seed, by_speed)
+    assert len(run.turns_waited()) == 900
+    assert run.starved() == 0
+
+
+async def test_a_seed_gives_the_same_run():
+    assert (await simulated()).requests == (await simulated()).requests
+
+
+@pytest.mark.parametrize("field", ["arrived", "tokens"])
+async def test_a_queue_in_order_of_arrival_or_size_is_caught(monkeypatch, field):
+    monkeypatch.setattr(Lanes, "_turn", lambda _, slot: getattr(slot.claim, field))
+    assert (await simulated()).starved()
+
+
+async def test_a_loaded_model_that_always_goes_first_is_caught(monkeypatch):
+    monkeypatch.setattr(queue, "LEAST_PATIENCE", math.inf)
+    assert (await simulated()).starved()
+
+
+@PASSED
+def test_a_request_that_needs_a_load_is_not_passed_for_ever_by_its_own_key():
+    lanes, rare = Lanes(lambda claim: claim), Claim("rare", 1, 0, 1, "ann")
+    for claim in (rare, Claim("common", 1, 0, 1, "ann"), Claim("common", 1, 0, 1, "bob")):
+        lanes.add(claim)
+    for now in range(1, 10_000):
+        claim = lanes.next(lambda model: model == "common", 30, now)
+        if claim is rare:
+            break
+        lanes.admitted(claim)
+        lanes.add(Claim("common", 1, now, 1, claim.key))
+    assert now < 100
