@@ -69,6 +69,7 @@ class Candidate(msgspec.Struct, frozen=True):
     has_place: bool = False  # this one is in its queue, or has been admitted
 
     speeds: Speeds = Speeds()
+    speeds_are_stale: bool = False
     usual_scale: float = 1.0
     is_loaded: bool = True
     is_remote: bool = False  # off the premises

@@ -23,6 +23,9 @@ class Speeds(msgspec.Struct, frozen=True):
     output: Positive | None = None  # tokens in a usual answer
     sharing: Positive = 1.0  # the share of others' work that a request waits for, where they run at once
 
+    def unmeasured(self) -> "Speeds":
+        return replace(self, prefill=None, decode=None)
+
 
 class Timing(msgspec.Struct, frozen=True):
     """One answered attempt."""

@@ -46,16 +46,17 @@ class Performance:
         self._holds_several = False
 
     def speeds(self, model: str) -> Speeds:
-        if (record := self.records.get(model)) is None:
-            return UNKNOWN
-        is_stale = self._clock() - record.measured_at > SPEEDS_LAST
-        return replace(record.speeds, prefill=None, decode=None) if is_stale else record.speeds
+        return self.records[model].speeds if model in self.records else UNKNOWN
+
+    def is_stale(self, model: str) -> bool:
+        return model in self.records and self._clock() - self.records[model].measured_at > SPEEDS_LAST
 
     def has_opening(self, model: str, opening: int) -> bool:
         return model in self.records and opening in self.records[model].openings
 
     def answered(self, model: str, assumed: Speeds, timing: Timing, opening: int) -> None:
-        speeds, record = learned(self.speeds(model), assumed, timing), self._record(model)
+        before = self.speeds(model).unmeasured() if self.is_stale(model) else self.speeds(model)
+        speeds, record = learned(before, assumed, timing), self._record(model)
         record.speeds, record.measured_at = speeds, self._clock()
         record.openings[opening] = None
         record.openings.move_to_end(opening)

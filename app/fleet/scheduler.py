@@ -46,6 +46,7 @@ def meets_memory_limit(limit: int | None, size: float) -> bool:
 
 def ranked(candidates: Sequence[Candidate], work: Work, by_speed: bool) -> list[Candidate]:
     """Each with its estimate. In the config's order where nothing tells them apart, and none is ever left out."""
+    candidates = _without_stale_speeds(candidates)
     best = _best_known(candidates)
     estimated = [replace(each, estimate=_estimate(each, work, best)) for each in candidates]
     if len(estimated) < 2:
@@ -58,6 +59,13 @@ def ranked(candidates: Sequence[Candidate], work: Work, by_speed: bool) -> list[
     why = _why_fitter(estimated[second], fitness[first], fitness[second])
     why = why or (_why_sooner if by_speed else _why_earlier)(estimated[first], estimated[second], work.size)
     return [replace(estimated[i], why=why if i == first else "next in line") for i in order]
+
+
+def _without_stale_speeds(candidates: Sequence[Candidate]) -> Sequence[Candidate]:
+    """After a night with no traffic all are stale, and then they are still the best guide."""
+    if not any(each.speeds.decode and not each.speeds_are_stale for each in candidates):
+        return candidates
+    return [replace(each, speeds=each.speeds.unmeasured()) if each.speeds_are_stale else each for each in candidates]
 
 
 def _fitness(candidate: Candidate, work: Work) -> Fitness:

@@ -97,6 +97,7 @@ class View:
         (opening, size), performance = self.forms.opening, backend.performance
         return {
             "speeds": performance.speeds(target.model),
+            "speeds_are_stale": performance.is_stale(target.model),
             "usual_scale": backend.sizes.scale(target.model),
             "is_loaded": backend.is_loaded(target.model),
             "is_remote": backend.is_remote,

@@ -33,6 +33,7 @@ def test_the_order_of_preference(a, b, order):
 
 FAST = {"speeds": Speeds(prefill=2000, decode=100, output=100)}
 SLOW = {"speeds": Speeds(prefill=500, decode=25, output=100)}
+STALE = {"speeds_are_stale": True}
 CRAWLING = {"speeds": Speeds(prefill=50, decode=5, output=100)}
 
 
@@ -42,6 +43,8 @@ CRAWLING = {"speeds": Speeds(prefill=50, decode=5, output=100)}
         ({}, {}, "a", "listed first"),
         (FAST, FAST, "a", "listed first"),
         (SLOW, FAST, "b", "faster"),
+        (SLOW | STALE, FAST | STALE, "b", "faster"),
+        (SLOW | STALE, FAST, "a", "not yet measured"),
         (FAST, {}, "b", "not yet measured"),
         (CRAWLING, {}, "b", "not yet measured"),
         (FAST, FAST | CACHED, "b", "holds the cache"),

@@ -71,7 +71,7 @@ async def test_a_reader_that_stops_is_not_buffered_for_and_frees_the_box(box, im
     async def flood():
         while True:
             sent[0] += 1
-            yield said(" " + "x" * 2**14)
+            yield said(" " + " ".join(f"word{sent[0]}x{n}" for n in range(1400)))
 
     a.fail(Reply(200, flood, {"Content-Type": "text/event-stream"}))
     proxy = await impatient(a, timeouts={"silence": 0.5})
