@@ -43,7 +43,7 @@ class Lanes(Generic[T]):
         self._size = 0
         self._had: dict[str, float] = {}  # seconds, by key
         self._level = 0.0
-        self._passed_over_since: float | None = None
+        self._passed_over_since: dict[T, float] = {}
 
     def __len__(self) -> int:
         return self._size
@@ -63,6 +63,7 @@ class Lanes(Generic[T]):
         claim = self._claim_of(item)
         lane = self._lanes[_lane_of(claim)]
         lane.remove(item)
+        self._passed_over_since.pop(item, None)
         self._size -= 1
         self.counts[claim.key] -= 1
         if not lane:
@@ -76,16 +77,13 @@ class Lanes(Generic[T]):
         claim = self._claim_of(fair)
         if len(heads) == 1 or claim.is_half_answered or is_loaded(claim.model):
             return fair
-        if self._passed_over_since is None:
-            self._passed_over_since = now
-        if now - self._passed_over_since >= patience:
+        if now - self._passed_over_since.setdefault(fair, now) >= patience:
             return fair
         return min((head for head in heads if is_loaded(self._claim_of(head).model)), key=self._turn, default=fair)
 
     def admitted(self, item: T) -> None:
         claim = self._claim_of(item)
         if item is min((lane[0] for lane in self._lanes.values()), key=self._turn):
-            self._passed_over_since = None
             self._level = self._level if claim.is_half_answered else max(self._level, self._had[claim.key])
         self.remove(item)
         self.charge(claim, claim.seconds)

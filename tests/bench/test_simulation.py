@@ -8,8 +8,6 @@ from app.fleet import queue
 from app.fleet.lanes import Claim, Lanes
 from bench.simulation import Simulation
 
-PASSED = pytest.mark.xfail(strict=True, reason="another key's turn restarts the patience for a model that needs a load")
-
 
 def simulated(seed=1, by_speed=True):
     return Simulation(boxes=3, requests=900, by_speed=by_speed, seed=seed).run()
@@ -17,7 +15,7 @@ def simulated(seed=1, by_speed=True):
 
 @pytest.mark.parametrize(
     ("seed", "by_speed"),
-    [(1, True), (2, True), (3, True), pytest.param(1, False, marks=PASSED), (2, False), (3, False)],
+    [(1, True), (2, True), (3, True), (1, False), (2, False), (3, False)],
 )
 async def test_no_request_starves(seed, by_speed):
     run = await simulated(seed, by_speed)
@@ -40,7 +38,6 @@ async def test_a_loaded_model_that_always_goes_first_is_caught(monkeypatch):
     assert (await simulated()).starved()
 
 
-@PASSED
 def test_a_request_that_needs_a_load_is_not_passed_for_ever_by_its_own_key():
     lanes, rare = Lanes(lambda claim: claim), Claim("rare", 1, 0, 1, "ann")
     for claim in (rare, Claim("common", 1, 0, 1, "ann"), Claim("common", 1, 0, 1, "bob")):
