@@ -55,12 +55,12 @@ class Service:
         if not context.compresses:
             return None
         request, plugins = context.request, self.plugins
-        scope = fingerprint.digest(context.caller, context.route.name, context.config.compression.engine)
+        scope = fingerprint.digest(context.caller.id, context.route.name, context.config.compression.engine)
         return Compressor(
             request,
             plugins.engine_name(context.conversation),
             functools.partial(plugins.compress, context.conversation),
-            functools.partial(plugins.run_task, serving=context.route),
+            functools.partial(plugins.run_task, serving=context.serving),
             self._summariser_window,
             self.compactions.of(scope, request.messages, request.size),
         )

@@ -20,6 +20,7 @@ FAULTS = {
     Fault.NO_OUTPUT: (Reason.TIMEOUT, None),
     Fault.SILENCE: (Reason.TIMEOUT, None),
     Fault.QUEUE_FULL: (Reason.OVERLOADED, Cause.BUSY),
+    Fault.CAPPED: (Reason.BILLING, None),
     Fault.NO_SOCKETS: (Reason.OVERLOADED, Cause.BUSY),
     Fault.LOOP: (Reason.SERVER_ERROR, Cause.LOOP),
     Fault.GARBAGE: (Reason.SERVER_ERROR, Cause.GARBAGE),

@@ -44,6 +44,7 @@ class Fault(StrEnum):
     NO_OUTPUT = "no-output"  # timeouts.output ran out
     SILENCE = "silence"  # timeouts.silence ran out
     QUEUE_FULL = "queue-full"  # too many requests wait for that backend in failwise
+    CAPPED = "daily-cap"  # a paid backend's cap does not allow the request
     NO_SOCKETS = "no-sockets"  # failwise has run out of file descriptors
     LOOP = "loop"
     GARBAGE = "garbage"

@@ -32,10 +32,14 @@ class ClientKey(HTTPBearer):
 
     async def __call__(self, request: HTTPConnection) -> None:
         exchange = Exchange.of(request)
-        exchange.caller = admit(exchange.headers, exchange.service.config)
+        exchange.trace.caller = admit(exchange.headers, exchange.service.config)
 
 
 client_key = ClientKey(description="One of `api_keys`, if there are any. The header `x-api-key` works too.")
+
+
+async def exchange_of(http: HTTPConnection) -> Exchange:
+    return Exchange.of(http)
 
 
 async def service_of(http: HTTPConnection) -> Service:
@@ -69,4 +73,5 @@ async def within_limit(http: HTTPConnection) -> Exchange:
 
 INFERENCE = [Depends(recorded), Depends(client_key)]
 Admitted = Annotated[Exchange, Depends(within_limit)]
+TheExchange = Annotated[Exchange, Depends(exchange_of)]
 TheService = Annotated[Service, Depends(service_of)]

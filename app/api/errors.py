@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
+from app.recovery.final_verdict import ALL_DRAINING
 from app.recovery.runner import GaveUp
 from app.upstream.shapes import is_too_deep
 from classifier import Cause, Fault, Reason, Verdict
@@ -91,6 +92,10 @@ def final_error(failed: GaveUp) -> ApiError:
     match verdict.reason:
         case Reason.OVERLOADED if verdict.rule == Fault.NO_SOCKETS:
             return overloaded("failwise has too many connections open")
+        case Reason.OVERLOADED if verdict is ALL_DRAINING:
+            return overloaded("every host of this model is being drained")
+        case Reason.BILLING if verdict.rule == Fault.CAPPED:  # clients take a 402 to be for ever
+            return overloaded("the daily cap of this model's paid host does not allow this request")
         case Reason.OVERLOADED:
             why = OVERLOADS.get(verdict.cause or Cause.BUSY, "the inference host is busy")
             return overloaded(why, verdict.wait)

@@ -10,6 +10,7 @@ from starlette.types import Receive
 from app.api.errors import SEE_LOG, ApiError, ClientGone, final_error, overloaded
 from app.api.models import only_model
 from app.api.parsing import optional, parse_object
+from app.core.caller import Caller
 from app.core.logs import log
 from app.core.records import Outcome, Trace
 from app.recovery.runner import GaveUp
@@ -27,7 +28,6 @@ class Exchange:
     headers: dict[str, str]
     receive: Receive
     trace: Trace
-    caller: str = ""  # a digest of the client's key
     is_inference: bool = False  # so it is counted, and its reply says how it went
     prefix_changes: tuple[str, ...] = ()  # made before any attempt, and named with the repairs
     has_left_work: bool = False  # which goes on for a retry, and is recorded when it ends
@@ -37,10 +37,14 @@ class Exchange:
         exchange: Exchange = http.scope[SCOPE_KEY]
         return exchange
 
+    @property
+    def caller(self) -> Caller:
+        return self.trace.caller
+
     async def json_body(self) -> Json:
         """Whatever its content type, since curl sends a form's unless it is told otherwise. It always names a model."""
         body = parse_object(await self.raw_body())
-        body["model"] = optional(body, "model", str) or await only_model(self.service.fleet)
+        body["model"] = optional(body, "model", str) or await only_model(self.service.fleet, self.caller)
         return body
 
     async def raw_body(self) -> bytes | bytearray:

@@ -1,8 +1,10 @@
 """The models that clients may ask for."""
 
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from app.api.errors import DEFAULT_WAIT, ApiError, bad_request
+from app.core.caller import Caller
 from app.core.route import Lookup, Route
 from app.fleet.fleet import Fleet
 from engines.inference import Json
@@ -13,16 +15,19 @@ MAX_LISTED = 50
 async def find_route(fleet: Fleet, lookup: Lookup) -> Route:
     if route := await fleet.resolve(lookup):
         return route
+    if not lookup.caller.may_pay and await fleet.resolve(replace(lookup, caller=replace(lookup.caller, may_pay=True))):
+        message = f"Only paid backends serve the model {lookup.name[:200]!r}, and this request may not use them."
+        raise ApiError(403, message, "paid_backend_not_allowed", "permission_error", param="model")
     _check_all_answered(fleet, "this model")
-    known = _listed([name for name in fleet.routes().names() if name != lookup.name])
+    known = _listed([route.name for route in fleet.routes().offered_to(lookup.caller) if route.name != lookup.name])
     message = f"No backend serves the model {lookup.name[:200]!r}. Known models: {known}."
     raise ApiError(404, message, "model_not_found", param="model")
 
 
-async def only_model(fleet: Fleet) -> str:
+async def only_model(fleet: Fleet, caller: Caller) -> str:
     """For a request that names none. Raises ApiError unless exactly one is served."""
     await fleet.wait_until_surveyed()
-    names = fleet.routes().names()
+    names = [route.name for route in fleet.routes().offered_to(caller)]
     if len(names) == 1:
         return names[0]
     if not names:

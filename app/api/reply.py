@@ -13,6 +13,7 @@ from dataclasses import replace
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from app.api.access import is_off
 from app.api.dialects.base import Dialect
 from app.api.exchange import Exchange
 from app.api.joining import Unattended
@@ -28,16 +29,12 @@ from app.recovery.runner import Runner
 async def context_for(exchange: Exchange, model: str, request: Request, conversation: str = "") -> RequestContext:
     """Raises ApiError for a model that is not served."""
     # Another model's vectors would corrupt an index, so only generated text has fallbacks.
-    fleet, lookup = exchange.service.fleet, Lookup(model, with_fallbacks=request.generates)
+    fleet, lookup = exchange.service.fleet, Lookup(model, with_fallbacks=request.generates, caller=exchange.caller)
     route = await find_route(fleet, lookup)
     exchange.trace.route = route.name
-    request = replace(request, guards=fleet.config.guards and not _is_off(exchange, "guards"))
-    may_compress = not _is_off(exchange, "compression")
-    return RequestContext(request, lookup, route, fleet.config, fleet.mask, exchange.caller, conversation, may_compress)
-
-
-def _is_off(exchange: Exchange, feature: str) -> bool:
-    return exchange.headers.get(f"x-failwise-{feature}", "").strip().lower() == "off"
+    request = replace(request, guards=fleet.config.guards and not is_off(exchange.headers, "guards"))
+    may_compress = not is_off(exchange.headers, "compression")
+    return RequestContext(request, lookup, route, fleet.config, fleet.mask, conversation, may_compress)
 
 
 class Reply(Response):
@@ -53,7 +50,7 @@ class Reply(Response):
         self._service = service = exchange.service
         self._runner = Runner(service.fleet, service.observer, context, exchange.trace, service.compressor_for)
         self._exchange, self._trace, self._dialect, self._on_answer = exchange, exchange.trace, dialect, on_answer
-        self._context, self.caller = context, context.caller
+        self._context, self.caller = context, context.caller.id
         self._held: list[list[Piece]] = []
         self._in_order = asyncio.Lock()
         self._attended = asyncio.Event()

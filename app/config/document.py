@@ -18,6 +18,7 @@ from app.config.values import SWITCH
 
 MAX_VALUES = 100_000  # Anchors that repeat each other multiply.
 
+_FREE_FORM = (("tasks", "extra_body"), ("models", "defaults"), ("models", "overrides"))
 # YAML takes the brackets of ${NAME} and [::1] for its own, so private-use characters stand in while it parses.
 _NOT_YAML = re.compile(r"\$\{[^{}\n\"']*\}|\[[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(%\w+)?\]")
 _HIDE = str.maketrans("{}[]", "\ue000\ue001\ue002\ue003")
@@ -168,7 +169,7 @@ class _Walker:
                 raise self._error(node, path, "a value that starts with & needs quotes")
             return None
         text = _VARIABLE.sub(lambda match: self._variable(match, node, path), _text(node))
-        free_form = path[:1] == ("tasks",) and path[2:3] == ("extra_body",)  # No model says what type these are.
+        free_form = (*path[:1], *path[2:3]) in _FREE_FORM  # No model says what type these are.
         return _json_scalar(text, node) if free_form and node.style is None else text
 
     def _variable(self, match: re.Match[str], node: yaml.Node, path: KeyPath) -> str:

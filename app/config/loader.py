@@ -7,6 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from app.config import keys
 from app.config.addresses import backend_name
 from app.config.document import Document, read_document
 from app.config.errors import ConfigError, NoBackends
@@ -84,7 +85,7 @@ def _combine(document: Document, outside: dict[str, Any]) -> dict[str, Any]:
     own = _validate(document, {key: document.data.get(key) for key in ("backends", "api_keys") if key in outside})
     combined = document.data | outside
     if "api_keys" in outside:
-        combined["api_keys"] = own.api_keys + outside["api_keys"]
+        combined["api_keys"] = keys.combined(own.api_keys, outside["api_keys"])
     if "backends" in outside:
         combined["backends"] = backends = dict(own.backends)
         for backend in outside["backends"].values():

@@ -1,12 +1,10 @@
 """Every setting, with its default. Attribute names are the YAML keys."""
 
 import re
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Field,
     JsonValue,
     ValidationInfo,
@@ -17,29 +15,17 @@ from pydantic import (
 from app.config import values as v
 from app.config.addresses import Listen, api_prefix, backend_name, backend_url
 from app.config.errors import BadSetting, nearest, shown
+from app.config.keys import KeyConfig, as_named, check_distinct
+from app.config.paid import Paid
+from app.config.section import Section
 from classifier import Cause, OwnRule, Reason
 from classifier.own_rules import REASON_OF
 
 OUR_HEADERS = ("content-length", "content-type", "transfer-encoding", "accept-encoding", "connection")
+THE_CLIENTS_OWN = ("model", "messages", "prompt", "tools", "stream", "stream_options", "n")
 EngineName = Literal[
     "auto", "omlx", "llamacpp", "ollama", "lmstudio", "mlxlm", "vllm", "sglang", "llamaswap", "localai", "generic"
 ]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, validate_default=True)
-
-    shorthand: ClassVar[str | None] = None  # The key that a bare value stands for.
-
-    @model_validator(mode="before")
-    @classmethod
-    def _as_typed(cls, value: object) -> object:
-        """An empty section or setting means its default."""
-        if value is None:
-            return {}
-        if isinstance(value, dict):
-            return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
-        return {cls.shorthand: value} if cls.shorthand else value
 
 
 class BackendConfig(Section):
@@ -60,6 +46,8 @@ class BackendConfig(Section):
     evict_idle: v.Switch = Field(default=False, description="Let failwise unload idle models here to make room.")
     max_concurrency: v.OptionalCount = Field(default=None, description="Requests beyond this many wait in failwise.")
     context_window: v.OptionalCount = Field(default=None, description="Tokens. Overrides what the server reports.")
+    drain: v.Switch = Field(default=False, description="It finishes what it has, and gets no more.")
+    paid: Paid = Field(default=False, description="It costs money: true, or a cap as {daily_tokens: N}.")  # type: ignore[assignment]
 
     @field_validator("headers")
     @classmethod
@@ -105,7 +93,20 @@ class ModelConfig(Section):
     keep_prefix: v.Switch = Field(
         default=True, description="Keep the order of tools, and move a client's countdown or clock to the end."
     )
+    defaults: dict[str, JsonValue] = Field(
+        default={}, repr=False, description="Request fields, where a client sends none."
+    )
+    overrides: dict[str, JsonValue] = Field(
+        default={}, repr=False, description="Request fields that replace a client's."
+    )
     hold: v.Switch = Field(default=False, description="Send nothing of a stream until it is whole.")
+
+    @field_validator("defaults", "overrides")
+    @classmethod
+    def _only_settings(cls, fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        if name := next((name for name in fields if name in THE_CLIENTS_OWN), None):
+            raise BadSetting((name,), "is the client's own to say, as its reply depends on it")
+        return fields
 
 
 class RetryConfig(Section):
@@ -195,7 +196,9 @@ RULE_TESTS = ("backend", "status", "contains")
 
 class Config(Section):
     listen: Listen = Field(default=Listen(), description="HOST:PORT. Port 0 takes a free port.")
-    api_keys: v.Keys = Field(default=(), repr=False, description="Clients must send one of these. Needed off loopback.")
+    api_keys: dict[str, KeyConfig] = Field(
+        default={}, repr=False, description="Clients must send one of these: a list, or by name. Needed off loopback."
+    )
     allow_anonymous: v.Switch = Field(default=False, description="Allow listening off loopback with no keys.")
     allowed_hosts: v.Names = Field(default=(), description="Other Host names to accept when there are no keys.")
     cors_origins: v.Names = Field(default=(), description="Web origins that may call failwise from a browser.")
@@ -216,6 +219,13 @@ class Config(Section):
     state: v.StateUrl = Field(
         default=None, repr=False, description="A Redis or Valkey URL, for state that replicas share."
     )
+
+    _name_listed_keys = field_validator("api_keys", mode="before")(as_named)
+    _keys_differ = field_validator("api_keys")(check_distinct)
+
+    @property
+    def client_keys(self) -> tuple[str, ...]:
+        return tuple(each.key for each in self.api_keys.values())
 
     @field_validator("backends", mode="before")
     @classmethod
@@ -289,6 +299,7 @@ class Config(Section):
 
 
 NAME_RULES = (
+    ("api_keys", r".{1,64}", "a key's name must be printable text of at most 64 characters"),
     ("backends", r"[^/]+", "a backend's name must be printable text with no slash"),
     ("models", r".+", "a model's name must be printable text"),
     ("tasks", r"[A-Za-z0-9_]+", "a task's key holds only letters, digits and underscores"),

@@ -11,6 +11,7 @@ from classifier.own_rules import REASON_OF
 
 _NULL = {"type": "null"}
 _URLS = {"type": ["array", "string"], "items": {"type": "string"}}
+_KEYS = {"type": ["array", "string", "number"], "items": {"type": ["string", "number"]}}
 
 
 class _Untitled(GenerateJsonSchema):
@@ -24,6 +25,7 @@ def json_schema() -> dict[str, Any]:
     definitions, top = schema["$defs"], schema["properties"]
     _also(top["listen"], {"type": ["string", "integer"]})["default"] = str(Config().listen)
     _also(top["backends"], _URLS)
+    _also(top["api_keys"], _KEYS)
     _also(top["rules"], {"enum": [False, "off"]})
     definitions["Cause"]["enum"] = list(REASON_OF)
     for path, model in sections():

@@ -95,7 +95,7 @@ def _finite(number: float) -> float:
     return number
 
 
-def _count(value: object) -> int:
+def whole_number(value: object) -> int:
     typed = str(value).strip().lower()
     if match := re.fullmatch(r"(\d{1,6}) *k", typed):
         raise ValueError(f"{typed} is ambiguous: write {int(match[1]) * 1000} or {int(match[1]) * 1024}")
@@ -151,7 +151,7 @@ def _unique(items: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(items))
 
 
-def _written_as(*forms: dict[str, Any]) -> WithJsonSchema:
+def written_as(*forms: dict[str, Any]) -> WithJsonSchema:
     """For editors, which see what is typed and not what it becomes."""
     return WithJsonSchema({"anyOf": [*forms, _VARIABLE]})
 
@@ -165,20 +165,20 @@ _LIST = {"type": "array", "items": _TEXT}
 Text = Annotated[str, BeforeValidator(text), WithJsonSchema(_TEXT)]
 Key = Annotated[str, BeforeValidator(_key), WithJsonSchema(_TEXT)]
 OptionalKey = Annotated[Key | None, BeforeValidator(_none_if_blank)]
-Keys = Annotated[tuple[Key, ...], BeforeValidator(_keys), AfterValidator(_unique), _written_as(_LIST, _TEXT)]
-Names = Annotated[tuple[Text, ...], BeforeValidator(_names), AfterValidator(_unique), _written_as(_LIST, _TEXT, _OFF)]
-Switch = Annotated[bool, BeforeValidator(_switch), _written_as({"type": "boolean"}, {"enum": list(SWITCH)})]
-Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds), _written_as(_POSITIVE, _TIME)]
+Keys = Annotated[tuple[Key, ...], BeforeValidator(_keys), AfterValidator(_unique), written_as(_LIST, _TEXT)]
+Names = Annotated[tuple[Text, ...], BeforeValidator(_names), AfterValidator(_unique), written_as(_LIST, _TEXT, _OFF)]
+Switch = Annotated[bool, BeforeValidator(_switch), written_as({"type": "boolean"}, {"enum": list(SWITCH)})]
+Seconds = Annotated[float, Field(gt=0), BeforeValidator(_seconds), written_as(_POSITIVE, _TIME)]
 SecondsOrZero = Annotated[
-    float, Field(ge=0), BeforeValidator(_seconds), _written_as({"type": "number", "minimum": 0}, _TIME)
+    float, Field(ge=0), BeforeValidator(_seconds), written_as({"type": "number", "minimum": 0}, _TIME)
 ]
-Megabytes = Annotated[float, Field(gt=0), BeforeValidator(_megabytes), _written_as(_POSITIVE)]
-Count = Annotated[int, Field(gt=0), BeforeValidator(_count), _written_as(_COUNT)]
-OptionalCount = Annotated[Count | None, BeforeValidator(none_if_off), _written_as(_COUNT, _OFF)]
-Status = Annotated[int, BeforeValidator(_status), _written_as({"type": "integer", "minimum": 200, "maximum": 599})]
-CompressionEngine = Annotated[str, BeforeValidator(_compression_engine), _written_as(_TEXT, _OFF)]
+Megabytes = Annotated[float, Field(gt=0), BeforeValidator(_megabytes), written_as(_POSITIVE)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(whole_number), written_as(_COUNT)]
+OptionalCount = Annotated[Count | None, BeforeValidator(none_if_off), written_as(_COUNT, _OFF)]
+Status = Annotated[int, BeforeValidator(_status), written_as({"type": "integer", "minimum": 200, "maximum": 599})]
+CompressionEngine = Annotated[str, BeforeValidator(_compression_engine), written_as(_TEXT, _OFF)]
 StateUrl = Annotated[
     Annotated[str, BeforeValidator(_state_url)] | None,
     BeforeValidator(none_if_off),
-    _written_as({"type": "string", "pattern": f"^({'|'.join(STATE_SCHEMES)})://"}, _OFF),
+    written_as({"type": "string", "pattern": f"^({'|'.join(STATE_SCHEMES)})://"}, _OFF),
 ]

@@ -5,6 +5,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 
 from app.core.route import Target
+from app.core.settings import Settings
 from app.core.speeds import Speeds
 
 MOST_TOKENS = 2**40
@@ -40,9 +41,11 @@ class Candidate(msgspec.Struct, frozen=True):
     target: Target
     route: str  # targets of one route serve the same model
     fallback: bool = False
+    settings: Settings | None = None  # its route's
 
     up: bool = True
     down_since: float | None = None
+    is_draining: bool = False
     set_aside: bool = False  # as broken
 
     window: int | None = None

@@ -8,7 +8,7 @@ import re
 import sys
 import traceback
 from datetime import datetime
-from typing import TextIO
+from typing import Any, TextIO
 
 from app.core.line_writer import LineWriter
 from app.core.records import AttemptRecord, Outcome, Trace
@@ -100,6 +100,7 @@ class RequestLog:
         judged = {"reason": verdict.reason, "cause": verdict.cause, "rule": verdict.rule} if verdict else {}
         fields = {
             "request_id": trace.id,
+            "key_name": trace.caller.name,
             "task": trace.task,
             "attempt": attempt.number,
             "backend": attempt.backend,
@@ -121,4 +122,5 @@ class RequestLog:
     def request_ended(self, trace: Trace) -> None:
         if trace.outcome in (Outcome.FAILED, Outcome.REJECTED):
             event = f"request {trace.outcome}"
-            log(event, logging.WARNING, request_id=trace.id, path=trace.path, status=trace.status, reason=trace.reason)
+            fields: dict[str, Any] = {"request_id": trace.id, "key_name": trace.caller.name, "path": trace.path}
+            log(event, logging.WARNING, **fields, status=trace.status, reason=trace.reason)

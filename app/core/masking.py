@@ -37,7 +37,7 @@ class Mask:
 
     @classmethod
     def of(cls, config: Config) -> "Mask":
-        keys = {*config.api_keys, *(secret for backend in config.backends.values() for secret in backend.secrets)}
+        keys = {*config.client_keys, *(secret for backend in config.backends.values() for secret in backend.secrets)}
         return cls(tuple(sorted(keys, key=len, reverse=True)))
 
     def __or__(self, other: "Mask") -> "Mask":

@@ -4,8 +4,9 @@ import secrets
 import time
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+from app.core.caller import ANYONE, Caller
 from classifier import Verdict
 
 
@@ -35,6 +36,15 @@ class Outcome(StrEnum):
     CANCELLED = "cancelled"
 
 
+class Tokens(NamedTuple):
+    prompt: int = 0
+    cached: int = 0  # of the prompt
+    completion: int = 0
+
+
+NO_TOKENS = Tokens()
+
+
 @dataclass(frozen=True, slots=True)
 class AttemptRecord:
     number: int
@@ -48,6 +58,7 @@ class AttemptRecord:
     note: str = ""
     chosen: str = ""  # why this target
     queued: float = 0  # seconds before it, in failwise
+    tokens: Tokens = NO_TOKENS
 
 
 @dataclass(slots=True)
@@ -58,6 +69,7 @@ class Trace:
     id: str = field(default_factory=new_request_id)
     began: float = field(default_factory=time.monotonic)
     route: str = ""  # the config's or a backend's name for the model, never the client's
+    caller: Caller = ANYONE
     task: str = ""  # the key of the auxiliary task that it is
     backend: str = ""
     model: str = ""

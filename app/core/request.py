@@ -6,16 +6,16 @@ from enum import StrEnum
 
 from app.config import Config
 from app.core.answer import Answer
+from app.core.caller import Caller, Serving
 from app.core.masking import Mask
 from app.core.route import Lookup, Route
+from app.core.settings import OUTPUT_LIMITS, Settings
 from engines.context.contract import Message
 from engines.context.messages import is_media, text_of
 from engines.context.roles import INSTRUCTION_ROLES
 from engines.context.size import history_tokens, sample_of, text_tokens, value_tokens
 from engines.inference import Json
 from engines.inference.base import section
-
-OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "n_predict")
 
 
 class Endpoint(StrEnum):
@@ -110,6 +110,9 @@ class Request:
         size = text_tokens(instructions) + value_tokens(tools)
         return hash((instructions, size)), size
 
+    def under(self, settings: Settings | None) -> "Request":
+        return replace(self, body=settings.applied_to(self.body, self.thinks)) if settings and self.generates else self
+
     def with_messages(self, messages: list[Message]) -> "Request":
         body = {**self.body, "messages": messages}
         return replace(self, body=body, size=chat_size(body))
@@ -131,9 +134,16 @@ class RequestContext:
     route: Route
     config: Config
     mask: Mask  # the keys of every config that the request has run under
-    caller: str = ""  # a digest of the client's key
     conversation: str = ""  # a digest, where the request is a turn of one
     allows_compression: bool = True
+
+    @property
+    def caller(self) -> Caller:
+        return self.lookup.caller
+
+    @property
+    def serving(self) -> Serving:
+        return Serving(self.route.name, self.caller)
 
     @property
     def compresses(self) -> bool:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from app.core.caller import ANYONE, Caller
+from app.core.settings import Settings
+
 
 class Target(NamedTuple):
     backend: str
@@ -20,6 +23,7 @@ class Route:
     overflow_to_fallback: bool = False
     context_window: int | None = None
     hold: bool = False  # nothing of a stream is sent until it is whole
+    settings: Settings | None = None
     by_speed: bool = True  # `balance: fastest`
     keeps_prefix: bool = True
 
@@ -36,3 +40,4 @@ class Lookup:
     name: str
     with_fallbacks: bool = True
     from_config: bool = False  # only a name that the operator wrote may mean backend/model
+    caller: Caller = ANYONE

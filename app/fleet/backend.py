@@ -60,7 +60,7 @@ class Backend:
     def configure(self, config: BackendConfig, connect_timeout: float) -> None:
         self.config, self.connect_timeout = config, connect_timeout
         self.engine = ENGINES.get(config.engine, self.engine)
-        self.is_remote = not is_local(httpx.URL(config.url).host)
+        self.is_remote = bool(config.paid) or not is_local(httpx.URL(config.url).host)
         self.queue.limit = config.max_concurrency
         self.queue.admit_waiting()
         self._headers = {"accept-encoding": "identity", "user-agent": "failwise"}
@@ -82,6 +82,10 @@ class Backend:
                 return min(override, reported)
             return min(override, self.sizes.stated_window(model, reported) or override)
         return self.sizes.window(model, reported)
+
+    @property
+    def takes_work(self) -> bool:
+        return self.up and not self.config.drain
 
     def is_loaded(self, model: str) -> bool:
         return self.performance.is_loaded(model, self.describe(model).loaded)

@@ -64,7 +64,7 @@ class CacheMisses:
         messages, is_hit = context.request.messages, 2 * cached >= prompt or prompt < SMALLEST_PROMPT
         if not (messages and context.conversation) or (is_hit and not self._latest):
             return
-        key, words = (model, context.conversation), hash((model, context.caller, _first_words(messages)))
+        key, words = (model, context.conversation), hash((model, context.caller.id, _first_words(messages)))
         before = self._latest.pop(key, None) or self._take_earlier_turn(words, len(messages))
         if is_hit or (before and 2 * cached >= before.prompt_tokens):
             return

@@ -12,6 +12,7 @@ from app.core.masking import Mask
 from app.core.records import Trace
 from app.core.route import Lookup, Route
 from app.fleet.backend import Backend, Clock
+from app.fleet.key_limits import KeyLimits
 from app.fleet.network import Connect, Transport
 from app.fleet.observations import Observations
 from app.fleet.routes import Routes
@@ -31,6 +32,7 @@ class Fleet:
         self.backends = {name: self._new_backend(name, config) for name in config.backends}
         self._first_probes = [backend.probed for backend in self.backends.values()]
         self.store = open_store(config.state, clock)
+        self.key_limits = KeyLimits()
         self._serving: dict[str, Trace] = {}
         self._watchers: dict[Backend, asyncio.Task[None]] = {}
         self._reconfigured = asyncio.Event()
@@ -113,7 +115,7 @@ class Fleet:
     async def resolve(self, lookup: Lookup) -> Route | None:
         """It waits for backends that are yet to be probed only if no target is known to be up."""
         route = self.routes().find(lookup)
-        if not self.surveyed and not (route and any(self.backends[target.backend].up for target in route.targets)):
+        if not self.surveyed and not (route and any(self.backends[each.backend].takes_work for each in route.targets)):
             await self.wait_until_surveyed()
             route = self.routes().find(lookup)
         return route if route and (route.targets or route.fallbacks) else None

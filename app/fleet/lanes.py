@@ -1,8 +1,8 @@
 """The order in which waiting requests are admitted to one backend. No I/O.
 
 1. Half an answer goes before everything.
-2. Keys take turns by the seconds of work that they have had. One that was idle starts level with the key being served,
-   so idling earns no credit and a newcomer goes next. This is start-time fair queuing.
+2. Keys take turns by the seconds of work that they have had, over their weight. One that was idle starts level with
+   the key being served, so idling earns no credit and a newcomer goes next. This is start-time fair queuing.
 3. A key's own requests go in order of arrival.
 4. Requests for a loaded model may pass one that needs a load, but only for a while.
 
@@ -29,6 +29,7 @@ class Claim:
     key: str = ""
     conversation: str = ""
     is_half_answered: bool = False
+    weight: float = 1  # of its key
 
 
 T = TypeVar("T")
@@ -90,7 +91,7 @@ class Lanes(Generic[T]):
 
     def charge(self, claim: Claim, seconds: float) -> None:
         """It is negative where a request took less than its estimate."""
-        self._had[claim.key] = self._had.get(claim.key, self._level) + seconds
+        self._had[claim.key] = self._had.get(claim.key, self._level) + seconds / claim.weight
         if len(self._had) > MOST_KEYS:
             self._had = {key: self._had[key] for key in self.counts}
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from app.config import Config, ModelConfig
+from app.core.caller import Caller
 from app.core.route import Lookup, Route, Target
+from app.core.settings import Settings
 from engines.inference.base import MAX_NAME
 
 Listings = Mapping[str, Collection[str]]  # each discovering backend's model ids, in the config's order
@@ -22,7 +24,24 @@ class Routes:
     def find(self, lookup: Lookup) -> Route | None:
         is_split = lookup.from_config and lookup.name not in self._config.models
         route = self.for_config(lookup.name) if is_split else self.for_client(lookup.name)
-        return replace(route, fallbacks=()) if route and not lookup.with_fallbacks else route
+        if route is None or not (lookup.from_config or lookup.caller.may_use(route.name)):
+            return None
+        route = route if lookup.with_fallbacks else replace(route, fallbacks=())
+        return route if lookup.caller.may_pay else self._unpaid(route)
+
+    def offered_to(self, caller: Caller) -> list[Route]:
+        """A model that no backend lists just now is still offered, but not one that only its cost keeps from them."""
+        found = ((name, self.find(Lookup(name, caller=caller))) for name in self.names())
+        return [route for name, route in found if route and (route.reachable or not self.is_served(name))]
+
+    def is_served(self, name: str) -> bool:
+        route = self.for_client(name)
+        return bool(route and route.reachable)
+
+    def _unpaid(self, route: Route) -> Route:
+        targets = tuple(target for target in route.targets if not self._config.backends[target.backend].paid)
+        fallbacks = tuple(each for each in map(self._unpaid, route.fallbacks) if each.targets)
+        return replace(route, targets=targets, fallbacks=fallbacks)
 
     def for_client(self, name: str) -> Route | None:
         """A client cannot write backend/model: that would reach models that the config does not offer."""
@@ -60,12 +79,14 @@ class Routes:
 
     def _alone(self, name: str, model: ModelConfig) -> Route:
         targets = tuple(map(_split, model.targets)) or self._listing(name)
+        settings = Settings(model.defaults, model.overrides) if model.defaults or model.overrides else None
         by_speed = model.balance == "fastest" if model.balance else not model.targets
         return Route(
             name,
             targets,
             context_window=model.context_window,
             hold=model.hold,
+            settings=settings,
             by_speed=by_speed,
             keeps_prefix=model.keep_prefix,
         )

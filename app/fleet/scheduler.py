@@ -28,8 +28,8 @@ OPTIMISM = 2.0
 CHEAP_TRIAL = 20  # seconds, at the best known speed or the usual one
 ALIKE, ALIKE_SECONDS = 1.05, 0.1  # estimates this close do not differ
 
-Fitness = tuple[bool, bool, bool, bool]
-UNFIT = ("is down", "is set aside", "seems too small", "is short of memory")
+Fitness = tuple[bool, ...]
+UNFIT = ("is draining", "is down", "is set aside", "seems too small", "is short of memory")
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,7 +71,7 @@ def _without_stale_speeds(candidates: Sequence[Candidate]) -> Sequence[Candidate
 def _fitness(candidate: Candidate, work: Work) -> Fitness:
     is_cramped = work.seems_too_small(candidate)
     lacks_memory = meets_memory_limit(candidate.memory_limit, work.short_size if is_cramped else work.size)
-    return not candidate.up, candidate.set_aside, is_cramped, lacks_memory
+    return candidate.is_draining, not candidate.up, candidate.set_aside, is_cramped, lacks_memory
 
 
 def _best_known(candidates: Sequence[Candidate]) -> Speeds:

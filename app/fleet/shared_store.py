@@ -74,6 +74,15 @@ class SharedStore:
         """A missing key could mean a store that has restarted, so forgetting leaves a mark."""
         self.put(key, FORGOTTEN, FORGOTTEN_FOR)
 
+    def add(self, table: str, field: str, amount: int) -> None:
+        self._local.add(table, field, amount)
+
+    async def add_if_at_most(self, table: str, field: str, amount: int, most: int) -> bool | None:
+        return None
+
+    async def counters(self, table: str) -> dict[str, int] | None:
+        return None
+
     async def aclose(self) -> None:
         self._keeper.cancel()
         await asyncio.wait([self._keeper], timeout=1)

@@ -1,7 +1,7 @@
 """Where compactions and observations are kept. Everything in it expires, and any of it may be gone at any time."""
 
 import zlib
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
@@ -27,6 +27,15 @@ class Store(Protocol):
     def put(self, key: str, value: bytes, seconds: float) -> None: ...
 
     def forget(self, key: str) -> None: ...
+
+    def add(self, table: str, field: str, amount: int) -> None:
+        """To a counter. A table is `kind:day`, and unlike a value it is never pushed out before its time."""
+
+    async def add_if_at_most(self, table: str, field: str, amount: int, most: int) -> bool | None:
+        """In one atomic and durable step, if the counter is now at most `most`. None where the store cannot say."""
+
+    async def counters(self, table: str) -> dict[str, int] | None:
+        """None where the store cannot say."""
 
     async def aclose(self) -> None: ...
 
@@ -56,6 +65,19 @@ class MemoryStore:
         self.faults: Counter[str] = Counter()
         self._clock, self._max_bytes = clock, max_bytes
         self._shelves: dict[str, Shelf] = {}
+        self._tables: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    def add(self, table: str, field: str, amount: int) -> None:
+        self._tables[table][field] += amount
+
+    async def add_if_at_most(self, table: str, field: str, amount: int, most: int) -> bool | None:
+        if self._tables[table][field] > most:
+            return False
+        self.add(table, field, amount)
+        return True
+
+    async def counters(self, table: str) -> dict[str, int] | None:
+        return dict(self._tables.get(table, {}))
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
         return [self._get(key) for key in keys]

@@ -30,9 +30,9 @@ from engines.context.trim import TrimEngine
 from engines.context.units import in_marked_order
 
 if TYPE_CHECKING:
-    from app.core.route import Route
+    from app.core.caller import Serving
 
-Ask = Callable[[TaskSettings, list[Message], "Route | None"], Awaitable[str]]
+Ask = Callable[[TaskSettings, list[Message], "Serving | None"], Awaitable[str]]
 
 STAND_IN = "summarize"
 
@@ -95,14 +95,14 @@ class Plugins:
             raise ValueError(f"no auxiliary task is called {key!r}; the tasks are: {', '.join(self._settings)}")
         return copy.deepcopy(self._settings[key])
 
-    async def run_task(self, key: str, messages: list[Message], serving: "Route | None") -> str:
+    async def run_task(self, key: str, messages: list[Message], serving: "Serving | None") -> str:
         return await self._ask(self.task(key), messages, serving)
 
     @property
     def has_hooks(self) -> bool:
         return bool(self._hooks)
 
-    def after_answer(self, fields: dict[str, Any], serving: "Route", size: int) -> None:
+    def after_answer(self, fields: dict[str, Any], serving: "Serving", size: int) -> None:
         """Returns at once. The callbacks copy `fields` later, so the caller must not change them."""
         context = copy_context()
         context.run(_for_request.set, partial(self.run_task, serving=serving))

@@ -39,7 +39,9 @@ def candidates(
 
 def best_window(route: Route, seen: Observations) -> int:
     """The largest among the model's own targets that are in working order, or 0."""
-    working = (target for target in route.targets if seen.backends[target.backend].up and target not in seen.aside)
+    working = (
+        target for target in route.targets if seen.backends[target.backend].takes_work and target not in seen.aside
+    )
     largest = max((seen.backends[target.backend].window(target.model) or 0 for target in working), default=0)
     return min(largest, route.context_window or largest)
 
@@ -61,8 +63,11 @@ class View:
             target,
             route.name,
             fallback=route is not self.context.route,
+            settings=route.settings,
             up=backend.up,
             down_since=backend.down_since,
+            # A box finishes an answer that it began.
+            is_draining=backend.config.drain and not (self.state.delivered.text and target in self.state.targets),
             set_aside=target in seen.aside,
             memory_limit=seen.memory_limits.get(target),
             may_evict=backend.config.evict_idle,
@@ -72,7 +77,7 @@ class View:
             last_turn=seen.last_turn_at(target),
             **sizes,
             **self._speed(target, backend),
-            **self._repairs(target, info),
+            **self._repairs(route, target, info),
             **self._queue(target, backend, sizes["window"]),
         )
 
@@ -104,10 +109,10 @@ class View:
             "cached_opening": size if performance.has_opening(target.model, opening) else 0,
         }
 
-    def _repairs(self, target: Target, info: ModelInfo) -> Json:
+    def _repairs(self, route: Route, target: Target, info: ModelInfo) -> Json:
         told, own = fixes_for_lack_of(info.lacks), self.state.targets.get(target, UNTRIED).fixes
-        needs = self.forms.with_fixes(self.state, [*told, *self.seen.fixes.get(target, ()), *own])
-        was_refused = self.forms.with_fixes(self.state, self.seen.refusals.get(target, ())).impossible
+        needs = self.forms.with_fixes(self.state, route.settings, [*told, *self.seen.fixes.get(target, ()), *own])
+        was_refused = self.forms.with_fixes(self.state, route.settings, self.seen.refusals.get(target, ())).impossible
         return {
             "fixes": needs.applied,
             "is_second_best": needs.loses or bool(needs.impossible or was_refused),
@@ -122,7 +127,7 @@ class View:
             "serves_conversation": queue.conversations[self.context.conversation] > bool(slot),
             "load": queue.load - bool(slot),
             "demand": demand,
-            "ahead": queue.work_ahead(self.context.caller, slot),
+            "ahead": queue.work_ahead(self.context.caller.id, slot),
             "full": not (slot.is_running if slot and has_place else queue.has_room(demand)),
             "has_place": has_place,
         }

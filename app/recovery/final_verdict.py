@@ -9,6 +9,7 @@ from app.recovery.retries import BAD_REQUEST, WORTH_WAITING, was_refused
 from app.recovery.state import RecoveryState
 from classifier import Fault, Reason, Verdict
 
+ALL_DRAINING = Verdict(Reason.OVERLOADED, rule="draining")
 NEEDS = {"image": "images", "file": "files such as a PDF"}
 # First those that say what the client can do about it.
 MOST_TELLING_FIRST = (

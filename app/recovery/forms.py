@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from app.core.candidate import Fix
 from app.core.request import Request
+from app.core.settings import Settings
 from app.recovery.flaws import resampled
 from app.recovery.repairs.table import Repaired, repaired
 from app.recovery.state import RecoveryState
@@ -17,21 +18,21 @@ class Forms:
     def __init__(self, request: Request) -> None:
         self._request = request
         self.opening = request.opening
-        self._repaired: dict[tuple[tuple[Fix, ...], bool], Repaired] = {}
+        self._repaired: dict[tuple[tuple[Fix, ...], bool, Settings | None], Repaired] = {}
 
-    def with_fixes(self, state: RecoveryState, fixes: Iterable[Fix]) -> Repaired:
+    def with_fixes(self, state: RecoveryState, settings: Settings | None, fixes: Iterable[Fix]) -> Repaired:
         """Of the whole history."""
-        key = tuple(dict.fromkeys(fixes)), bool(state.delivered.text)
+        key = tuple(dict.fromkeys(fixes)), bool(state.delivered.text), settings
         if key not in self._repaired:
-            self._repaired[key] = repaired(_to_be_continued(self._request, state), key[0])
+            self._repaired[key] = repaired(_to_be_continued(self._request.under(settings), state), key[0])
         return self._repaired[key]
 
     def of(self, offer: Offer, state: RecoveryState) -> Request:
         if offer.short and state.short:
             short = _to_be_continued(self._request.with_messages(state.short.messages), state)
-            request = repaired(short, offer.candidate.fixes).request
+            request = repaired(short.under(offer.candidate.settings), offer.candidate.fixes).request
         else:
-            request = self.with_fixes(state, offer.candidate.fixes).request
+            request = self.with_fixes(state, offer.candidate.settings, offer.candidate.fixes).request
         return resampled(request, state, offer.candidate)
 
 

@@ -13,7 +13,7 @@ from app.compression.cached import cache_of
 from app.compression.compressor import Compressor
 from app.core import fingerprint
 from app.core.answer import Answer, Piece
-from app.core.records import Action
+from app.core.records import Action, Tokens
 from app.core.request import RequestContext
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
@@ -21,10 +21,12 @@ from app.fleet.lanes import Claim
 from app.fleet.observations import Observations
 from app.fleet.queue import Slot
 from app.fleet.signals import wait_for_any
+from app.fleet.spending import Reservation, reserve
 from app.fleet.timeouts import Interruptible
 from app.recovery.diagnosis import diagnose, for_the_client, with_counts
 from app.recovery.forms import Forms
 from app.recovery.learning import Learner, is_crowded
+from app.recovery.metering import tokens_used, was_cut_off
 from app.recovery.overflow import weighed
 from app.recovery.reporter import Reporter
 from app.recovery.state import RecoveryState
@@ -77,15 +79,26 @@ class Performer:
         slot = self._take_slot(offer, state)
         assert slot.is_running
         self._starting(offer, state, self._clock())
+        prompt = state.tokens(offer.candidate, offer.short)
+        try:
+            reservation = await self._reserve(offer, state, prompt)
+        except Broken as capped:
+            self._leave()
+            yield self._failed(offer, state, Break(capped.failure, state.delivered), None)
+            return
         slot.wait = watchdog = Watchdog(self.context.config.timeouts)
         watchdog.start()
+        ending, streamed = None, 0
         try:
             async with contextlib.aclosing(attempt(self._backend(offer), self._dispatch(offer, state), watchdog)) as it:
                 while isinstance(output := await anext(it), list):
+                    streamed += len(output)
                     yield output
+                ending = output
         finally:
             watchdog.stop()
             self._leave()
+            self._account(tokens_used(ending, prompt, state.delivered, streamed), reservation, was_cut_off(ending))
         if isinstance(output, Whole):
             if isinstance(output.answer, Answer) and not state.delivered.text:
                 times = watchdog.elapsed, watchdog.first_output
@@ -114,6 +127,20 @@ class Performer:
     def close(self) -> None:
         self._leave()
 
+    async def _reserve(self, offer: Offer, state: RecoveryState, prompt: int) -> Reservation | None:
+        backend, request = self._backend(offer), self.forms.of(offer, state)
+        if not backend.config.paid:
+            return None
+        limit = offer.max_tokens or request.asked_output if request.generates else 0
+        most_output = limit and limit * request.choices_asked
+        return await reserve(self._fleet.store, backend.name, backend.config.paid.daily_tokens, prompt, most_output)
+
+    def _account(self, tokens: Tokens, reservation: Reservation | None, was_cut_off: bool) -> None:
+        """A provider may go on with an answer that we left, so that keeps all that was reserved for it."""
+        self._reporter.used(tokens)
+        if reservation:
+            reservation.settle(max(tokens.prompt + tokens.completion, reservation.tokens if was_cut_off else 0))
+
     def _leave(self) -> None:
         if self.slot:
             self.slot.queue.leave(self.slot)
@@ -132,9 +159,10 @@ class Performer:
                 candidate.demand,
                 state.arrived,
                 seconds,
-                context.caller,
+                context.caller.id,
                 context.conversation,
                 state.delivered.started,
+                context.caller.weight,
             )
             self.slot = Slot(queue, claim)
             queue.enter(self.slot)
@@ -210,7 +238,7 @@ class Performer:
             if (
                 isinstance(step, Queue)
                 and step.may_be_refused
-                and self._backend(offer).queue.refuses(self.context.caller)
+                and self._backend(offer).queue.refuses(self.context.caller.id)
             ):
                 raise Broken(QUEUE_IS_FULL)
             slot = self._take_slot(offer, state)

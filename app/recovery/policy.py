@@ -12,7 +12,7 @@ In this order:
 from collections.abc import Sequence
 
 from app.core.candidate import Candidate
-from app.recovery.final_verdict import final_verdict, lacking
+from app.recovery.final_verdict import ALL_DRAINING, final_verdict, lacking
 from app.recovery.fit import must_measure
 from app.recovery.flaws import MAX_SAMPLES
 from app.recovery.offers import plan
@@ -46,6 +46,9 @@ def next_step(state: RecoveryState, candidates: Sequence[Candidate], now: float)
     if candidates and all(candidate.lacks for candidate in candidates):
         return GiveUp(lacking(candidates))
     candidates = [candidate for candidate in candidates if not candidate.lacks]
+    if candidates and all(candidate.is_draining for candidate in candidates):
+        return _ending(state, ALL_DRAINING)
+    candidates = [candidate for candidate in candidates if not candidate.is_draining]
     able = [candidate for candidate in candidates if _could_finish(state, candidate)]
     choice = _choose(state, able, now, is_long_outage(state, candidates))
     if isinstance(choice, Offer):

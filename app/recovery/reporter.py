@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from app.core.candidate import Fix
-from app.core.records import Action, AttemptRecord, Observer, Trace
+from app.core.records import Action, AttemptRecord, Observer, Tokens, Trace
 from app.recovery.overflow import DOUBTED
 from app.recovery.repairs.table import BY_NAME
 from app.recovery.state import RecoveryState
@@ -21,6 +21,7 @@ class Reporter:
         self._began: float | None = None  # the attempt under way
         self._counted: set[Fix] = set()
         self._chosen = ""
+        self._tokens = Tokens()
         self._queued = 0.0  # since the previous attempt
         self._remedied = False  # since the previous attempt
         self._unreported: AttemptRecord | None = None  # its line waits for what is done about it
@@ -35,6 +36,9 @@ class Reporter:
         """The attempt that follows is part of this action, not a retry. A repair is counted when it is sent."""
         self.trace.actions += [action] if action else []
         self._remedied = True
+
+    def used(self, tokens: Tokens) -> None:
+        self._tokens = tokens
 
     def queued(self, seconds: float) -> None:
         self._queued += seconds
@@ -83,7 +87,8 @@ class Reporter:
         trace, seconds, self._began = self.trace, self._clock() - self._began, None
         record = AttemptRecord(trace.attempt_count, trace.backend, trace.model, seconds, result)
         queued, self._queued = self._queued, 0
-        return replace(record, chosen=self._chosen, queued=queued)
+        tokens, self._tokens = self._tokens, Tokens()
+        return replace(record, chosen=self._chosen, queued=queued, tokens=tokens)
 
     def _name_of(self, step: Step, state: RecoveryState) -> str:
         match step:

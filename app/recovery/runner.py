@@ -2,7 +2,7 @@
 
 import random
 from collections.abc import AsyncGenerator, Callable
-from contextlib import aclosing, closing
+from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 
 from app.compression.compressor import Compressor
@@ -31,7 +31,7 @@ from app.recovery.steps import (
     Waited,
 )
 from app.recovery.transitions import after
-from classifier import Failure, Verdict
+from classifier import Failure, Fault, Reason, Verdict
 
 CompressorFor = Callable[[RequestContext], Compressor | None]
 
@@ -55,9 +55,17 @@ class Runner:
 
     async def outputs(self) -> AsyncGenerator[list[Piece] | Answer | Relayed]:
         """A streaming client's pieces as they come, and last the whole answer. Raises GaveUp."""
-        performer = self._performer
+        performer, limits, arrived = self._performer, self._fleet.key_limits, self._fleet.clock()
         outcome: list[Piece] | Answered | Outcome
-        with self._fleet.serving(self._reporter.trace), closing(self._reporter), closing(performer):
+        if limits.refuses(performer.context.caller):
+            raise GaveUp(Verdict(Reason.OVERLOADED, rule=Fault.QUEUE_FULL), None, performer.context.mask)
+        async with AsyncExitStack() as stack:
+            stack.enter_context(self._fleet.serving(self._reporter.trace))
+            if performer.context.caller.max_concurrency:
+                await stack.enter_async_context(limits.place(performer.context.caller))
+                self._reporter.queued(self._fleet.clock() - arrived)
+            stack.callback(self._reporter.close)
+            stack.callback(performer.close)
             state = await self._first_state()
             while True:
                 while self._version != self._fleet.version:
@@ -96,7 +104,7 @@ class Runner:
             context.request.size,
             context.config.retry,
             self._fleet.clock(),
-            context.request.asked_output,
+            context.request.under(context.route.settings).asked_output,
             context.route.overflow_to_fallback,
             random.random(),
             may_compress=compressor is not None,

@@ -9,6 +9,7 @@ from app.compression.cached import CachedPrompt
 from app.compression.compressor import Compressor
 from app.compression.summariser import summary_request
 from app.core.answer import Answer, new_id
+from app.core.caller import ANYONE, Serving
 from app.core.logs import log
 from app.core.records import Observer, Trace
 from app.core.request import Endpoint, Request, RequestContext, chat_size
@@ -27,9 +28,9 @@ class TaskFailed(Exception):
 
 
 async def ask(
-    fleet: Fleet, observer: Observer, task: TaskSettings, messages: list[Message], serving: Route | None
+    fleet: Fleet, observer: Observer, task: TaskSettings, messages: list[Message], serving: Serving | None
 ) -> str:
-    """`serving` is the route of the client's request that it is for. Raises GaveUp, TaskFailed or TimeoutError."""
+    """Raises GaveUp, TaskFailed or TimeoutError."""
     is_summary = task.key == SUMMARY_TASK
     cached = messages if isinstance(messages, CachedPrompt) else None
     if cached and task.model != SAME_MODEL:
@@ -48,7 +49,7 @@ async def ask(
         context = RequestContext(request, lookup, route, fleet.config, fleet.mask, allows_compression=not is_summary)
         if cached:  # or the box would seem to have read it all, at a speed that it does not have
             context = replace(context, conversation=cached.cache.conversation)
-        trace = Trace("", id=new_id("task_"), route=route.name, task=task.key)
+        trace = Trace("", id=new_id("task_"), route=route.name, caller=context.caller, task=task.key)
         answer = await Runner(fleet, observer, context, trace, _trimmer).answer()
     assert isinstance(answer, Answer)
     if is_summary and answer.choices[0].finish_reason == "length":
@@ -58,15 +59,17 @@ async def ask(
     return answer.choices[0].text
 
 
-async def _route_for(fleet: Fleet, task: TaskSettings, serving: Route | None) -> tuple[Lookup, Route]:
+async def _route_for(fleet: Fleet, task: TaskSettings, serving: Serving | None) -> tuple[Lookup, Route]:
+    # The request that it is for may be holding the last of its key's places.
+    caller = replace(serving.caller, max_concurrency=None) if serving else ANYONE
     if task.model != SAME_MODEL:
         await fleet.wait_until_surveyed()  # a listed name goes before backend/model
-        lookup = Lookup(task.model, from_config=True)
+        lookup = Lookup(task.model, from_config=True, caller=caller)
         if route := await fleet.resolve(lookup):
             return lookup, route
     elif serving:
-        lookup = Lookup(serving.name, with_fallbacks=False)
-        if (route := await fleet.resolve(lookup)) and route.name == serving.name:
+        lookup = Lookup(serving.route, with_fallbacks=False, caller=caller)
+        if (route := await fleet.resolve(lookup)) and route.name == serving.route:
             return lookup, route
     log("no backend serves a task's model", logging.WARNING, task=task.key, model=task.model)
     raise TaskFailed(f"no backend serves {task.model!r}, the model of the task {task.key}")

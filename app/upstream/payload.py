@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 import msgspec
 
 from app.core.answer import Delivered
-from app.core.request import OUTPUT_LIMITS, Endpoint, Request
+from app.core.request import Endpoint, Request
+from app.core.settings import OUTPUT_LIMITS
 from engines.context.contract import Message
 from engines.context.messages import text_of
 from engines.inference import Engine, Json, ModelInfo

@@ -46,7 +46,7 @@ def test_the_environment_is_enough():
         "b-1-2": "http://b:1/x",
         "localhost-2": "http://[::1]:2",
     }
-    assert (config.api_keys, str(config.listen)) == (("k", "l"), "0.0.0.0:1")
+    assert (config.client_keys, str(config.listen)) == (("k", "l"), "0.0.0.0:1")
 
 
 def test_flags_beat_variables_and_add_to_the_file(load):
@@ -56,7 +56,7 @@ def test_flags_beat_variables_and_add_to_the_file(load):
     assert (config.listen.port, list(config.backends)) == (2, ["a", "more-1", "other"])
     config = load(source, environ, listen="3", backends=["box/v1", "more:1"])
     assert (config.listen.port, list(config.backends)) == (3, ["a", "more-1"])
-    assert (config.api_keys, config.backends["a"].api_key) == (("file", "env"), "k")
+    assert (config.client_keys, config.backends["a"].api_key) == (("file", "env"), "k")
 
 
 def test_a_bad_flag_or_variable_is_named(refusal):
@@ -77,8 +77,8 @@ def test_off_loopback_needs_keys(host, load, refusal):
     source = f"{BOX}listen: {host}:1\n"
     assert refusal(source).startswith(f"failwise.yaml, line 2: listen: {host}:1 can be reached")
     assert "allow_anonymous" in refusal(BOX, listen=f"{host}:1")
-    assert load(source + "allow_anonymous: yes").api_keys == ()
-    assert load(source, {"FAILWISE_API_KEYS": "k"}).api_keys == ("k",)
+    assert load(source + "allow_anonymous: yes").client_keys == ()
+    assert load(source, {"FAILWISE_API_KEYS": "k"}).client_keys == ("k",)
 
 
 @pytest.mark.parametrize("host", ["localhost", "127.0.0.2", "[::1]"])

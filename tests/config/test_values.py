@@ -68,15 +68,15 @@ def test_whole_numbers(typed):
 
 def test_names_and_keys_stay_as_typed():
     config = parse("api_keys: [007, 1.10, no, 1:30, ' k ']\nbackends: {007: box, no: box}\nmodels: {1.10: 007/0x1F}")
-    assert config.api_keys == ("007", "1.10", "no", "1:30", "k")
+    assert config.client_keys == ("007", "1.10", "no", "1:30", "k")
     assert list(config.backends) == ["007", "no"]
     assert config.models["1.10"].targets == ("007/0x1F",)
 
 
 def test_one_string_for_a_list():
-    assert parse("api_keys: 007").api_keys == ("007",)
-    assert parse("api_keys: ${K}", K="a, b\n").api_keys == ("a", "b")
-    assert parse("api_keys: ['a,b']").api_keys == ("a,b",)
+    assert parse("api_keys: 007").client_keys == ("007",)
+    assert parse("api_keys: ${K}", K="a, b\n").client_keys == ("a", "b")
+    assert parse("api_keys: ['a,b']").client_keys == ("a,b",)
     assert list(parse("backends: [box:1, box:2/v1, box:2]").backends) == ["box-1", "box-2"]
 
 
@@ -112,7 +112,7 @@ def test_tasks_hold_only_what_was_written_with_json_types():
 def test_variables():
     source = "# ${UNSET}\napi_keys: [${K}, '$${K}', a${N}b] # ${UNSET}\nbackends: {a: {url: box:${N}, api_key: ${K}}}"
     config = parse(source, K="x: {#'${N}", N="7")
-    assert config.api_keys == ("x: {#'${N}", "${K}", "a7b")
+    assert config.client_keys == ("x: {#'${N}", "${K}", "a7b")
     assert config.backends["a"] == BackendConfig(url="box:7", api_key="x: {#'${N}")
     assert list(parse("models:\n ${N}:", N="7").models) == ["${N}"]
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from app.core.caller import Caller
 from app.core.request import Endpoint, Request
 from app.fleet.cache_misses import CONVERSATIONS, LASTS, TURNS, CacheMisses, Change, change_between, hashes_of
 
@@ -18,7 +19,7 @@ def turn(number, system="secret rules", tools=(A, B), role="system"):
 
 
 def note(misses, request, conversation="c", caller="", prompt=2000, cached=0):
-    context = SimpleNamespace(request=request, conversation=conversation, caller=caller)
+    context = SimpleNamespace(request=request, conversation=conversation, caller=Caller(caller))
     misses.note("m", context, lambda: request, prompt, cached)
 
 

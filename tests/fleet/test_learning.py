@@ -27,7 +27,8 @@ class Bench:
     def __init__(self, boxes, **settings):
         self.now = 0
         backends = {name: {"url": box.url, **settings} for name, box in zip("ab", boxes, strict=False)}
-        config = Config.model_validate({"backends": backends, "retry": {"deadline": 0}})
+        models = {"m": {"balance": "ordered"}}  # or an unmeasured box would be tried, as the machine's speed decides
+        config = Config.model_validate({"backends": backends, "models": models, "retry": {"deadline": 0}})
         self.fleet = Fleet(config, clock=lambda: self.now)
 
     async def probe(self):
@@ -37,7 +38,7 @@ class Bench:
         """The backends that were asked, in order."""
         fleet, lookup, trace = self.fleet, Lookup(model), Trace("")
         route = await fleet.resolve(lookup)
-        context = RequestContext(chat_request(messages), lookup, route, fleet.config, fleet.mask, "", conversation)
+        context = RequestContext(chat_request(messages), lookup, route, fleet.config, fleet.mask, conversation)
         await Runner(fleet, Observer(), context, trace, lambda context: None).answer()
         return "".join(attempt.backend for attempt in trace.attempts)
 

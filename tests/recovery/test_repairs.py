@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.core.candidate import Fix
-from app.core.request import OUTPUT_LIMITS
+from app.core.settings import OUTPUT_LIMITS
 from app.recovery.repairs import fields, schemas
 from app.recovery.repairs.refusal import Refusal, plain
 from app.recovery.repairs.table import RULES, cure_for, repaired

@@ -95,21 +95,21 @@ def after_edit(box, tmp_path):
 )
 async def test_a_setting_that_needs_a_new_plugin_waits_with_it(after_edit, key, value, waits):
     service = await after_edit({}, {"plugins": ["mine.py"], key: value, "api_keys": ["fresh"]})
-    assert (service.config_error, service.config.api_keys) == (None, ("fresh",))
+    assert (service.config_error, service.config.client_keys) == (None, ("fresh",))
     assert service.needs_restart == (["plugins", key] if waits else ["plugins"])
 
 
 async def test_an_unknown_engine_with_no_new_plugin_is_refused(after_edit):
     service = await after_edit({}, {"compression": "mine", "api_keys": ["fresh"]})
-    assert ("none named 'mine'" in service.config_error, service.config.api_keys) == (True, ())
+    assert ("none named 'mine'" in service.config_error, service.config.client_keys) == (True, ())
 
 
 async def test_keys_go_with_a_warning_and_never_from_an_open_address(after_edit, caplog):
     service = await after_edit({"listen": "0.0.0.0:1", "api_keys": ["old"]}, {"listen": "127.0.0.1:1"})
-    assert service.config.api_keys == ("old",)
+    assert service.config.client_keys == ("old",)
     assert "only at a restart, and until then" in service.config_error
     assert "need no key" not in caplog.text
-    assert (await after_edit({"api_keys": ["old"]}, {})).config.api_keys == ()
+    assert (await after_edit({"api_keys": ["old"]}, {})).config.client_keys == ()
     assert "need no key" in caplog.text
 
 

@@ -35,7 +35,9 @@ class Proxy(Server):
             args = ["--config", self.config_path, *args]
         command = [*(command or [sys.executable, "-m", "app"]), "serve", *args]
         super().__init__(command, self.port, folder / "failwise.log", env=env, cwd=folder)
-        self.key = next(iter((config or {}).get("api_keys", [])), None)
+        keys = (config or {}).get("api_keys", [])
+        first = next(iter(keys.values() if isinstance(keys, dict) else keys), None)
+        self.key = first["key"] if isinstance(first, dict) else first
         if self.key:
             self.http.headers["Authorization"] = f"Bearer {self.key}"
         self.client = openai.AsyncOpenAI(

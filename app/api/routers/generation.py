@@ -67,7 +67,7 @@ async def count_tokens(exchange: Admitted) -> Response:
     """Anthropic's token count. It is an estimate: clients send dozens at once, and none may load a model."""
     body, fleet = await exchange.json_body(), exchange.service.fleet
     size = chat_size(to_prompt(body))
-    route = await find_route(fleet, Lookup(body["model"]))
+    route = await find_route(fleet, Lookup(body["model"], caller=exchange.caller))
     scale = next((fleet.backends[target.backend].sizes.scale(target.model) for target in route.reachable), 1.0)
     exchange.trace.route = route.name
     exchange.trace.answered()
@@ -90,7 +90,7 @@ async def _chat(exchange: Exchange, kind: type[Dialect]) -> Reply:
         check,
         unchecked_tools=dialect.unchecked_tools,
     )
-    key_of = functools.partial(conversation.conversation_key, exchange.caller, exchange.headers, body)
+    key_of = functools.partial(conversation.conversation_key, exchange.caller.id, exchange.headers, body)
     context = await context_for(exchange, body["model"], request)
     context, exchange.prefix_changes = await with_prefix_kept(context, key_of, exchange.service.fleet.store)
     plugins.touch(context.conversation)
@@ -111,6 +111,7 @@ def _call_hooks(exchange: Exchange, context: RequestContext, body: Json, answer:
     told = conversation.fields(exchange.headers, body)
     fields = {
         "request_id": trace.id,
+        "key_name": context.caller.name,
         "model": trace.model,
         "backend": trace.backend,
         "attempts": trace.attempt_count,
@@ -121,4 +122,4 @@ def _call_hooks(exchange: Exchange, context: RequestContext, body: Json, answer:
         "context_engine": plugins.engine_name(context.conversation),
         **{name: context.mask.own_keys(value) for name, value in told.items()},
     }
-    plugins.after_answer(fields, context.route, int(context.request.size * BYTES_PER_TOKEN))
+    plugins.after_answer(fields, context.serving, int(context.request.size * BYTES_PER_TOKEN))

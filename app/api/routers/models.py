@@ -3,7 +3,7 @@
 from fastapi import APIRouter, Depends
 from fastapi.responses import JSONResponse, Response
 
-from app.api.dependencies import TheService, client_key
+from app.api.dependencies import TheExchange, client_key
 from app.api.models import describe, find_route
 from app.core.route import Lookup
 
@@ -11,16 +11,16 @@ router = APIRouter(prefix="/models", tags=["models"], dependencies=[Depends(clie
 
 
 @router.get("")
-async def list_models(service: TheService) -> Response:
-    """The names that clients may ask for, each with its largest window."""
-    fleet = service.fleet
+async def list_models(exchange: TheExchange) -> Response:
+    """The names that this key may ask for, each with its largest window."""
+    fleet, started = exchange.service.fleet, exchange.service.started
     await fleet.wait_until_surveyed()
-    routes = fleet.routes()
-    listed = [describe(fleet, route, service.started) for route in map(routes.for_client, routes.names()) if route]
+    listed = [describe(fleet, route, started) for route in fleet.routes().offered_to(exchange.caller)]
     return JSONResponse({"object": "list", "data": listed, "has_more": False})
 
 
 @router.get("/{name:path}")
-async def get_model(name: str, service: TheService) -> Response:
+async def get_model(name: str, exchange: TheExchange) -> Response:
     """One model, by its name or an alias."""
-    return JSONResponse(describe(service.fleet, await find_route(service.fleet, Lookup(name)), service.started))
+    fleet, started = exchange.service.fleet, exchange.service.started
+    return JSONResponse(describe(fleet, await find_route(fleet, Lookup(name, caller=exchange.caller)), started))

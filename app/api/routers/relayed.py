@@ -66,7 +66,7 @@ async def transcriptions(exchange: Admitted) -> Response:
         raise bad_request("The Content-Type header has characters that are not allowed.")
     data, span = with_field(data, content_type, "model")
     form = Form(data, content_type, span)
-    model = data[span].decode(errors="replace") or await only_model(exchange.service.fleet)
+    model = data[span].decode(errors="replace") or await only_model(exchange.service.fleet, exchange.caller)
     return await _relay(exchange, model, Request(Endpoint.TRANSCRIPTIONS, {}, 0, form=form))
 
 

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from app.core import fingerprint
-from app.core.request import OUTPUT_LIMITS, Request
+from app.core.request import Request
+from app.core.settings import OUTPUT_LIMITS
 from app.recovery.repairs.history import each_message
 from app.recovery.repairs.refusal import Refusal, plain
 from engines.context.messages import as_json
