@@ -8,6 +8,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from app.api.exchange import SCOPE_KEY, Exchange
 from app.api.headers import encoded
 from app.api.origins import cors_headers, preflight_headers
+from app.core.caller import ORIGIN, Origin
 from app.core.records import Trace
 from app.service import Service
 
@@ -33,7 +34,10 @@ class ExchangeMiddleware:
             digest.update(message.get("body", b""))
             return message
 
-        scope[SCOPE_KEY] = exchange = Exchange(self._service, headers, receive_and_digest, Trace(scope["path"]))
+        origin = Origin(headers.get("traceparent", ""), headers.get("tracestate", ""))
+        ORIGIN.set(origin)
+        trace = Trace(scope["path"], origin=origin)
+        scope[SCOPE_KEY] = exchange = Exchange(self._service, headers, receive_and_digest, trace)
         cors = cors_headers(headers, self._service.config)
 
         async def send_with_headers(message: Message) -> None:

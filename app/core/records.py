@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from app.core.caller import ANYONE, Caller
+from app.core.caller import ANYONE, Caller, Origin
 from classifier import Verdict
 
 
@@ -59,6 +59,7 @@ class AttemptRecord:
     chosen: str = ""  # why this target
     queued: float = 0  # seconds before it, in failwise
     tokens: Tokens = NO_TOKENS
+    ended: float = field(default_factory=time.monotonic, compare=False)  # listeners may hear of it later
 
 
 @dataclass(slots=True)
@@ -83,6 +84,7 @@ class Trace:
     outcome: Outcome = Outcome.CANCELLED
     status: int = 0
     reason: str = ""
+    origin: Origin | None = None  # a task has that of the request that it is for
 
     def answered(self) -> None:
         self.status, self.outcome = 200, Outcome.RECOVERED if self.actions else Outcome.OK

@@ -50,6 +50,7 @@ async def ask(
         if cached:  # or the box would seem to have read it all, at a speed that it does not have
             context = replace(context, conversation=cached.cache.conversation)
         trace = Trace("", id=new_id("task_"), route=route.name, caller=context.caller, task=task.key)
+        trace.origin = serving.origin if serving else None
         answer = await Runner(fleet, observer, context, trace, _trimmer).answer()
     assert isinstance(answer, Answer)
     if is_summary and answer.choices[0].finish_reason == "length":

@@ -1,0 +1,166 @@
+"""Requests and their attempts as OpenTelemetry spans.
+
+The SDK is imported only when the environment asks for traces. Spans are sent from the SDK's own thread, so no request
+waits for a collector. No span holds a backend's message, which may echo the prompt.
+"""
+
+import asyncio
+import logging
+import os
+import threading
+import time
+from typing import TYPE_CHECKING, cast
+
+from app.core.caller import Origin
+from app.core.logs import log
+from app.core.records import AttemptRecord, Outcome, Trace
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span
+
+FLUSH_TIME = 1  # seconds, at the stop
+OPERATIONS = {
+    "completions": "text_completion",
+    "embeddings": "embeddings",
+    "messages": "chat",
+    "responses": "chat",
+}
+
+
+def from_environment() -> list["Tracing"]:
+    """The listener, if the standard variables ask for one that can be made."""
+    exporters = {name.strip() for name in _setting("TRACES_EXPORTER").split(",")} - {""}
+    endpoint = _setting("EXPORTER_OTLP_TRACES_ENDPOINT") or _setting("EXPORTER_OTLP_ENDPOINT")
+    protocol = _setting("EXPORTER_OTLP_TRACES_PROTOCOL") or _setting("EXPORTER_OTLP_PROTOCOL")
+    if _setting("SDK_DISABLED") == "true" or "none" in exporters or not (exporters or endpoint):
+        return []
+    if exporters and "otlp" not in exporters:
+        why = "OTEL_TRACES_EXPORTER must be otlp"
+    elif protocol not in ("", "http/protobuf"):
+        why = "the OTLP protocol must be http/protobuf"
+    elif endpoint and not endpoint.startswith(("http://", "https://")):
+        why = "the OTLP endpoint must begin with http:// or https://"
+    else:
+        try:
+            return [Tracing()]
+        except ImportError:
+            why = "OTEL_* variables ask for traces, but the extra is missing: install failwise[otel]"
+        except ValueError as error:
+            why = f"an OTEL_* variable is invalid: {error}"
+    log("tracing is off", logging.WARNING, why=why)
+    return []
+
+
+class Tracing:
+    def __init__(self) -> None:
+        from opentelemetry import trace
+        from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+        from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+        from opentelemetry.sdk.trace import TracerProvider
+        from opentelemetry.sdk.trace.export import BatchSpanProcessor
+        from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+        resource = Resource.create({"service.name": "failwise"}).merge(OTELResourceDetector().detect())
+        # It is not made the global provider, which a plugin may want for itself.
+        self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+        self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
+        self._api, self._propagator = trace, TraceContextTextMapPropagator()
+        self._tracer = self._provider.get_tracer("failwise")
+
+    def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
+        operation, verdict, tokens = _operation(trace), attempt.verdict, attempt.tokens
+        attributes = _known(
+            {
+                **_identity(trace),
+                "gen_ai.operation.name": operation,
+                "gen_ai.provider.name": "openai",  # the API that every backend is asked in
+                "gen_ai.request.model": attempt.model,
+                "gen_ai.usage.input_tokens": tokens.prompt,
+                "gen_ai.usage.cache_read.input_tokens": tokens.cached,
+                "gen_ai.usage.output_tokens": tokens.completion,
+                "http.response.status_code": attempt.status,
+                "error.type": verdict.reason if verdict else None,
+                "failwise.verdict.cause": verdict.cause if verdict else None,
+                "failwise.verdict.rule": verdict.rule if verdict else None,
+                "failwise.task": trace.task,
+                "failwise.attempt": attempt.number,
+                "failwise.backend": attempt.backend,
+                "failwise.result": attempt.result,
+                "failwise.then": attempt.then,
+                "failwise.queued_seconds": attempt.queued,
+            }
+        )
+        parent = self._request_span(trace.origin) if trace.origin else self._api.INVALID_SPAN
+        span = self._tracer.start_span(
+            f"{operation} {attempt.model}",
+            self._api.set_span_in_context(parent),
+            self._api.SpanKind.CLIENT,
+            attributes,
+            start_time=_epoch_ns(attempt.ended - attempt.seconds),
+        )
+        if verdict:
+            span.set_status(self._api.StatusCode.ERROR)
+        span.end(_epoch_ns(attempt.ended))
+
+    def request_ended(self, trace: Trace) -> None:
+        span = self._request_span(trace.origin or Origin(began=trace.began))
+        failed = trace.outcome is Outcome.FAILED
+        attributes = {
+            **_identity(trace),
+            "http.request.method": "POST",
+            "http.route": trace.path,
+            "http.response.status_code": trace.status,
+            "error.type": trace.reason if failed else None,
+            "failwise.route": trace.route,
+            "failwise.outcome": trace.outcome,
+            "failwise.reason": trace.reason,
+            "failwise.attempts": trace.attempt_count,
+            "failwise.actions": ",".join(trace.actions),
+            "failwise.compressed": trace.compressed,
+            "failwise.first_output_seconds": trace.first_output,
+        }
+        span.update_name(f"POST {trace.path}")
+        span.set_attributes(_known(attributes))
+        if failed:
+            span.set_status(self._api.StatusCode.ERROR)
+        span.end()
+
+    def _request_span(self, origin: Origin) -> "Span":
+        """It is started, backdated, when it is first needed. So a probe or a scrape makes none."""
+        if origin.span is None:
+            client = self._propagator.extract({"traceparent": origin.traceparent, "tracestate": origin.tracestate})
+            origin.span = self._tracer.start_span(
+                "POST", client, self._api.SpanKind.SERVER, start_time=_epoch_ns(origin.began)
+            )
+        return cast("Span", origin.span)
+
+    async def aclose(self) -> None:
+        """The SDK would wait 30 s for a dead collector, so it waits on a thread that the exit leaves behind."""
+        flush = threading.Thread(target=self._provider.shutdown, daemon=True)
+        flush.start()
+        await asyncio.to_thread(flush.join, FLUSH_TIME)
+        if flush.is_alive():
+            log("the last spans were dropped, as the collector did not take them in time", logging.WARNING)
+
+
+def _setting(name: str) -> str:
+    return os.environ.get(f"OTEL_{name}", "").strip().lower()
+
+
+def _operation(trace: Trace) -> str:
+    if trace.task or trace.path.endswith("/chat/completions"):
+        return "chat"
+    last = trace.path.rpartition("/")[2]
+    return OPERATIONS.get(last, last)
+
+
+def _identity(trace: Trace) -> dict[str, str]:
+    return {"failwise.request_id": trace.id, "failwise.key_name": trace.caller.name}
+
+
+def _known(attributes: dict[str, str | float | None]) -> dict[str, str | float]:
+    return {name: str(value) if isinstance(value, str) else value for name, value in attributes.items() if value}
+
+
+def _epoch_ns(monotonic: float) -> int:
+    return time.time_ns() - int((time.monotonic() - monotonic) * 1e9)
