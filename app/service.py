@@ -14,6 +14,7 @@ from app.core.records import Observer
 from app.core.request import RequestContext
 from app.core.route import Lookup
 from app.fleet.fleet import Fleet
+from app.observe import tracing
 from app.observe.metrics import Metrics
 from app.observe.recent import Recent
 from app.plugins import Plugins
@@ -27,7 +28,8 @@ class Service:
         self.requests_under_way = 0
         self.metrics = Metrics(self.fleet)
         self.recent = Recent()
-        self.observer = Observer(RequestLog(), self.metrics, self.recent)
+        self._tracers = tracing.from_environment()
+        self.observer = Observer(RequestLog(), self.metrics, self.recent, *self._tracers)
         self.compactions = Compactions(self.fleet.store)
         self.plugins = Plugins(fleet.config, functools.partial(ask, fleet, self.observer), self.metrics.plugin_failed)
         self.config_error: str | None = None  # why the latest edit was refused
@@ -73,3 +75,5 @@ class Service:
     async def aclose(self) -> None:
         await self.plugins.aclose()  # first, as hooks may still run tasks
         await self.fleet.aclose()
+        for tracer in self._tracers:
+            await tracer.aclose()
