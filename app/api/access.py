@@ -1,6 +1,5 @@
 """Who may come in."""
 
-import hashlib
 import hmac
 from collections.abc import Mapping
 
@@ -9,6 +8,7 @@ from app.api.origins import check_origin_and_host
 from app.config import Config
 from app.config.keys import UnnamedKey
 from app.core.caller import WEIGHTS, Caller
+from app.fleet.key_limits import key_id
 
 
 def admit(headers: Mapping[str, str], config: Config) -> Caller:
@@ -16,7 +16,7 @@ def admit(headers: Mapping[str, str], config: Config) -> Caller:
     check_origin_and_host(headers, config)
     scheme, _, token = headers.get("authorization", "").partition(" ")
     bearer = token.strip() if scheme.lower() == "bearer" else ""
-    offered = [_digest(key) for key in (bearer, headers.get("x-api-key", "")) if key]
+    offered = [key_id(key) for key in (bearer, headers.get("x-api-key", "")) if key]
     may_pay = not is_off(headers, "paid")
     if not config.api_keys:
         return Caller(offered[0] if offered else "", may_pay=may_pay)
@@ -25,7 +25,7 @@ def admit(headers: Mapping[str, str], config: Config) -> Caller:
         (digest, name, its)
         for digest in offered
         for name, its in config.api_keys.items()
-        if hmac.compare_digest(digest, _digest(its.key))
+        if hmac.compare_digest(digest, key_id(its.key))
     ]
     if right:
         digest, name, its = right[0]
@@ -39,7 +39,3 @@ def admit(headers: Mapping[str, str], config: Config) -> Caller:
 
 def is_off(headers: Mapping[str, str], feature: str) -> bool:
     return headers.get(f"x-failwise-{feature}", "").strip().lower() in ("off", "false", "no", "0")
-
-
-def _digest(key: str) -> str:
-    return hashlib.sha256(key.encode()).hexdigest()

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 
 from app.recovery.final_verdict import ALL_DRAINING
-from app.recovery.runner import GaveUp
+from app.recovery.runner import KEY_WITHDRAWN, GaveUp
 from app.upstream.shapes import is_too_deep
 from classifier import Cause, Fault, Reason, Verdict
 from engines.inference import Json
@@ -94,6 +94,9 @@ def final_error(failed: GaveUp) -> ApiError:
             return overloaded("failwise has too many connections open")
         case Reason.OVERLOADED if verdict is ALL_DRAINING:
             return overloaded("every host of this model is being drained")
+        case Reason.AUTH if verdict is KEY_WITHDRAWN:
+            message = "While the request waited, its API key was removed or lost the right to this model."
+            return ApiError(403, message, "key_withdrawn", "permission_error")
         case Reason.BILLING if verdict.rule == Fault.CAPPED:  # clients take a 402 to be for ever
             return overloaded("the daily cap of this model's paid host does not allow this request")
         case Reason.OVERLOADED:

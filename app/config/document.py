@@ -18,7 +18,8 @@ from app.config.values import SWITCH
 
 MAX_VALUES = 100_000  # Anchors that repeat each other multiply.
 
-_FREE_FORM = (("tasks", "extra_body"), ("models", "defaults"), ("models", "overrides"))
+_MODEL_SETTINGS = (("models", "defaults"), ("models", "overrides"))
+_FREE_FORM = (("tasks", "extra_body"), *_MODEL_SETTINGS)
 # YAML takes the brackets of ${NAME} and [::1] for its own, so private-use characters stand in while it parses.
 _NOT_YAML = re.compile(r"\$\{[^{}\n\"']*\}|\[[0-9a-fA-F]*:[0-9a-fA-F]*:[0-9a-fA-F:.]*(%\w+)?\]")
 _HIDE = str.maketrans("{}[]", "\ue000\ue001\ue002\ue003")
@@ -167,6 +168,10 @@ class _Walker:
                 not node.value and node.end_mark.index > node.start_mark.index
             ):  # Only an anchor: a key like &x7 is lost.
                 raise self._error(node, path, "a value that starts with & needs quotes")
+            # YAML reads {top_k:20} and {top_p: 0,9} as having a field with no value, which a backend would ignore.
+            if not node.value and len(path) > 3 and (path[0], path[2]) in _MODEL_SETTINGS:
+                cause = "has a field with no value; write 'name: value', with a point in a decimal, or 'name: null'"
+                raise ConfigError(self.document.describe(path[:3], cause, self.document.line_of(path)))
             return None
         text = _VARIABLE.sub(lambda match: self._variable(match, node, path), _text(node))
         free_form = (*path[:1], *path[2:3]) in _FREE_FORM  # No model says what type these are.

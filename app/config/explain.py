@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from app.config.errors import BadSetting, KeyPath, dotted, nearest
 from app.config.models import Config
+from app.config.section import BadEntry
 
 WORDING = {
     "missing": "is missing",
@@ -30,6 +31,8 @@ def problems(error: ValidationError) -> Iterator[tuple[KeyPath, KeyPath, str]]:
         raised = detail.get("ctx", {}).get("error")
         if detail["type"] == "extra_forbidden":
             yield path, path[:-1], _unknown_key(path[:-1], str(path[-1]))
+        elif isinstance(raised, BadEntry):
+            yield path + raised.path, path, str(raised)
         elif isinstance(raised, BadSetting):
             yield path + raised.path, path + raised.path, str(raised)
         else:

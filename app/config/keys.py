@@ -1,13 +1,14 @@
 """Clients' keys: a list of them, or each under a name with its own rights."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import BeforeValidator, Field, TypeAdapter, field_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
 
 from app.config import values as v
-from app.config.errors import BadSetting
-from app.config.section import Section
+from app.config.errors import BadSetting, nearest
+from app.config.section import BadEntry, Section
 
+Priority = Literal["low", "normal", "high"]
 _LIST = TypeAdapter(v.Keys, config={"hide_input_in_errors": True})
 
 
@@ -15,13 +16,22 @@ class KeyConfig(Section):
     shorthand = "key"
 
     key: v.Key = Field(repr=False, description="What the client sends.")
-    priority: Annotated[Literal["low", "normal", "high"], BeforeValidator(v.folded)] = Field(
+    priority: Annotated[Priority, BeforeValidator(v.folded)] = Field(
         default="normal", description="Its share of a busy backend."
     )
     max_concurrency: v.OptionalCount = Field(default=None, description="Its requests beyond this many wait.")
     models: v.Names | None = Field(default=None, description="The only models that it may use, such as coder or qwen*.")
     paid: v.Switch = Field(default=True, description="Whether its requests may go to a paid backend.")
     admin: v.Switch = Field(default=False, description="It sees everyone's requests, and /metrics.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _no_empty_limit(cls, value: object) -> object:
+        """Taken as absent, it would widen the key's rights in silence."""
+        for name in ("models", "paid"):
+            if isinstance(value, dict) and name in value and value[name] is None:
+                raise BadSetting((name,), "is empty; give it a value, or leave it out")
+        return value
 
     @field_validator("key", mode="before")
     @classmethod
@@ -37,15 +47,18 @@ class UnnamedKey(KeyConfig):
 
 def as_named(value: object) -> object:
     """A list's keys get names that only this file uses."""
+    for index, item in enumerate(value) if isinstance(value, list) else ():
+        if isinstance(item, dict):
+            raise BadSetting((index,), "write each named key as 'name: KEY', with no dash before it")
     if not isinstance(value, dict):
         keys = enumerate(_LIST.validate_python(value))
         return {f"[{index}]": UnnamedKey.model_construct(key=key, admin=True) for index, key in keys}
     for name, item in value.items():
-        if item is None:  # what stands alone may be the key itself, so it is not repeated
-            raise ValueError("has an entry with nothing after it; write each as 'name: KEY', or a list as [KEY]")
-        # Indented too little, `priority: low` would pass for a client whose key is "low".
-        is_a_name = isinstance(item, dict | KeyConfig) or (name == "admin" and not _is_switch(item))
-        if name in KeyConfig.model_fields and not is_a_name:
+        if item is None:
+            raise BadEntry((name,), "has an entry with nothing after it; write each as 'name: KEY', or a list as [KEY]")
+        if isinstance(item, dict) and "key" not in item and item.keys() <= KeyConfig.model_fields.keys():
+            raise BadEntry((name,), "has an entry with no key; write it as 'name: {key: KEY, ...}'")
+        if _is_a_setting(name, item):
             raise BadSetting((name,), "is a setting where a name belongs; indent it under a name of your choice")
     return value
 
@@ -62,6 +75,16 @@ def combined(own: dict[str, KeyConfig], outside: dict[str, KeyConfig]) -> dict[s
     """A key that the file has too keeps the rights that it has there."""
     known = {its.key for its in own.values()}
     return own | {f"FAILWISE_API_KEYS{name}": its for name, its in outside.items() if its.key not in known}
+
+
+def _is_a_setting(name: str, item: object) -> bool:
+    """Indented too little, `priority: low` would pass for a client whose key is "low", and so would a misspelling."""
+    if isinstance(item, dict | KeyConfig):
+        return False
+    if name in KeyConfig.model_fields:
+        return name != "admin" or _is_switch(item)
+    meant = nearest(name, ("priority", "max_concurrency", "models"), cutoff=0.8)
+    return bool(meant) or str(item).strip().lower() in get_args(Priority)
 
 
 def _is_switch(value: object) -> bool:

@@ -6,6 +6,7 @@ from pydantic import PlainValidator
 
 from app.config import values as v
 from app.config.errors import BadSetting
+from app.config.section import BadEntry
 
 CAP = "daily_tokens"
 
@@ -22,7 +23,7 @@ def _payment(value: object) -> Payment | None:
             raise ValueError(f"needs true, false or a cap, such as {{{CAP}: 2000000}}")
         return Payment() if v.SWITCH[word] else None
     if stray := next((key for key in value if key != CAP), None):
-        raise BadSetting((stray,), f"is unknown here; the only key under paid is '{CAP}'")
+        raise BadEntry((stray,), f"has an unknown key; the only key under paid is '{CAP}'")
     try:
         # An empty cap must not pass for no cap.
         tokens = v.whole_number(value.get(CAP))

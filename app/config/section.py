@@ -4,6 +4,12 @@ from typing import ClassVar
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
+from app.config.errors import BadSetting
+
+
+class BadEntry(BadSetting):
+    """Its line is given and its name is not, as what stands there may be a key."""
+
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, validate_default=True)

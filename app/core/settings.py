@@ -25,6 +25,11 @@ class Settings:
         return {name: value for name, value in merged.items() if value is not None or name not in self.overrides}
 
 
+def largest_limit(body: Json) -> int | None:
+    """Where a request limits its output under several names, a backend may heed any of them."""
+    return max((limit for limit in map(body.get, OUTPUT_LIMITS) if type(limit) is int and limit > 0), default=None)
+
+
 def _merged(below: Json, above: Json) -> Json:
     """A template's options are separate settings. Any other object, such as a schema, is one value."""
     options = [each.get("chat_template_kwargs") for each in (below, above)]

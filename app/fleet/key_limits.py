@@ -1,13 +1,31 @@
-"""Holds each key to its `max_concurrency`. The rest of its requests wait, in order of arrival."""
+"""Holds each key to its rights as they are now. Its requests beyond `max_concurrency` wait, in order of arrival."""
 
 import asyncio
+import hashlib
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from dataclasses import replace
 from weakref import WeakValueDictionary
 
-from app.core.caller import Caller
+from app.config import Config
+from app.core.caller import WEIGHTS, Caller
 from app.fleet.queue import MAX_WAITING
+
+
+def key_id(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+def after_edit(caller: Caller, config: Config) -> Caller:
+    """For a request that was let in earlier. It never gains paid backends, as its own header may have ruled them out.
+
+    A named key that is gone may use nothing. A listed one, which may have been rotated, finishes its requests.
+    """
+    its = next((its for its in config.api_keys.values() if key_id(its.key) == caller.id), None)
+    if its:
+        return replace(caller, weight=WEIGHTS[its.priority], models=its.models, may_pay=caller.may_pay and its.paid)
+    return replace(caller, models=(), may_pay=False) if caller.name and config.api_keys else caller
 
 
 class KeyLimits:

@@ -15,6 +15,7 @@ from app.core import fingerprint
 from app.core.answer import Answer, Piece
 from app.core.records import Action, Tokens
 from app.core.request import RequestContext
+from app.core.settings import largest_limit
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.lanes import Claim
@@ -131,7 +132,7 @@ class Performer:
         backend, request = self._backend(offer), self.forms.of(offer, state)
         if not backend.config.paid:
             return None
-        limit = offer.max_tokens or request.asked_output if request.generates else 0
+        limit = (offer.max_tokens or largest_limit(request.body)) if request.generates else 0
         most_output = limit and limit * request.choices_asked
         return await reserve(self._fleet.store, backend.name, backend.config.paid.daily_tokens, prompt, most_output)
 

@@ -12,6 +12,7 @@ from app.core.records import Observer, Trace
 from app.core.request import RequestContext
 from app.core.route import Route
 from app.fleet.fleet import Fleet
+from app.fleet.key_limits import after_edit
 from app.recovery.candidates import best_window, candidates
 from app.recovery.performer import Performer
 from app.recovery.policy import next_step
@@ -34,6 +35,7 @@ from app.recovery.transitions import after
 from classifier import Failure, Fault, Reason, Verdict
 
 CompressorFor = Callable[[RequestContext], Compressor | None]
+KEY_WITHDRAWN = Verdict(Reason.AUTH, rule="key-withdrawn")
 
 
 class GaveUp(Exception):
@@ -50,6 +52,8 @@ class Runner:
     ) -> None:
         """`context` must have been resolved just now, with no wait in between."""
         self._fleet, self._version, self._compressor_for = fleet, fleet.version, compressor_for
+        if trace.task and after_edit(context.caller, fleet.config) != context.caller:
+            self._version = -1  # a task has the rights that its request had, which may be from before an edit
         self._reporter = Reporter(observer, trace, fleet.clock)
         self._performer = Performer(fleet, self._reporter, context, compressor_for(context))
 
@@ -116,12 +120,20 @@ class Runner:
     async def _resolved_again(self, state: RecoveryState) -> RecoveryState:
         """The name is read as it was at first, against the config and the backends as they are now."""
         fleet, performer, old = self._fleet, self._performer, self._performer.context
-        route = await fleet.resolve(old.lookup)
+        lookup = old.lookup
+        route = await fleet.resolve(lookup)
+        while (caller := after_edit(lookup.caller, fleet.config)) != lookup.caller:  # resolving may wait
+            lookup = replace(lookup, caller=caller)
+            route = await fleet.resolve(lookup)
         self._version, config, is_edited = fleet.version, fleet.config, fleet.config is not old.config
-        if not is_edited and (route is None or route.name != old.route.name):
+        if route is None and (lookup.caller.models, lookup.caller.may_pay) != (old.caller.models, old.caller.may_pay):
+            raise GaveUp(KEY_WITHDRAWN, None, old.mask | fleet.mask)
+        if not is_edited and lookup == old.lookup and (route is None or route.name != old.route.name):
             route = old.route  # a box that is restarting may list nothing for a moment
         route = route or Route(old.route.name, ())
-        performer.context = context = replace(old, route=route, config=config, mask=old.mask | fleet.mask)
+        performer.context = context = replace(
+            old, lookup=lookup, route=route, config=config, mask=old.mask | fleet.mask
+        )
         performer.seen.backends, self._reporter.trace.route = fleet.backends, route.name
         if is_edited:
             performer.compressor = self._compressor_for(context)

@@ -145,3 +145,25 @@ async def test_a_fallback_has_its_own_settings(box, serve):
     models = {"m": {"fallbacks": ["f"], "defaults": {"top_k": 20}}, "f": {"defaults": {"min_p": 0.1}}}
     await (await serve(a, b, models=models, **QUICK)).chat()
     assert (b.requests[0].body.get("top_k"), b.requests[0].body["min_p"]) == (None, 0.1)
+
+
+@pytest.mark.parametrize("rights", [{}, {"job": {"paid": False}}, {"job": {"models": ["other"]}}])
+async def test_a_waiting_request_loses_what_its_key_has_lost(box, serve, rights):
+    cloud = await box("omlx")
+    cloud.fail(SlowPrefill(60))
+    backends = {"a": backend(cloud, paid=True, max_concurrency=1)}
+    proxy = await serve(cloud, backends=backends, api_keys=keys(laptop={}, job={}))
+    running = asyncio.create_task(proxy.chat(headers=key("laptop")))
+    await eventually(lambda: cloud.requests)
+    waiting = asyncio.create_task(proxy.chat(headers=key("job")))
+    await proxy.http.get("/v1/models", headers=key("job"))
+    await proxy.edit({"backends": backends, "api_keys": keys(laptop={}, **rights)})
+    reply = await asyncio.wait_for(waiting, 10)
+    running.cancel()
+    assert (reply.status_code, reply.json()["error"]["code"], len(cloud.requests)) == (403, "key_withdrawn", 1)
+
+
+async def test_the_largest_of_several_output_limits_is_reserved(lab):
+    proxy, cloud = await lab({"daily_tokens": 1000})
+    reply = await proxy.chat(model="f", max_completion_tokens=10, max_tokens=4000)
+    assert (reply.status_code, cloud.requests) == (503, [])
