@@ -167,3 +167,15 @@ async def test_the_largest_of_several_output_limits_is_reserved(lab):
     proxy, cloud = await lab({"daily_tokens": 1000})
     reply = await proxy.chat(model="f", max_completion_tokens=10, max_tokens=4000)
     assert (reply.status_code, cloud.requests) == (503, [])
+
+
+async def test_a_key_with_high_priority_gets_more_of_a_busy_box_and_the_other_is_served_too(box, serve):
+    a = await box("omlx")
+    a.fail(SlowPrefill(1))
+    a.fail(SlowPrefill(0.05), times=None)
+    api_keys = keys(batch={"priority": "low"}, laptop={"priority": "high"})
+    proxy = await serve(a, backends={"a": backend(a, max_concurrency=1)}, api_keys=api_keys)
+    names = ["batch"] * 6 + ["laptop"] * 6
+    asked = (proxy.chat([{"role": "user", "content": name}], headers=key(name)) for name in names)
+    assert {reply.status_code for reply in await asyncio.gather(*asked)} == {200}
+    assert [request.messages[0]["content"] for request in a.requests[-4:]] == ["batch"] * 4
