@@ -34,7 +34,7 @@ def was_cut_off(ending: Whole | Break | None) -> bool:
 
 def _of_answer(answer: Answer, prompt: int, before: Delivered) -> Tokens:
     """A continued answer's usage is that of the whole, and its first part has been counted as an earlier attempt's."""
-    earlier = round(text_tokens(before.reasoning + before.text)) if before.text else 0
+    earlier = before.tokens if before.text else 0
     written = (
         text_tokens(each.reasoning + each.text) + value_tokens(each.whole_calls or None) for each in answer.choices
     )

@@ -4,7 +4,10 @@ import asyncio
 
 import pytest
 
+from app.core.answer import Answer, Delivered
+from app.recovery.metering import tokens_used
 from app.simulator import MemoryRefusal, SlowPrefill
+from app.upstream.output import Whole
 from tests.support.chat import QUESTION, conversation
 from tests.support.process import eventually
 from tests.support.proxy import backend
@@ -179,3 +182,11 @@ async def test_a_key_with_high_priority_gets_more_of_a_busy_box_and_the_other_is
     asked = (proxy.chat([{"role": "user", "content": name}], headers=key(name)) for name in names)
     assert {reply.status_code for reply in await asyncio.gather(*asked)} == {200}
     assert [request.messages[0]["content"] for request in a.requests[-4:]] == ["batch"] * 4
+
+
+def test_a_continuation_is_charged_what_its_backend_counted():
+    before = Delivered(started=True, text="The first half. " * 20, tokens=30)
+    counted = Answer([], {"prompt_tokens": 130, "completion_tokens": 7}, {})
+    whole = Whole(counted.with_more_tokens(prompt=-before.tokens, completion=before.tokens), [], None, False)
+    used = tokens_used(whole, 999, before, 0)
+    assert (used.prompt, used.completion) == (130, 7)
