@@ -13,6 +13,7 @@ from app.config.document import Document, read_document
 from app.config.errors import ConfigError, NoBackends
 from app.config.explain import problems
 from app.config.models import Config
+from app.config.values import is_state_file
 
 DEFAULT_FILE = Path("failwise.yaml")
 MAX_FILE_BYTES = 1 << 20
@@ -47,7 +48,16 @@ def load_config(
         raise NoBackends(f"no backends: {advice} {file or DEFAULT_FILE}")
     if to_serve:
         _refuse_open_door(config, Document("") if "listen" in outside else document)
-    return with_plugin_paths(config, file.absolute().parent) if file else config
+    if not file:
+        return config
+    folder = file.absolute().parent
+    return _with_state_path(with_plugin_paths(config, folder), folder)
+
+
+def _with_state_path(config: Config, folder: Path) -> Config:
+    if not (config.state and is_state_file(config.state)):
+        return config
+    return config.model_copy(update={"state": str(folder / os.path.expanduser(config.state))})
 
 
 def with_plugin_paths(config: Config, folder: Path) -> Config:

@@ -216,8 +216,10 @@ class Config(Section):
     plugins: v.Names = Field(
         default=(), description="Module names, paths of .py files, or entry points in failwise.plugins."
     )
-    state: v.StateUrl = Field(
-        default=None, repr=False, description="A Redis or Valkey URL, for state that replicas share."
+    state: v.State = Field(
+        default=None,
+        repr=False,
+        description="A SQLite file such as state.db, beside the config; or a Redis or Valkey URL, for replicas.",
     )
 
     _name_listed_keys = field_validator("api_keys", mode="before")(as_named)

@@ -19,6 +19,7 @@ SECONDS_IN = {
 }
 SWITCH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 STATE_SCHEMES = ("redis", "rediss", "valkey", "valkeys")
+STATE_FILE = r"^[^:]+\.(db|sqlite3?)$"  # narrow, so that a mistyped address does not become a file
 BUILT_IN_COMPRESSION = ("summarize", "trim", "off")
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
@@ -132,8 +133,16 @@ def _compression_engine(value: object) -> str:
     return name.lower() if name.lower() in BUILT_IN_COMPRESSION else name
 
 
-def _state_url(value: object) -> str:
-    url = text(value)
+def is_state_file(state: str) -> bool:
+    return bool(re.fullmatch(STATE_FILE, state)) and state.isprintable()
+
+
+def _state(value: object) -> str:
+    state = text(value)
+    return state if is_state_file(state) else _state_url(state)
+
+
+def _state_url(url: str) -> str:
     try:
         parts = urlsplit(url)
         valid = parts.scheme in STATE_SCHEMES and bool(parts.hostname) and parts.port != 0
@@ -141,7 +150,10 @@ def _state_url(value: object) -> str:
         valid = False
     if not valid:
         schemes = ", ".join(STATE_SCHEMES)
-        raise ValueError(f"needs a URL such as redis://host:6379 ({schemes}), with any password percent-encoded")
+        raise ValueError(
+            "needs a file whose name ends in .db, .sqlite or .sqlite3, "
+            f"or a URL such as redis://host:6379 ({schemes}), with any password percent-encoded"
+        )
     if not re.fullmatch(r"/?[0-9]*/?", parts.path):
         raise ValueError("only a database's number may follow the host, as in redis://host:6379/1")
     return parts.scheme + url[len(parts.scheme) :]
@@ -177,8 +189,12 @@ Count = Annotated[int, Field(gt=0), BeforeValidator(whole_number), written_as(_C
 OptionalCount = Annotated[Count | None, BeforeValidator(none_if_off), written_as(_COUNT, _OFF)]
 Status = Annotated[int, BeforeValidator(_status), written_as({"type": "integer", "minimum": 200, "maximum": 599})]
 CompressionEngine = Annotated[str, BeforeValidator(_compression_engine), written_as(_TEXT, _OFF)]
-StateUrl = Annotated[
-    Annotated[str, BeforeValidator(_state_url)] | None,
+State = Annotated[
+    Annotated[str, BeforeValidator(_state)] | None,
     BeforeValidator(none_if_off),
-    written_as({"type": "string", "pattern": f"^({'|'.join(STATE_SCHEMES)})://"}, _OFF),
+    written_as(
+        {"type": "string", "pattern": f"^({'|'.join(STATE_SCHEMES)})://"},
+        {"type": "string", "pattern": STATE_FILE},
+        _OFF,
+    ),
 ]

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from app.config import Config
@@ -16,6 +16,7 @@ from app.fleet.key_limits import KeyLimits
 from app.fleet.network import Connect, Transport
 from app.fleet.observations import Observations
 from app.fleet.routes import Routes
+from app.fleet.saved_speeds import SavedSpeeds
 from app.fleet.signals import Signal
 from app.fleet.stores import open_store
 
@@ -40,7 +41,7 @@ class Fleet:
     def start(self) -> None:
         for backend in self.backends.values():
             if backend not in self._watchers:
-                self._watchers[backend] = asyncio.create_task(self._watch(backend))
+                self._watchers[backend] = asyncio.create_task(self._watch_with_speeds(backend))
 
     def reconfigure(self, config: Config) -> None:
         """An attempt under way keeps its backend, so the table is replaced and not changed."""
@@ -132,7 +133,15 @@ class Fleet:
         await observations.refresh({target for route in offered for target in route.reachable})
         return observations
 
-    async def _watch(self, backend: Backend) -> None:
+    async def _watch_with_speeds(self, backend: Backend) -> None:
+        speeds = SavedSpeeds(self.store, backend, self.clock)
+        await speeds.restore()
+        try:
+            await self._watch(backend, after_probe=speeds.save_if_changed)
+        finally:
+            speeds.save_if_changed()
+
+    async def _watch(self, backend: Backend, after_probe: Callable[[], None]) -> None:
         """Until the backend has left the config, and the last request that began before then has ended."""
         told: object = None
         users: set[str] | None = None
@@ -143,6 +152,7 @@ class Fleet:
                 await backend.check_health()
             except Exception:
                 log("probe crashed", logging.ERROR, trace=True, backend=backend.name)
+            after_probe()
             windows = {name: backend.window(name) for name in (backend.survey.models if backend.survey else ())}
             state = (backend.up, backend.engine, windows)
             if backend.up and (state != told or not was_up):

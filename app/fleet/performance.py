@@ -63,6 +63,16 @@ class Performance:
         if len(record.openings) > OPENINGS_KEPT:
             record.openings.popitem(last=False)
 
+    def measured(self) -> dict[str, tuple[Speeds, float]]:
+        """Each model's speeds, and when they were measured."""
+        return {
+            model: (each.speeds, each.measured_at) for model, each in self.records.items() if each.speeds != UNKNOWN
+        }
+
+    def restore(self, model: str, speeds: Speeds, age: float) -> None:
+        if (record := self._record(model)).speeds == UNKNOWN:
+            record.speeds, record.measured_at = speeds, self._clock() - age
+
     def note_cache(self, model: str, prompt: int, cached: int) -> None:
         record = self._record(model)
         record.prompt_tokens = RECENT * record.prompt_tokens + prompt

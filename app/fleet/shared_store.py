@@ -7,7 +7,8 @@ import os
 import time
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
@@ -15,7 +16,8 @@ from valkey.asyncio import BlockingConnectionPool, Valkey
 
 from app.config import ConfigError
 from app.core.logs import log
-from app.fleet.store import MemoryStore, decoded
+from app.fleet.store import COUNTERS_LAST, MemoryStore, decoded
+from app.fleet.unsent import UnsentCounts
 
 PREFIX = "failwise:v1:"  # a new format of the values gets a new number
 READ_TIMEOUT, WRITE_TIMEOUT = 0.5, 3.0
@@ -26,6 +28,29 @@ MAX_UNSENT, MAX_UNSENT_BYTES = 2000, 16 * 2**20
 FORGOTTEN, FORGOTTEN_FOR = b"null", 600  # outlasts any copy that another replica still holds
 LONGEST_COPY = 24 * 3600
 RUBBISH_LOGGED_EVERY = 3600
+COUNTERS, BATCH = PREFIX + "counters:", PREFIX + "batch:"
+
+# Both scripts begin with this. ARGV[1] is how long a table lasts.
+ADD = """
+local function add(key, field, amount)
+    if redis.call('HINCRBY', key, field, amount) < 0 then redis.call('HSET', key, field, 0) end
+    redis.call('EXPIRE', key, ARGV[1])
+end
+"""
+# The number is written first, so a script that fails halfway is not applied again. It gives the number before.
+ADD_BATCH = f"""{ADD}
+local before = tonumber(redis.call('GET', KEYS[1])) or 0
+if before < tonumber(ARGV[2]) then
+    redis.call('SET', KEYS[1], ARGV[2], 'EX', ARGV[1])
+    for i = 2, #KEYS do add(KEYS[i], ARGV[2 * i - 1], ARGV[2 * i]) end
+end
+return before
+"""
+ADD_IF_AT_MOST = f"""{ADD}
+if tonumber(redis.call('HGET', KEYS[1], ARGV[2]) or 0) > tonumber(ARGV[4]) then return 0 end
+add(KEYS[1], ARGV[2], ARGV[3])
+return 1
+"""
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -49,6 +74,7 @@ class SharedStore:
         self._unsent: dict[str, Entry] = {}
         self._unsent_bytes = self._slow_reads = 0
         self._rubbish_logged = -float("inf")
+        self._counts, self._counting = UnsentCounts(), asyncio.Lock()
         self._has_work = asyncio.Event()
         self._keeper = asyncio.create_task(self._keep_in_touch())
 
@@ -75,13 +101,18 @@ class SharedStore:
         self.put(key, FORGOTTEN, FORGOTTEN_FOR)
 
     def add(self, table: str, field: str, amount: int) -> None:
-        self._local.add(table, field, amount)
+        self._counts.add(table, field, amount)
+        self._has_work.set()
 
     async def add_if_at_most(self, table: str, field: str, amount: int, most: int) -> bool | None:
-        return None
+        added = await self._ask("EVAL", ADD_IF_AT_MOST, 1, COUNTERS + table, COUNTERS_LAST, field, amount, most)
+        return None if added is None else bool(added)
 
     async def counters(self, table: str) -> dict[str, int] | None:
-        return None
+        counts = await self._ask("HGETALL", COUNTERS + table)
+        if counts is None or not all(amount.isdigit() for amount in counts.values()):
+            return None
+        return {field.decode(errors="replace"): int(amount) for field, amount in counts.items()}
 
     async def aclose(self) -> None:
         self._keeper.cancel()
@@ -91,6 +122,38 @@ class SharedStore:
                 if not self.problem:
                     await self._send()
                 await self._client.connection_pool.disconnect()
+
+    async def _ask(self, *command: str | int) -> Any:
+        """After this replica's own additions. It is never sent twice. None where the store cannot say."""
+        if self.problem:
+            return None
+        try:
+            async with asyncio.timeout(WRITE_TIMEOUT):
+                await self._send_counts()
+                return await self._execute(*command)
+        except Exception as error:
+            self._lost(error)
+            return None
+
+    def _execute(self, *command: str | bytes | int) -> Awaitable[Any]:
+        return self._client.execute_command(*command)  # type: ignore[no-untyped-call]
+
+    async def _send_counts(self) -> None:
+        async with self._counting:
+            for _ in range(2):  # the first batch may be one that failed before
+                if self._counts:
+                    await self._send_batch()
+
+    async def _send_batch(self) -> None:
+        batch = self._counts.batch()
+        keys = [BATCH + batch.writer, *(COUNTERS + table for table, _ in batch.amounts)]
+        pairs = [
+            each for (_, field), n in batch.amounts.items() for each in (field.encode(errors="replace"), b"%d" % n)
+        ]
+        before = await self._execute("EVAL", ADD_BATCH, len(keys), *keys, COUNTERS_LAST, batch.number, *pairs)
+        self._counts.confirm()
+        if before < batch.number - 1:
+            log("shared state has lost counts; usage and caps are lower than what was spent", logging.WARNING)
 
     async def _read(self, keys: Sequence[str]) -> list[bytes | None]:
         if self.problem:
@@ -127,7 +190,7 @@ class SharedStore:
                 self._lost(error)
             if self.problem:
                 await asyncio.sleep(PING_EVERY)
-            elif not self._unsent:
+            elif not (self._unsent or self._counts):
                 self._has_work.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(PING_EVERY):
@@ -144,6 +207,7 @@ class SharedStore:
         for key, entry in batch.items():
             if self._unsent.get(key) is entry:
                 self._drop_unsent(key)
+        await self._send_counts()
 
     async def _reconnect(self) -> None:
         """It counts as back once it has taken what was learned meanwhile, and reads quickly."""

@@ -1,8 +1,10 @@
 """Opens the store that the config names."""
 
 from collections.abc import Callable
+from pathlib import Path
 
 from app.config import ConfigError
+from app.fleet.file_store import FileStore
 from app.fleet.store import MemoryStore, Store
 
 NEEDS_THE_EXTRA = (
@@ -14,13 +16,15 @@ NEEDS_THE_EXTRA = (
 )
 
 
-def open_store(url: str | None, clock: Callable[[], float]) -> Store:
-    if url is None:
+def open_store(state: str | None, clock: Callable[[], float]) -> Store:
+    if state is None:
         return MemoryStore(clock)
+    if "://" not in state:
+        return FileStore(Path(state).absolute(), clock)
     try:
         from app.fleet.shared_store import SharedStore
     except ModuleNotFoundError as error:
         if not str(error.name).startswith("valkey"):
             raise
         raise ConfigError(NEEDS_THE_EXTRA) from None
-    return SharedStore(url, clock)
+    return SharedStore(state, clock)

@@ -63,6 +63,8 @@ async def test_a_compaction_made_on_one_replica_is_reused_by_the_other(box, serv
     assert [json.dumps(request.messages) for request in a.requests[before:]] == [json.dumps(sent + NEXT_TURN)]
 
     for key in await redis.client.keys():
+        if key.startswith((b"failwise:v1:counters:", b"failwise:v1:batch:")):
+            continue
         value = await redis.client.get(key)
         assert key.startswith(b"failwise:v1:")
         assert json.loads(value).keys() == {"value", "until", "crc32"}

@@ -1,4 +1,4 @@
-"""One contract for both stores, and what the shared one adds."""
+"""One contract for all stores, and what the shared one adds."""
 
 import asyncio
 import json
@@ -29,8 +29,11 @@ async def opened():
         await store.aclose()
 
 
-@pytest.fixture(params=["memory", "shared", "shared but down"])
+@pytest.fixture(params=["memory", "file", "shared", "shared but down"])
 async def store(request, opened, tmp_path):
+    if request.param == "file":
+        yield opened(str(tmp_path / "state.db"))
+        return
     if request.param != "shared":
         yield opened(None if request.param == "memory" else f"redis://127.0.0.1:{free_port()}")
         return
@@ -146,3 +149,38 @@ async def test_tls_checks_the_certificate_and_its_name(tmp_path, opened, host, t
         assert await server.client.exists("failwise:v1:k:a") == is_up
     finally:
         await server.close()
+
+
+@pytest.mark.parametrize("store", ["memory", "file", "shared"], indirect=True)
+async def test_counters_add_up_and_a_burst_stops_at_the_limit(store):
+    assert await store.counters("spent:day") == {}
+    store.add("spent:day", "é", 30)
+    store.add("spent:day", "é", -10)
+    store.add("usage:day", "é", -1)
+    added = await asyncio.gather(*(store.add_if_at_most("spent:day", "é", 10, 50) for _ in range(20)))
+    assert (added.count(True), added.count(False)) == (4, 16)
+    assert (await store.counters("spent:day"), await store.counters("usage:day")) == ({"é": 60}, {"é": 0})
+
+
+async def test_counts_in_memory_last_400_days():
+    now = 0
+    store = open_store(None, lambda: now)
+    store.add("spent:day", "a", 1)
+    now = 399 * 86400
+    assert await store.counters("spent:day") == {"a": 1}
+    now = 401 * 86400
+    assert await store.counters("spent:day") == {}
+
+
+async def test_counts_sent_to_a_frozen_server_are_applied_once(opened, redis):
+    store = opened(redis.state)
+    assert await store.add_if_at_most("spent:day", "a", 100, 0)
+    redis.signal(signal.SIGSTOP)
+    store.add("spent:day", "a", -30)
+    await eventually(lambda: store.problem)
+    store.add("spent:day", "a", 5)
+    assert await store.add_if_at_most("spent:day", "a", 1, 1000) is None
+    redis.signal(signal.SIGCONT)
+    await eventually(lambda: not store.problem)
+    assert await store.counters("spent:day") == {"a": 75}
+    assert round(await redis.client.ttl("failwise:v1:counters:spent:day") / 86400) == 400
