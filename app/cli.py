@@ -12,6 +12,7 @@ COMMANDS = {
     "doctor": "check the config and the backends, and say how to cure each problem",
     "classify": "explain the verdict on a backend's error",
     "tasks": "list the auxiliary tasks and their settings",
+    "usage": "print the tokens that each key used, by day, model and backend",
 }
 
 

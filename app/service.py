@@ -16,7 +16,8 @@ from app.core.route import Lookup
 from app.fleet.fleet import Fleet
 from app.observe import tracing
 from app.observe.metrics import Metrics
-from app.observe.recent import Recent
+from app.observe.recent import RecentByKey
+from app.observe.usage import DailyUsage
 from app.plugins import Plugins
 from app.recovery.tasks import SAME_MODEL, ask
 from engines.context.contract import SUMMARY_TASK
@@ -27,9 +28,9 @@ class Service:
         self.fleet, self.started = fleet, int(time.time())
         self.requests_under_way = 0
         self.metrics = Metrics(self.fleet)
-        self.recent = Recent()
+        self.recent = RecentByKey()
         self._tracers = tracing.from_environment()
-        self.observer = Observer(RequestLog(), self.metrics, self.recent, *self._tracers)
+        self.observer = Observer(RequestLog(), self.metrics, self.recent, DailyUsage(fleet.store), *self._tracers)
         self.compactions = Compactions(self.fleet.store)
         self.plugins = Plugins(fleet.config, functools.partial(ask, fleet, self.observer), self.metrics.plugin_failed)
         self.config_error: str | None = None  # why the latest edit was refused

@@ -9,7 +9,7 @@ from fastapi.security import HTTPBearer
 from starlette.requests import HTTPConnection
 
 from app.api.access import admit
-from app.api.errors import ClientGone, overloaded
+from app.api.errors import ApiError, ClientGone, overloaded
 from app.api.exchange import Exchange
 from app.api.origins import check_origin, check_origin_and_host
 from app.service import Service
@@ -36,6 +36,12 @@ class ClientKey(HTTPBearer):
 
 
 client_key = ClientKey(description="One of `api_keys`, if there are any. The header `x-api-key` works too.")
+
+
+async def admin_only(http: HTTPConnection) -> None:
+    """It comes after `client_key`."""
+    if not Exchange.of(http).trace.caller.is_admin:
+        raise ApiError(403, "This route needs a key with `admin: true`.", "admin_only", "permission_error")
 
 
 async def exchange_of(http: HTTPConnection) -> Exchange:

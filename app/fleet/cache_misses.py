@@ -45,6 +45,7 @@ class Miss:
     """A conversation's latest turn."""
 
     model: str
+    key_name: str
     first_words: int
     length: int  # messages
     prompt_tokens: int
@@ -57,21 +58,22 @@ class Miss:
 class CacheMisses:
     def __init__(self, clock: Callable[[], float]) -> None:
         self._clock = clock
-        self._latest: dict[tuple[str, str], Miss] = {}  # by model and conversation, oldest first
+        self._latest: dict[tuple[str, str, str], Miss] = {}  # by model, key and conversation, oldest first
 
     def note(self, model: str, context: RequestContext, sent: Callable[[], Request], prompt: int, cached: int) -> None:
         """`sent` gives the request as the engine got it, after any repair or compression."""
         messages, is_hit = context.request.messages, 2 * cached >= prompt or prompt < SMALLEST_PROMPT
         if not (messages and context.conversation) or (is_hit and not self._latest):
             return
-        key, words = (model, context.conversation), hash((model, context.caller.id, _first_words(messages)))
+        name = context.caller.name
+        key, words = (model, name, context.conversation), hash((model, context.caller.id, _first_words(messages)))
         before = self._latest.pop(key, None) or self._take_earlier_turn(words, len(messages))
         if is_hit or (before and 2 * cached >= before.prompt_tokens):
             return
         hashes, turns, change = hashes_of(sent()), 0, Change()
         if before and self._is_recent(before):
             turns, change = before.turns + 1, change_between(before.hashes, hashes)
-        self._latest[key] = Miss(model, words, len(messages), prompt, hashes, self._clock(), turns, change)
+        self._latest[key] = Miss(model, name, words, len(messages), prompt, hashes, self._clock(), turns, change)
         if len(self._latest) > CONVERSATIONS:
             del self._latest[next(iter(self._latest))]
 

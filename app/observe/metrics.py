@@ -22,6 +22,7 @@ from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
 from app.fleet.performance import Performance
 from app.fleet.scheduler import UNFIT
+from app.fleet.spending import spent_table, utc_day
 from classifier import Cause, Fault, Reason
 
 SECONDS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
@@ -32,6 +33,10 @@ BACKEND_GAUGES: dict[str, tuple[str, Callable[[Backend], float | None]]] = {
     "backend_running": ("Requests that failwise has in flight there", lambda backend: len(backend.queue.running)),
     "backend_waiting": ("Requests queued for it in failwise", lambda backend: len(backend.queue.waiting)),
     "backend_turn_tokens": ("Tokens let in at once, while requests take turns", lambda backend: backend.queue.budget),
+    "backend_daily_cap_tokens": (
+        "A paid backend's cap for each UTC day",
+        lambda backend: backend.config.paid.daily_tokens if backend.config.paid else None,
+    ),
 }
 TARGET_GAUGES: dict[str, tuple[str, Callable[[Performance, str], float | None]]] = {
     "target_prefill_tokens_per_second": ("Its speed on uncached prompts", lambda its, model: its.speeds(model).prefill),
@@ -63,6 +68,7 @@ class Metrics:
         self._failures = self.counter("failures", "Failed attempts, by verdict", "backend", "reason", "cause")
         self._choices = self.counter("choices", "Attempts, by why their target was chosen", "backend", "why")
         self._recoveries = self.counter("recoveries", "What was done about failures", "action")
+        self._tokens = self.counter("tokens", "Tokens that attempts used", "key", "model", "backend", "kind")
         self._plugin_errors = self.counter("plugin_errors", "Faults of plugins", "plugin", "kind")
         self._duration = self._histogram("request_duration_seconds", "From a request's arrival to its end")
         self._first_token = self._histogram("time_to_first_token_seconds", "From a stream's arrival to its output")
@@ -72,7 +78,9 @@ class Metrics:
             self._recoveries.labels(action)
 
     async def page(self) -> bytes:
-        self._gauges.observations = await self._fleet.observations()
+        self._gauges.observations, self._gauges.spent = await asyncio.gather(
+            self._fleet.observations(), self._fleet.store.counters(spent_table(utc_day()))
+        )
         self._start_at_zero()
         return generate_latest(self.registry)
 
@@ -98,6 +106,9 @@ class Metrics:
         self._plugin_errors.labels(plugin, kind).inc()
 
     def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
+        if any(attempt.tokens):
+            for kind, amount in attempt.tokens._asdict().items():
+                self._tokens.labels(trace.caller.name, attempt.model, attempt.backend, kind).inc(amount)
         if attempt.chosen:
             self._choices.labels(attempt.backend, _without_backend(attempt.chosen)).inc()
         if (verdict := attempt.verdict) and verdict.rule != Fault.NO_SOCKETS:  # which is no failure of a backend
@@ -119,11 +130,15 @@ class FleetGauges(Collector):
     def __init__(self, fleet: Fleet) -> None:
         self._fleet = fleet
         self.observations = Observations(fleet.store, fleet.backends)
+        self.spent: dict[str, int] | None = None
 
     def collect(self) -> Iterator[Metric]:
         for name, (meaning, read) in BACKEND_GAUGES.items():
             values = {(backend.name,): read(backend) for backend in self._fleet.backends.values()}
             yield _gauge(name, meaning, ["backend"], values)
+        paid = (name for name, backend in self._fleet.backends.items() if backend.config.paid)
+        spent = {} if self.spent is None else {(name,): self.spent.get(name, 0) for name in paid}
+        yield _gauge("backend_spent_tokens", "Used or reserved at a paid backend this UTC day", ["backend"], spent)
         yield from self._targets()
         store = self._fleet.store
         yield _gauge("state_up", "0 while the shared state is unavailable", [], {(): not store.problem})

@@ -1,10 +1,11 @@
 """The latest requests, kept for the status page."""
 
 import time
-from collections import deque
+from collections import defaultdict, deque
 from itertools import chain, islice
 from typing import NamedTuple
 
+from app.core.caller import Caller
 from app.core.records import AttemptRecord, Outcome, Trace
 
 KEPT = 500  # of each outcome, so that a flood of one cannot push out another
@@ -48,3 +49,24 @@ class Recent:
 
     def find(self, request_id: str) -> list[Seen]:
         return [seen for seen in chain(self._retrying.values(), *self._ended.values()) if seen.trace.id == request_id]
+
+
+class RecentByKey:
+    """Each named key has a list of its own too, which others' traffic cannot push out."""
+
+    def __init__(self) -> None:
+        self._all = Recent()
+        self._own: defaultdict[str, Recent] = defaultdict(Recent)
+
+    def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
+        self._all.attempt_ended(trace, attempt)
+        if trace.caller.name:
+            self._own[trace.caller.name].attempt_ended(trace, attempt)
+
+    def request_ended(self, trace: Trace) -> None:
+        self._all.request_ended(trace)
+        if trace.caller.name:
+            self._own[trace.caller.name].request_ended(trace)
+
+    def seen_by(self, caller: Caller) -> Recent:
+        return self._all if caller.is_admin else self._own[caller.name]

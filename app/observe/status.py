@@ -1,9 +1,14 @@
-"""The body of GET /status, built when it is asked for. Its shape is public: docs/status.md."""
+"""The body of GET /status, built when it is asked for. Its shape is public: docs/status.md.
 
+A key that is no admin gets nothing that tells of another's requests, and a wall's size and a backend's spend do.
+"""
+
+import asyncio
 import time
 from dataclasses import asdict
 from datetime import UTC, datetime
 
+from app.core.caller import ANYONE, Caller
 from app.core.masking import Mask
 from app.core.records import AttemptRecord
 from app.core.route import Route, Target
@@ -11,28 +16,48 @@ from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
 from app.fleet.performance import Record
+from app.fleet.spending import spent_table, utc_day
 from app.observe.cures import FREE_MEMORY, cures
 from app.observe.recent import RETRYING, Seen
+from app.observe.usage import used_on
 from classifier import Cause, Verdict
 from engines.inference import Json
 
 ATTEMPTS_AT_EACH_END = 10
 
 
-async def status(fleet: Fleet, config_error: str | None, needs_restart: list[str], requests: list[Seen]) -> Json:
+async def status(
+    fleet: Fleet, config_error: str | None, needs_restart: list[str], requests: list[Seen], caller: Caller = ANYONE
+) -> Json:
     described = [describe_request(seen) for seen in requests]  # before the await, in which one may end
-    observations = await fleet.observations()
+    day = utc_day()
+    observations, used, spent = await asyncio.gather(
+        fleet.observations(), used_on(fleet.store, day), fleet.store.counters(spent_table(day))
+    )
     table, mask = fleet.routes(), fleet.mask
     routes = [route for route in map(table.for_client, table.names()) if route]
+    if not caller.is_admin:
+        routes, config_error, needs_restart, spent = table.offered_to(caller), None, [], None
+        used = used and [each for each in used if each.key == caller.name]
     return {
         "config": {"error": config_error and mask.keys(config_error), "needs_restart": needs_restart},
-        "backends": [_backend(backend, routes, observations, mask) for backend in fleet.backends.values()],
+        "backends": [
+            _backend(backend, routes, observations, mask, caller) | {"paid": _paid(backend, spent)}
+            for backend in fleet.backends.values()
+        ],
         "models": [_route(fleet, route) for route in routes],
         "requests": described,
+        "usage": None if used is None else [each._asdict() for each in used],
     }
 
 
-def _backend(backend: Backend, routes: list[Route], observations: Observations, mask: Mask) -> Json:
+def _paid(backend: Backend, spent: dict[str, int] | None) -> Json | None:
+    if not (paid := backend.config.paid):
+        return None
+    return {"daily_tokens": paid.daily_tokens, "spent": None if spent is None else spent.get(backend.name, 0)}
+
+
+def _backend(backend: Backend, routes: list[Route], observations: Observations, mask: Mask, caller: Caller) -> Json:
     survey, problem = backend.survey, backend.problem
     reachable = (target for route in routes for target in route.reachable)
     models = dict.fromkeys(target.model for target in reachable if target.backend == backend.name)
@@ -41,18 +66,20 @@ def _backend(backend: Backend, routes: list[Route], observations: Observations, 
         "state": "up" if backend.up else "down" if problem else "starting",
         "problem": problem and _verdict(problem, mask.words(problem.message)),
         "engine": backend.engine.name if survey else None,
+        "draining": backend.config.drain,
+        "idle": not (backend.queue.running or backend.queue.waiting),
         "running": len(backend.queue.running),
         "waiting": len(backend.queue.waiting),
         "turn_tokens": backend.queue.budget,
         "memory_used": survey.memory_used if survey and backend.up else None,  # a survey outlives an outage
         "memory_limit": survey and survey.memory_limit,
-        "models": [_target(backend, model, routes, observations) for model in models],
+        "models": [_target(backend, model, routes, observations, caller) for model in models],
     }
 
 
-def _target(backend: Backend, model: str, routes: list[Route], observations: Observations) -> Json:
+def _target(backend: Backend, model: str, routes: list[Route], observations: Observations, caller: Caller) -> Json:
     target = Target(backend.name, model)
-    estimated = observations.memory_limits.get(target)
+    estimated = observations.memory_limits.get(target) if caller.is_admin else None
     wall = max(1, round(estimated * backend.sizes.scale(model))) if estimated else None
     performance = backend.performance
     record, speeds = performance.records.get(model) or Record(), performance.speeds(model)
@@ -71,6 +98,7 @@ def _target(backend: Backend, model: str, routes: list[Route], observations: Obs
         "cache_misses": [
             {"turns": miss.turns, "prompt_tokens": miss.prompt_tokens, **asdict(miss.change)}
             for miss in performance.misses.lasting(model)
+            if caller.is_admin or miss.key_name == caller.name
         ],
     }
 
@@ -98,6 +126,7 @@ def describe_request(seen: Seen) -> Json:
         "id": trace.id,
         "time": datetime.fromtimestamp(seen.arrived, UTC).isoformat(timespec="milliseconds"),
         "path": trace.path,
+        "key": trace.caller.name or None,
         "model": trace.route or None,
         "outcome": seen.outcome,
         "status": trace.status or None,

@@ -63,3 +63,12 @@ groups:
         annotations:
           summary: An edit of the config was refused, and a restart would fail on it
           action: The log and the status page name the line.
+
+      # Replicas report the same count. The wait lets a burst's reservations be settled.
+      - alert: FailwiseCapNearlyUsed
+        expr: max by (backend) (failwise_backend_spent_tokens / (failwise_backend_daily_cap_tokens > 0)) >= 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.backend }} has used 80% of its daily cap"
+          action: Run failwise usage to see who used it. Mend the local boxes, or raise daily_tokens.

@@ -122,3 +122,23 @@ tests:
             exp_annotations:
               summary: An edit of the config was refused, and a restart would fail on it
               action: The log and the status page name the line.
+
+  - name: a cap that stays nearly used fires once for all replicas, and a reservation or a cap of 0 does not
+    interval: 1m
+    input_series:
+      - {series: 'failwise_backend_spent_tokens{backend="cloud",instance="a"}', values: 100 900 900 790x7 850x10}
+      - {series: 'failwise_backend_spent_tokens{backend="cloud",instance="b"}', values: 100 900 900 790x7 850x10}
+      - {series: 'failwise_backend_daily_cap_tokens{backend="cloud",instance="a"}', values: 1000x21}
+      - {series: 'failwise_backend_daily_cap_tokens{backend="cloud",instance="b"}', values: 1000x21}
+      - {series: 'failwise_backend_spent_tokens{backend="closed"}', values: 5x21}
+      - {series: 'failwise_backend_daily_cap_tokens{backend="closed"}', values: 0x21}
+    alert_rule_test:
+      - {alertname: FailwiseCapNearlyUsed, eval_time: 2m, exp_alerts: []}
+      - {alertname: FailwiseCapNearlyUsed, eval_time: 10m, exp_alerts: []}
+      - alertname: FailwiseCapNearlyUsed
+        eval_time: 18m
+        exp_alerts:
+          - exp_labels: {severity: warning, backend: cloud}
+            exp_annotations:
+              summary: cloud has used 80% of its daily cap
+              action: "Run failwise usage to see who used it. Mend the local boxes, or raise daily_tokens."

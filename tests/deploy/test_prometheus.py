@@ -12,6 +12,7 @@ from app.simulator import MemoryRefusal, Reply
 from tests.deploy.parts import ALERTS, DEPLOY, LABEL_VALUES, PANELS, RULES, program, read_yaml, registered_metrics
 from tests.support.chat import answer, conversation
 from tests.support.process import Server, eventually, free_port
+from tests.support.proxy import backend
 
 CASES = Path(__file__).with_name("alerts.test.yml")
 TARGETS = [target for panel in PANELS for target in panel["targets"]]
@@ -59,7 +60,8 @@ class Prometheus(Server):
 async def scraped(box, serve, tmp_path):
     program("prometheus")
     a, b = await box("omlx"), await box()
-    proxy = await serve(a, b, api_keys=["metrics-key"], plugins=["no_such_plugin"])
+    paid = {"cloud": backend(await box(models={"f": 8192}), paid={"daily_tokens": 1000})}
+    proxy = await serve(a, b, backends=paid, api_keys=["metrics-key"], plugins=["no_such_plugin"])
     a.fail(MemoryRefusal(), times=None)
     choice = {"index": 0, "message": {"role": "assistant", "content": "Done."}, "finish_reason": "stop"}
     usage = {"prompt_tokens": 3000, "completion_tokens": 20, "prompt_tokens_details": {"cached_tokens": 200}}

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request as HttpRequest
 
-from app.api.dependencies import TheService, allowed_host, allowed_origin, client_key
+from app.api.dependencies import TheExchange, TheService, admin_only, allowed_host, allowed_origin, client_key
 from app.observe.status import status
 
 PAGE_HEADERS = {
@@ -50,17 +50,24 @@ def _check(holds: bool, otherwise: str) -> Response:
     return JSONResponse({"status": "ok" if holds else otherwise}, 200 if holds else 503)
 
 
-@reports.get("/metrics", response_class=Response, responses={200: {"content": {"text/plain": {}}}})
+@reports.get(
+    "/metrics",
+    dependencies=[Depends(admin_only)],
+    response_class=Response,
+    responses={200: {"content": {"text/plain": {}}}},
+)
 async def metrics(service: TheService) -> Response:
-    """Prometheus text."""
+    """Prometheus text, for an admin."""
     return Response(await service.metrics.page(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
 
 
 @reports.get("/status")
-async def get_status(service: TheService, request_id: str | None = None) -> Response:
-    """The fleet and the latest requests, or the one with this id."""
-    requests = service.recent.latest() if request_id is None else service.recent.find(request_id)
-    body = await status(service.fleet, service.config_error, service.needs_restart, requests)
+async def get_status(exchange: TheExchange, request_id: str | None = None) -> Response:
+    """The fleet and the latest requests, or the one with this id. Only an admin sees other keys'."""
+    service, caller = exchange.service, exchange.caller
+    recent = service.recent.seen_by(caller)
+    requests = recent.latest() if request_id is None else recent.find(request_id)
+    body = await status(service.fleet, service.config_error, service.needs_restart, requests, caller)
     # As ASCII, since a backend's words can hold half a surrogate pair.
     return Response(json.dumps(body), headers=PAGE_HEADERS, media_type="application/json")
 

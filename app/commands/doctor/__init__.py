@@ -9,6 +9,7 @@ from app.commands.doctor.backends import check_backend
 from app.commands.doctor.findings import Finding, Report, ok, problem, warning
 from app.commands.doctor.routes import check_aliases, check_routes, configured_targets
 from app.commands.doctor.setup import check_listen, check_plugins, check_state
+from app.commands.doctor.sharing import check_sharing
 from app.commands.doctor.trial import Trial
 from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
 from app.config import Config, ConfigError, NoBackends, find_config, load_config
@@ -50,7 +51,7 @@ async def _examine(args: argparse.Namespace, report: Report) -> None:
         report.section("Shared state", [await check_state(config.state)])
     if config.backends:
         async with contextlib.aclosing(Fleet(config.model_copy(update={"state": None}))) as fleet:
-            await _examine_fleet(fleet, task_models, report, args.tries)
+            await _examine_fleet(fleet, task_models, report, args.tries, bool(config.state))
 
 
 async def _read_config(args: argparse.Namespace) -> tuple[Config, list[Finding]]:
@@ -75,13 +76,15 @@ async def _config_from_nearby(listen: str | None) -> tuple[Config, list[Finding]
     return load_config(backends=nearby.servers, listen=listen), [found, *findings]
 
 
-async def _examine_fleet(fleet: Fleet, task_models: dict[str, str], report: Report, tries: bool) -> None:
+async def _examine_fleet(
+    fleet: Fleet, task_models: dict[str, str], report: Report, tries: bool, has_state: bool
+) -> None:
     await asyncio.gather(*(backend.probe() for backend in fleet.backends.values()))
     targets = configured_targets(fleet, task_models)
     named = {name: [target.model for target in targets if target.backend == name] for name in fleet.backends}
     for name, backend in fleet.backends.items():
         findings = check_backend(backend, report.mask, fleet.config.stream.resume, set(named[name]))
-        report.section(f"Backend {name} ({backend.config.url})", findings)
+        report.section(f"Backend {name} ({backend.config.url})", [*findings, *check_sharing(backend.config, has_state)])
     report.section("Models", [*check_routes(fleet, task_models), *check_aliases(fleet)])
     for name, backend in fleet.backends.items():
         if tries and backend.up:

@@ -69,7 +69,8 @@ const took = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `$
 const clock = (date) => date.toLocaleTimeString([], { hourCycle: "h23" });
 const dotted = (...parts) => parts.filter(Boolean).join(" · ");
 const action = (name) => ACTIONS[name] ?? spaced(name);
-const why = ({ reason, cause, rule }) => spaced(cause ?? (reason === "connection" ? rule : reason));
+const why = ({ reason, cause, rule }) =>
+  (rule === "daily-cap" ? "daily cap" : spaced(cause ?? (reason === "connection" ? rule : reason)));
 const tone = (state) => TONES[state] ?? "plain";
 const chip = (shade, ...text) => h("span", `chip ${shade}`, text);
 const quiet = (...text) => h("span", "quiet", text);
@@ -92,6 +93,11 @@ function performanceInWords({ prefill_speed: prefill, decode_speed: decode, load
   return dotted(prefill && `prefill ${speed(prefill)}`, decode && `decode ${speed(decode)}`,
     load && `loads in ${took(load)}`, share !== null && `${Math.round(100 * share)}% from cache`,
     queued !== null && `queued ${took(queued)}`);
+}
+
+function paidInWords({ daily_tokens: cap, spent }) {
+  return dotted("Paid", spent !== null && `${count(spent)} tokens today`,
+    cap === null ? "no cap" : `daily cap ${count(cap)}`);
 }
 
 // Views
@@ -127,6 +133,9 @@ function backendCard(backend) {
     (state === "up" || backend.running + backend.waiting > 0) && h("p", "quiet", dotted(
       `${backend.running} running`, `${backend.waiting} waiting`,
       turns && `taking turns, ${count(turns)} tokens at once`)),
+    backend.draining && h("p", { class: "warn word", "data-key": "draining" },
+      backend.idle ? "Draining, and now idle" : "Draining: finishing what it has"),
+    backend.paid && h("p", { class: "quiet", "data-key": "paid" }, paidInWords(backend.paid)),
     state === "up" && memory(backend),
     models.length && h("ul", "held", models),
     rest.length && h("details", "more", h("summary", {}, `${rest.length} more`), h("ul", "held", rest)));
@@ -164,6 +173,13 @@ function routeRow(route, ailments) {
     quiet(route.window && `${count(route.window)} tokens`));
 }
 
+function usageRow({ key, model, backend, prompt, cached, completion }) {
+  return h("li", { class: "route", "data-key": JSON.stringify([key, backend, model]) },
+    h("strong", {}, key || "no name"),
+    h("div", "line", chip("plain", `${backend}/${model}`),
+      quiet(`${count(prompt)} prompt (${count(cached)} cached) · ${count(completion)} completion`)));
+}
+
 function ailmentsOf(backends) {
   return new Map(backends.flatMap(({ name, state, models }) => models.map((model) => [
     `${name}/${model.name}`,
@@ -178,7 +194,7 @@ function requestRow(request) {
       h("time", { class: "quiet", datetime: request.time }, when(new Date(request.time))),
       h("span", `state ${tone(outcome)}`, outcome),
       h("strong", {}, request.model ?? "–"),
-      h("span", "line", chain(request)),
+      h("span", "line", request.key && quiet(`${request.key}:`), chain(request)),
       h("span", "quiet took", took(request.seconds))),
     h("div", "story",
       h("p", "line", h("code", {}, id), quiet(dotted(request.path, request.status && `status ${request.status}`,
@@ -251,6 +267,8 @@ function withRowsInUse(requests) {
 }
 
 function draw(status, wanted) {
+  patch($("usage"), (status.usage ?? []).map(usageRow));
+  $("usage-section").hidden = !status.usage?.length;
   const isNew = wanted && !(drawn.length === 1 && drawn[0].id === wanted);
   drawn = wanted ? status.requests : withRowsInUse(status.requests);
   const isTrouble = ({ outcome, attempts }) =>

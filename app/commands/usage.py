@@ -1,0 +1,102 @@
+"""`failwise usage`: the tokens that each key used, read from the config's `state`."""
+
+import argparse
+import asyncio
+import contextlib
+import csv
+import json
+import sys
+import time
+from datetime import date
+from pathlib import Path
+from typing import Any
+
+from app.commands.configured import explains_config_errors
+from app.config import ConfigError, load_config
+from app.core import logs
+from app.core.records import Tokens
+from app.fleet.spending import utc_day
+from app.fleet.stores import open_store
+from app.observe.usage import Used, used_on
+
+COLUMNS = ("day", *Used._fields)
+MOST_DAYS = 366
+FORMULA_SIGNS = ("=", "+", "-", "@")
+NO_STATE = (
+    "usage is kept only where the config has `state`. Add `state: state.db`, and restart failwise.\n"
+    "Until then, the status page shows today's usage since the last start."
+)
+
+Row = dict[str, Any]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", type=Path, metavar="FILE", help="default: $FAILWISE_CONFIG, or ./failwise.yaml")
+    parser.add_argument("--days", type=_days, default=7, metavar="N", help="how many UTC days; default: 7")
+    parser.add_argument("--until", type=_day, metavar="YYYY-MM-DD", help="the last of them; default: today")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("--json", action="store_true", help="print JSON")
+    form.add_argument("--csv", action="store_true", help="print CSV")
+
+
+def _days(text: str) -> int:
+    if not (text.isdecimal() and 1 <= int(text) <= MOST_DAYS):
+        raise argparse.ArgumentTypeError(f"needs a whole number from 1 to {MOST_DAYS}")
+    return int(text)
+
+
+def _day(text: str) -> date:
+    try:
+        return date.fromisoformat(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError("needs a date, written as YYYY-MM-DD") from None
+
+
+@explains_config_errors
+def run(args: argparse.Namespace) -> int:
+    state = load_config(args.config, to_serve=False).state
+    if not state:
+        raise ConfigError(NO_STATE)
+    logs.configure("text")
+    logs.logger.setLevel("ERROR")
+    last = (args.until or date.fromisoformat(utc_day())).toordinal()
+    days = [date.fromordinal(day).isoformat() for day in range(max(1, last - args.days + 1), last + 1)]
+    rows = asyncio.run(_read(state, days))
+    if args.json:
+        print(json.dumps(rows, indent=2))
+    elif args.csv:
+        cells = ([_as_text(row[column]) for column in COLUMNS] for row in rows)
+        csv.writer(sys.stdout, lineterminator="\n").writerows([COLUMNS, *cells])
+    else:
+        print(_table(rows) if rows else f"No usage from {days[0]} to {days[-1]} (UTC).")
+    return 0
+
+
+async def _read(state: str, days: list[str]) -> list[Row]:
+    rows: list[Row] = []
+    async with contextlib.aclosing(open_store(state, time.monotonic)) as store:
+        for day in days:
+            if (used := await used_on(store, day)) is None:
+                raise ConfigError(f"cannot read the usage in `state`: {store.problem or 'it does not answer'}")
+            rows += ({"day": day, **each._asdict()} for each in used)
+    return rows
+
+
+def _as_text(cell: str | int) -> str | int:
+    """A spreadsheet would run a name that starts like a formula."""
+    if isinstance(cell, int):
+        return cell
+    text = logs.printable(cell)
+    return f"'{text}" if text.lstrip().startswith(FORMULA_SIGNS) else text
+
+
+def _table(rows: list[Row]) -> str:
+    total = dict.fromkeys(COLUMNS, "") | {kind: sum(row[kind] for row in rows) for kind in Tokens._fields}
+    shown = [*(row | {"key": row["key"] or "-"} for row in rows), total | {"day": "total"}]
+    columns = []
+    for name in COLUMNS:
+        is_count = name in Tokens._fields
+        cells = [name.upper(), *(f"{row[name]:,}" if is_count else logs.printable(str(row[name])) for row in shown)]
+        width = max(map(len, cells))
+        columns.append([cell.rjust(width) if is_count else cell.ljust(width) for cell in cells])
+    return "\n".join(map("  ".join, zip(*columns, strict=True)))

@@ -1,0 +1,65 @@
+import csv
+import json
+import logging
+import time
+
+import pytest
+
+from app.cli import main
+from app.core.caller import Caller
+from app.core.records import AttemptRecord, Tokens, Trace
+from app.fleet.spending import utc_day
+from app.fleet.store import MemoryStore
+from app.observe.usage import DailyUsage
+from tests.support.process import free_port
+from tests.support.proxy import backend
+
+NAME = '=SUM(1,2) "x"'
+
+
+@pytest.fixture
+def usage(monkeypatch, tmp_path, capsys):
+    """usage(*args) -> its exit status and its output."""
+    monkeypatch.setattr(logging.root, "handlers", [])
+
+    def run(*args, config=None):
+        (file := tmp_path / "failwise.yaml").write_text(config or f"state: valkey://127.0.0.1:{free_port()}")
+        return main(["usage", "--config", str(file), *args]), "".join(capsys.readouterr())
+
+    return run
+
+
+def test_each_form_has_the_sums_and_names_stay_text(usage, monkeypatch):
+    store = MemoryStore(time.monotonic)
+    monkeypatch.setattr("app.commands.usage.open_store", lambda *_: store)
+    for result in ("failed", "ok"):
+        attempt = AttemptRecord(1, "a", NAME, 0, result, tokens=Tokens(600, 5, 7))
+        DailyUsage(store).attempt_ended(Trace("/", caller=Caller(name="ann")), attempt)
+    row = {
+        "day": utc_day(),
+        "key": "ann",
+        "model": NAME,
+        "backend": "a",
+        "prompt": 1200,
+        "cached": 10,
+        "completion": 14,
+    }
+    assert json.loads(usage("--json")[1]) == [row]
+    as_text = {name: str(cell) for name, cell in row.items()} | {"model": f"'{NAME}"}
+    assert list(csv.DictReader(usage("--csv")[1].splitlines())) == [as_text]
+    assert usage()[1].splitlines()[-1].split() == ["total", "1,200", "10", "14"]
+    assert usage("--days", "2", "--until", "2020-03-01") == (0, "No usage from 2020-02-29 to 2020-03-01 (UTC).\n")
+
+
+@pytest.mark.parametrize(("config", "cause"), [("api_keys: []", "Add `state: state.db`"), (None, "cannot read")])
+def test_a_state_that_is_missing_or_down_is_told(usage, config, cause):
+    status, said = usage(config=config)
+    assert status == 2 and cause in said
+
+
+async def test_the_doctor_tells_of_a_cap_in_memory_and_of_draining(box, doctor):
+    a = await box()
+    _, said = await doctor(backends={"a": backend(a, drain=True, paid={"daily_tokens": 5})})
+    assert "cap is kept only in memory" in said and "it is draining" in said
+    _, said = await doctor(backends={"a": backend(a, paid=True)})
+    assert "only in memory" not in said and "draining" not in said
