@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from app.config import Config
-from app.core.records import Action, Outcome, Tokens
+from app.core.records import Action, Outcome
 from app.fleet.fleet import Fleet
 from app.plugins.faults import Kind
 from app.service import Service
@@ -23,7 +23,7 @@ LABEL_VALUES = {
     "action": set(Action),
     "reason": set(Reason),
     "cause": set(Cause),
-    "kind": {*get_args(Kind), *Tokens._fields},
+    "kind": set(get_args(Kind)),
 }
 
 

@@ -8,6 +8,7 @@ import httpx
 import pytest
 import yaml
 
+from app.core.records import Tokens
 from app.simulator import MemoryRefusal, Reply
 from tests.deploy.parts import ALERTS, DEPLOY, LABEL_VALUES, PANELS, RULES, program, read_yaml, registered_metrics
 from tests.support.chat import answer, conversation
@@ -117,5 +118,6 @@ async def test_queries_name_only_metrics_labels_and_values_that_exist():
         matchers = re.findall(r'(\w+)(?:=~|!~|!=|=)"(.*?)"', query)
         grouped = re.findall(r"\w+", " ".join(re.findall(r"\bby \((.*?)\)", query)))
         assert all({*grouped, *dict(matchers)} <= series[name] for name in names), query
+        known = LABEL_VALUES | ({"kind": set(Tokens._fields)} if "failwise_tokens_total" in names else {})
         for label, values in matchers:
-            assert label == "job" or set(values.split("|")) <= LABEL_VALUES[label], query
+            assert label == "job" or set(values.split("|")) <= known[label], query

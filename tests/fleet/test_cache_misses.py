@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.core.caller import Caller
+from app.core.caller import ANYONE, Caller
 from app.core.request import Endpoint, Request
 from app.fleet.cache_misses import CONVERSATIONS, LASTS, TURNS, CacheMisses, Change, change_between, hashes_of
 
@@ -51,7 +51,7 @@ def test_a_changing_opening_is_followed_without_its_text_until_a_hit():
     [miss] = misses.lasting("m")
     assert miss.change == Change(None, 1, "system", 0)
     assert b"secret" not in pickle.dumps(miss)
-    misses.note("m", SimpleNamespace(request=turn(9), conversation="9", caller=""), pytest.fail, 2000, 1900)
+    misses.note("m", SimpleNamespace(request=turn(9), conversation="9", caller=ANYONE), pytest.fail, 2000, 1900)
     assert not misses.lasting("m")
 
 
