@@ -1,3 +1,4 @@
+import asyncio
 import csv
 import json
 import logging
@@ -11,7 +12,7 @@ from app.core.records import AttemptRecord, Tokens, Trace
 from app.fleet.spending import utc_day
 from app.fleet.store import MemoryStore
 from app.observe.usage import DailyUsage
-from tests.support.process import free_port
+from tests.support.process import eventually, free_port
 from tests.support.proxy import backend
 
 NAME = '=SUM(1,2) "x"'
@@ -63,3 +64,15 @@ async def test_the_doctor_tells_of_a_cap_in_memory_and_of_draining(box, doctor):
     assert "cap is kept only in memory" in said and "it is draining" in said
     _, said = await doctor(backends={"a": backend(a, paid=True)})
     assert "only in memory" not in said and "draining" not in said
+
+
+async def test_it_reads_the_file_of_a_running_proxy(box, serve, usage, tmp_path):
+    state = str(tmp_path / "state.db")
+    proxy = await serve(await box(), state=state, api_keys={"ann": "key-of-ann"})
+    told = (await proxy.chat()).json()["usage"]
+
+    async def rows():
+        return json.loads((await asyncio.to_thread(usage, "--json", config=f"state: {state}"))[1])
+
+    [row] = await eventually(rows)
+    assert (row["key"], row["prompt"], row["completion"]) == ("ann", told["prompt_tokens"], told["completion_tokens"])
