@@ -2,7 +2,7 @@
 FROM python:3.13-slim AS build
 WORKDIR /src
 COPY . .
-RUN python -m venv /opt/failwise && /opt/failwise/bin/pip install --no-cache-dir '.[valkey]'
+RUN python -m venv /opt/failwise && /opt/failwise/bin/pip install --no-cache-dir '.[otel,valkey]'
 
 FROM python:3.13-slim
 COPY --from=build /opt/failwise /opt/failwise

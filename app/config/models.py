@@ -49,6 +49,14 @@ class BackendConfig(Section):
     drain: v.Switch = Field(default=False, description="It finishes what it has, and gets no more.")
     paid: Paid = Field(default=False, description="It costs money: true, or a cap as {daily_tokens: N}.")  # type: ignore[assignment]
 
+    @model_validator(mode="before")
+    @classmethod
+    def _no_empty_paid(cls, value: object) -> object:
+        """Taken as absent, it would lift the cap in silence."""
+        if isinstance(value, dict) and "paid" in value and value["paid"] is None:
+            raise BadSetting(("paid",), "is empty; write true, false or a cap such as {daily_tokens: 2000000}")
+        return value
+
     @field_validator("headers")
     @classmethod
     def _check_header_names(cls, headers: dict[str, str]) -> dict[str, str]:
@@ -106,6 +114,9 @@ class ModelConfig(Section):
     def _only_settings(cls, fields: dict[str, JsonValue]) -> dict[str, JsonValue]:
         if name := next((name for name in fields if name in THE_CLIENTS_OWN), None):
             raise BadSetting((name,), "is the client's own to say, as its reply depends on it")
+        for name in ("max_tokens", "max_completion_tokens"):  # a cap reserves by it
+            if (limit := fields.get(name)) is not None and not (type(limit) is int and limit > 0):
+                raise BadSetting((name,), "needs a whole number above 0, with no quotes")
         return fields
 
 

@@ -72,7 +72,7 @@ def _reaction(state: RecoveryState, failed: Failed, candidates: Sequence[Candida
     tried = state.of(candidate).fixes
     if len(tried) < MAX_REPAIRS and not set(failed.cure) <= set(tried):
         return Repair(failed.offer, failed.cure)
-    needs_room = verdict.cause is Cause.MEMORY_CEILING and not failed.crowded
+    needs_room = verdict.cause is Cause.MEMORY_CEILING and not (failed.crowded or candidate.is_draining)
     return Evict(candidate) if needs_room and candidate.may_evict and state.evictions < MAX_EVICTIONS else None
 
 

@@ -105,6 +105,12 @@ async def test_try_with_nothing_to_try_has_a_cure_that_needs_no_config_file(box,
     assert ("Cure: load one on that server" in said, cold.requests) == (True, [])
 
 
+async def test_try_sends_nothing_to_a_paid_or_draining_backend(box, doctor):
+    a, b = await box("omlx"), await box("omlx")
+    _, said = await doctor("--try", backends={"a": backend(a, paid=True), "b": backend(b, drain=True)})
+    assert (said.count("not tried"), a.requests, b.requests) == (2, [], [])
+
+
 async def test_try_breaks_and_continues_a_thinking_answer(box, doctor):
     thought = "The sea is large."
     a, deaf = [await box(engine, answer=Answer(reasoning=thought)) for engine in ("omlx", "llamacpp")]

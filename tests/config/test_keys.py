@@ -41,6 +41,8 @@ def test_the_variable_adds_admins_and_widens_no_named_key(load):
         (f"{JOB}    paid:", 4, "is empty"),
         (f"backends:\n  box:\n    url: box.test\n    paid: {{{SECRET}}}", 4, "daily_tokens"),
         ("backends:\n  box:\n    url: box.test\n    paid: {}", 4, "for no cap"),
+        ("backends:\n  box:\n    url: box.test\n    paid:", 4, "is empty"),
+        ("models:\n  m:\n    defaults: {max_tokens: lots}", 3, "whole number"),
         ("models:\n  m:\n    defaults: {top_k:20}", 3, "no value"),
         ("models:\n  m:\n    overrides: {top_p: 0,9}", 3, "no value"),
         ("models:\n  m:\n    overrides: {stream: true}", 3, "client's own"),

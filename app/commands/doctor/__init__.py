@@ -93,6 +93,8 @@ async def _examine_fleet(
 
 async def _try(backend: Backend, named: list[str], mask: Mask, config: Config) -> list[Finding]:
     """One model after another, and the loaded ones first: loading the next may push them out."""
+    if backend.config.paid or backend.config.drain:
+        return [ok(f"not tried, as it is {'draining' if backend.config.drain else 'paid'}")]
     listed = backend.survey.models if backend.survey and backend.config.discover else {}
     findings = []
     for model in dict.fromkeys([*(name for name, info in listed.items() if info.loaded), *named]):

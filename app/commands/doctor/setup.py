@@ -33,7 +33,8 @@ async def check_state(url: str) -> Finding:
         await asyncio.sleep(STATE_WRITES_WITHIN)
         await store.get(["doctor:check"])
         if store.problem:
-            return problem(store.problem, "check the address and the password in state, and that the server runs")
+            cure = "the address and the password in state, and that the server runs" if "://" in url else "that file"
+            return problem(store.problem, f"check {cure}")
     return ok("it takes writes and answers reads")
 
 
