@@ -2,11 +2,9 @@
 
 import argparse
 import asyncio
-import contextlib
 import csv
 import json
 import sys
-import time
 from datetime import date
 from pathlib import Path
 from typing import Any
@@ -16,8 +14,8 @@ from app.config import ConfigError, load_config
 from app.core import logs
 from app.core.records import Tokens
 from app.fleet.spending import utc_day
-from app.fleet.stores import open_store
-from app.observe.usage import Used, used_on
+from app.fleet.stores import stored_counters
+from app.observe.usage import Used, usage_table, used_in
 
 COLUMNS = ("day", *Used._fields)
 MOST_DAYS = 366
@@ -61,7 +59,8 @@ def run(args: argparse.Namespace) -> int:
     logs.logger.setLevel("ERROR")
     last = (args.until or date.fromisoformat(utc_day())).toordinal()
     days = [date.fromordinal(day).isoformat() for day in range(max(1, last - args.days + 1), last + 1)]
-    rows = asyncio.run(_read(state, days))
+    tables = asyncio.run(stored_counters(state, [usage_table(day) for day in days]))
+    rows = [{"day": day, **used._asdict()} for day, table in zip(days, tables, strict=True) for used in used_in(table)]
     if args.json:
         print(json.dumps(rows, indent=2))
     elif args.csv:
@@ -70,16 +69,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         print(_table(rows) if rows else f"No usage from {days[0]} to {days[-1]} (UTC).")
     return 0
-
-
-async def _read(state: str, days: list[str]) -> list[Row]:
-    rows: list[Row] = []
-    async with contextlib.aclosing(open_store(state, time.monotonic)) as store:
-        for day in days:
-            if (used := await used_on(store, day)) is None:
-                raise ConfigError(f"cannot read the usage in `state`: {store.problem or 'it does not answer'}")
-            rows += ({"day": day, **each._asdict()} for each in used)
-    return rows
 
 
 def _as_text(cell: str | int) -> str | int:

@@ -17,7 +17,7 @@ from typing import TypeVar
 
 from app.config import ConfigError
 from app.core.logs import log
-from app.fleet.state_file import Entry, StateFile, WrongFormat, check_format
+from app.fleet.state_file import Entry, StateFile, WrongFormat, check_format, read_counters
 from app.fleet.store import MAX_BYTES, MAX_ENTRIES, MemoryStore
 from app.fleet.unsent import UnsentCounts
 
@@ -38,7 +38,7 @@ class FileStore:
         self._unsent_bytes = 0
         self._counts, self._sending = UnsentCounts(), asyncio.Lock()
         self._has_work = asyncio.Event()
-        self._wants_values = self._has_values = False  # a reader of counters alone never loads users' text
+        self._wants_values = self._has_values = False  # values are loaded when the first is asked for
         self._keeper = asyncio.create_task(self._keep_writing())
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
@@ -82,7 +82,7 @@ class FileStore:
                 finally:
                     await self._in_thread(self._file.close)
         except Exception as error:
-            log("the latest state was not saved", logging.WARNING, detail=self._described(error))
+            log("the latest state was not saved", logging.WARNING, detail=_described(self._path, error))
         self._thread.shutdown(wait=False)
 
     async def _in_thread(self, work: Callable[[], T]) -> T:
@@ -140,19 +140,32 @@ class FileStore:
         self._has_work.set()
         if not self.problem:
             self.faults["outage"] += 1
-            self.problem = self._described(error)
+            self.problem = _described(self._path, error)
             news = "the state file is unavailable; going on from memory, and without capped backends"
             log(news, logging.WARNING, detail=self.problem)
 
-    def _described(self, error: Exception) -> str:
-        if _is_corruption(error):
-            return f"{self._path} is corrupt ({error}); restore it, or move it away to count usage and caps from zero"
-        if isinstance(error, TimeoutError):
-            return f"{self._path} is too slow"
-        return f"{self._path} cannot be used ({error}); check the disk's free space and the file's owner"
-
     def _drop_unsent(self, key: str) -> None:
         self._unsent_bytes -= len(self._unsent.pop(key, (b"",))[0])
+
+
+def counters_in_file(path: Path, tables: Sequence[str]) -> list[dict[str, int]]:
+    """For a report, which must not make or change the file: that would hide the loss of a cap's count."""
+    _refuse_if_unfit(path)
+    try:
+        counters = read_counters(path, tables) if path.exists() else None
+    except sqlite3.Error as error:
+        raise ConfigError(f"state: {_described(path, error)}") from None
+    if counters is None:
+        raise ConfigError(f"state: {path} is missing or empty; `failwise serve` makes it, and counts from then on")
+    return counters
+
+
+def _described(path: Path, error: Exception) -> str:
+    if _is_corruption(error):
+        return f"{path} is corrupt ({error}); restore it, or move it away to count usage and caps from zero"
+    if isinstance(error, TimeoutError):
+        return f"{path} is too slow"
+    return f"{path} cannot be used ({error}); check the disk's free space and the file's owner"
 
 
 def _is_corruption(error: Exception) -> bool:

@@ -9,7 +9,7 @@ import logging
 import sqlite3
 import time
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from app.core.logs import log
@@ -43,9 +43,25 @@ class WrongFormat(Exception):
 
 
 def check_format(path: Path) -> None:
-    """Raises WrongFormat. It opens the file read-only, since closing any other connection may write to it."""
-    with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=0)) as db:
+    """Raises WrongFormat."""
+    with _read_only(path, timeout=0) as db:
         _is_new(db)
+
+
+def read_counters(path: Path, tables: Sequence[str]) -> list[dict[str, int]] | None:
+    """None where the file is empty."""
+    with _read_only(path, LOCK_TIMEOUT) as db:
+        return None if _is_new(db) else [_counters(db, table) for table in tables]
+
+
+def _read_only(path: Path, timeout: float) -> contextlib.AbstractContextManager[sqlite3.Connection]:
+    """Closing any other kind of connection may write to the file."""
+    return contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=timeout))
+
+
+def _counters(db: sqlite3.Connection, table: str) -> dict[str, int]:
+    query = "SELECT field, amount FROM counters WHERE name = ? AND until > ?"
+    return {_text(field): amount for field, amount in db.execute(query, (table, time.time()))}
 
 
 def _is_new(db: sqlite3.Connection) -> bool:
@@ -74,8 +90,7 @@ class StateFile:
         return [(_text(key), value, until) for key, value, until, crc32 in rows if zlib.crc32(value or b"") == crc32]
 
     def counters(self, table: str) -> dict[str, int]:
-        query = "SELECT field, amount FROM counters WHERE name = ? AND until > ?"
-        return {_text(field): amount for field, amount in self._db().execute(query, (table, time.time()))}
+        return _counters(self._db(), table)
 
     def write(self, entries: Mapping[str, Entry], batch: Batch) -> None:
         until = time.time() + COUNTERS_LAST

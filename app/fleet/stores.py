@@ -1,10 +1,12 @@
 """Opens the store that the config names."""
 
-from collections.abc import Callable
+import contextlib
+import time
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from app.config import ConfigError
-from app.fleet.file_store import FileStore
+from app.fleet.file_store import FileStore, counters_in_file
 from app.fleet.store import MemoryStore, Store
 
 NEEDS_THE_EXTRA = (
@@ -19,8 +21,8 @@ NEEDS_THE_EXTRA = (
 def open_store(state: str | None, clock: Callable[[], float]) -> Store:
     if state is None:
         return MemoryStore(clock)
-    if "://" not in state:
-        return FileStore(Path(state).absolute(), clock)
+    if path := _file_of(state):
+        return FileStore(path, clock)
     try:
         from app.fleet.shared_store import SharedStore
     except ModuleNotFoundError as error:
@@ -28,3 +30,20 @@ def open_store(state: str | None, clock: Callable[[], float]) -> Store:
             raise
         raise ConfigError(NEEDS_THE_EXTRA) from None
     return SharedStore(state, clock)
+
+
+async def stored_counters(state: str, tables: Sequence[str]) -> list[dict[str, int]]:
+    """For a command: it changes nothing, may block, and raises ConfigError where the store cannot say."""
+    if path := _file_of(state):
+        return counters_in_file(path, tables)
+    found = []
+    async with contextlib.aclosing(open_store(state, time.monotonic)) as store:
+        for table in tables:
+            if (counters := await store.counters(table)) is None:
+                raise ConfigError(f"state: cannot read {table}: {store.problem or 'it holds what is not a count'}")
+            found.append(counters)
+    return found
+
+
+def _file_of(state: str) -> Path | None:
+    return None if "://" in state else Path(state).absolute()

@@ -26,7 +26,7 @@ class DailyUsage:
         self._store = store
 
     def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
-        table = _table(utc_day())
+        table = usage_table(utc_day())
         for kind, amount in attempt.tokens._asdict().items():
             if amount:
                 self._store.add(table, json.dumps([trace.caller.name, attempt.model, attempt.backend, kind]), amount)
@@ -37,9 +37,11 @@ class DailyUsage:
 
 async def used_on(store: Store, day: str) -> list[Used] | None:
     """None where the store cannot say."""
-    counters = await store.counters(_table(day))
-    if counters is None:
-        return None
+    counters = await store.counters(usage_table(day))
+    return None if counters is None else used_in(counters)
+
+
+def used_in(counters: dict[str, int]) -> list[Used]:
     rows: defaultdict[tuple[str, str, str], Counter[str]] = defaultdict(Counter)
     for field, amount in counters.items():
         if parts := decoded(field.encode(), tuple[str, str, str, str]):
@@ -47,5 +49,5 @@ async def used_on(store: Store, day: str) -> list[Used] | None:
     return sorted(Used(*names, *(kinds[kind] for kind in Tokens._fields)) for names, kinds in rows.items())
 
 
-def _table(day: str) -> str:
+def usage_table(day: str) -> str:
     return f"usage:{day}"

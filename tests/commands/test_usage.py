@@ -10,6 +10,7 @@ from app.cli import main
 from app.core.caller import Caller
 from app.core.records import AttemptRecord, Tokens, Trace
 from app.fleet.spending import utc_day
+from app.fleet.state_file import StateFile
 from app.fleet.store import MemoryStore
 from app.observe.usage import DailyUsage
 from tests.support.process import eventually, free_port
@@ -32,7 +33,7 @@ def usage(monkeypatch, tmp_path, capsys):
 
 def test_each_form_has_the_sums_and_names_stay_text(usage, monkeypatch):
     store = MemoryStore(time.monotonic)
-    monkeypatch.setattr("app.commands.usage.open_store", lambda *_: store)
+    monkeypatch.setattr("app.fleet.stores.open_store", lambda *_: store)
     for result in ("failed", "ok"):
         attempt = AttemptRecord(1, "a", NAME, 0, result, tokens=Tokens(600, 5, 7))
         DailyUsage(store).attempt_ended(Trace("/", caller=Caller(name="ann")), attempt)
@@ -56,6 +57,27 @@ def test_each_form_has_the_sums_and_names_stay_text(usage, monkeypatch):
 def test_a_state_that_is_missing_or_down_is_told(usage, config, cause):
     status, said = usage(config=config)
     assert status == 2 and cause in said
+
+
+@pytest.mark.parametrize(
+    ("held", "cause"), [(None, "missing or empty"), (b"", "missing or empty"), (b"x" * 999, "corrupt")]
+)
+def test_a_file_with_no_counts_is_told_and_left_as_it_is(usage, tmp_path, held, cause):
+    file = tmp_path / "state.db"
+    if held is not None:
+        file.write_bytes(held)
+    status, said = usage(config="state: state.db")
+    assert status == 2 and cause in said and str(file) in said
+    assert (file.read_bytes() if file.exists() else None) == held
+
+
+def test_a_read_only_copy_stays_read_only(usage, tmp_path):
+    made = StateFile(file := tmp_path / "state.db")
+    made.entries()
+    made.close()
+    file.chmod(0o400)
+    assert usage("--json", config="state: state.db") == (0, "[]\n")
+    assert file.stat().st_mode & 0o777 == 0o400
 
 
 async def test_the_doctor_tells_of_a_cap_in_memory_and_of_draining(box, doctor):
