@@ -28,6 +28,8 @@ def test_links_resolve(page):
     assert [(path.name, anchor) for path, anchor in links if anchor and anchor not in anchors(path)] == []
 
 
-def test_the_readme_links_to_every_page():
+def test_the_readme_leads_to_the_index_and_the_index_to_every_page():
     readme, *manual = PAGES
-    assert set(manual) - {path for path, _ in local_links(readme)} == set()
+    index = readme.parent / "docs/README.md"
+    assert index in {path for path, _ in local_links(readme)}
+    assert set(manual) - {path for path, _ in local_links(index)} == {index}
