@@ -3,7 +3,7 @@
 from random import Random
 
 from app.api.errors import ApiError
-from app.api.multipart import field_span
+from app.api.multipart import with_field
 
 PART = b"--b\r\nContent-Disposition: form-data; %b\r\n\r\n%b\r\n"
 FILE = PART % (b'name="file"; filename="model"', b"RIFF\xff\r\n\r\n")
@@ -41,7 +41,7 @@ def check(data: bytes) -> None:
     header, _, body = data.partition(b"\n")
     content_type = header.decode("latin-1")
     try:
-        span = field_span(body, content_type, "model")
+        body, span = with_field(body, content_type, "model")
     except ApiError as error:
         assert error.status == 400
         return

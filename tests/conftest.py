@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
+from app.core.logs import logger
 from app.simulator import Box
 
 pytest.register_assert_rewrite("tests.support")
@@ -27,6 +28,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "llama" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.xdist_group("real-engine"))
+
+
+@pytest.fixture(autouse=True)
+def _log_level():
+    """A command that is run in this process sets it."""
+    level = logger.level
+    yield
+    logger.setLevel(level)
 
 
 @pytest.fixture

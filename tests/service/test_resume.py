@@ -7,6 +7,7 @@ import pytest
 from app.simulator import TEXT, Abort, Answer, CleanEnd, Cut, Garbage, SlowPrefill, Stall, ToolCall
 from tests.support.chat import QUESTION
 
+IN_ORDER = {"m": {"balance": "ordered"}}  # or a cold first box would be passed over
 USAGE = {"stream_options": {"include_usage": True}}
 
 
@@ -21,7 +22,7 @@ def assert_honest_error(streamed):
 async def test_any_break_is_finished_and_the_client_cannot_tell(box, serve, first, second):
     a, b = await box(first), await box(second)
     a.pace = 0.002
-    proxy = await serve(a, b, timeouts={"silence": 0.5})
+    proxy = await serve(a, b, models=IN_ORDER, timeouts={"silence": 0.5})
     uncut = await proxy.stream(**USAGE)
     for number, fault in enumerate([Abort(5), Cut(6), CleanEnd(7, done=True), Garbage(8), Stall(9)]):
         await proxy.stream([{"role": "user", "content": f"Is a well? {number}"}])
@@ -71,7 +72,7 @@ async def test_what_could_not_be_checked_is_not_continued(box, serve, fields):
 async def test_a_continuation_that_does_not_fit_ends_in_an_error(box, serve, engine):
     a, small = await box("ollama"), await box(engine, {"m": 16})
     a.fail(CleanEnd(20))
-    assert_honest_error(await (await serve(a, small)).stream())
+    assert_honest_error(await (await serve(a, small, models=IN_ORDER)).stream())
 
 
 async def test_max_tokens_holds_for_the_whole_answer(box, serve):
