@@ -31,6 +31,7 @@ class Service:
         self.recent = RecentByKey()
         self._tracers = tracing.from_environment()
         self.observer = Observer(RequestLog(), self.metrics, self.recent, DailyUsage(fleet.store), *self._tracers)
+        self.refusals = Observer(RequestLog(), self.recent)  # of requests that are no inference, so are in no metric
         self.compactions = Compactions(self.fleet.store)
         self.plugins = Plugins(fleet.config, functools.partial(ask, fleet, self.observer), self.metrics.plugin_failed)
         self.config_error: str | None = None  # why the latest edit was refused

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 from dataclasses import dataclass
 
 from starlette.requests import HTTPConnection
@@ -15,11 +16,15 @@ from app.core.logs import log
 from app.core.records import Outcome, Trace
 from app.recovery.runner import GaveUp
 from app.service import Service
+from classifier import Reason
 from engines.inference import Json
 
 SCOPE_KEY = "failwise"
 BODY_PAUSE = 30  # seconds with no byte of the body
 BODY_TIME = 300  # seconds for all of it
+QUOTED = re.compile(r"""(?<!\w)(['"`]).*\1""", re.DOTALL)  # our messages put the client's own text in quotes
+QUOTE_A_BACKEND = (Reason.FORMAT_ERROR, Reason.UNSUPPORTED, Reason.CONTENT_POLICY)  # which may echo the prompt
+MAX_KEPT = 400  # characters of a message
 
 
 @dataclass(slots=True)
@@ -29,7 +34,6 @@ class Exchange:
     receive: Receive
     trace: Trace
     is_inference: bool = False  # so it is counted, and its reply says how it went
-    prefix_changes: tuple[str, ...] = ()  # made before any attempt, and named with the repairs
     has_left_work: bool = False  # which goes on for a retry, and is recorded when it ends
 
     @staticmethod
@@ -40,6 +44,15 @@ class Exchange:
     @property
     def caller(self) -> Caller:
         return self.trace.caller
+
+    @property
+    def prefix_changes(self) -> tuple[str, ...]:
+        """Made before any attempt, and named with the repairs."""
+        return self.trace.prefix_changes
+
+    @prefix_changes.setter
+    def prefix_changes(self, names: tuple[str, ...]) -> None:
+        self.trace.prefix_changes = names
 
     async def json_body(self) -> Json:
         """Whatever its content type, since curl sends a form's unless it is told otherwise. It always names a model."""
@@ -90,6 +103,8 @@ class Exchange:
             log("request crashed", logging.ERROR, trace=True, request_id=self.trace.id)
             told = ApiError(500, f"Server error: a fault in failwise. {SEE_LOG}", "internal_error", "server_error")
         self.trace.outcome, self.trace.status, self.trace.reason = outcome, told.status, reason or told.code
+        if not (reason in QUOTE_A_BACKEND and self.trace.attempts):  # the attempt has those words, masked
+            self.trace.message = QUOTED.sub("[…]", self.service.fleet.mask.keys(told.message[:MAX_KEPT]))
         return told
 
     def reply_headers(self) -> dict[str, str]:

@@ -15,14 +15,17 @@ from app.api.exchange import Exchange
 from app.api.headers import encoded
 from app.api.origins import check_origin, check_origin_and_host
 from app.config import Config
+from app.core.caller import Caller
 from app.core.tracebacks import release_frames
+from app.observe.page_files import PAGE_FILES
 
 ERROR_SHAPES = dict.fromkeys(("/messages", "/messages/count_tokens"), MessagesDialect.error_body)
 # What a wrong method must pass to get its 405, on the routes that need no key.
 CHECKS: dict[str, Callable[[Mapping[str, str], Config], object]] = {
     **dict.fromkeys(("/health", "/ready", "/v1/health", "/v1/ready"), check_origin),
-    **dict.fromkeys(("/", "/status.css", "/status.js"), check_origin_and_host),
+    **dict.fromkeys(PAGE_FILES, check_origin_and_host),
 }
+MAX_PATH = 200  # characters
 CLIENT_CLOSED = 499  # nobody reads it
 
 
@@ -31,7 +34,18 @@ def refusal(exchange: Exchange, error: ApiError) -> Response:
     body = msgspec.json.encode(shape(error.naming(exchange.trace.id)))
     response = Response(body, error.status, media_type="application/json")
     response.raw_headers += encoded(error.headers() | exchange.reply_headers())
+    if not exchange.is_inference:
+        _record(exchange, error)
     return response
+
+
+def _record(exchange: Exchange, error: ApiError) -> None:
+    """The client is given an id, so it must be found. The page's first call, which has no key yet, is no news."""
+    trace = exchange.trace
+    if (trace.path, error.status) != ("/status", 401):
+        exchange.failed(error)
+        trace.path = exchange.service.fleet.mask.keys(trace.path)[:MAX_PATH]
+        exchange.service.refusals.request_ended(trace)
 
 
 async def on_api_error(http: HttpRequest, error: Exception) -> Response:
@@ -50,10 +64,12 @@ async def on_unknown_route(http: HttpRequest, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     exchange = Exchange.of(http)
     try:
-        CHECKS.get(exchange.trace.path, admit)(exchange.headers, exchange.service.config)
+        passed = CHECKS.get(exchange.trace.path, admit)(exchange.headers, exchange.service.config)
     except ApiError as refused:
         return refusal(exchange, refused)
-    path, allowed = exchange.trace.path[:200], (error.headers or {}).get("Allow")
+    if isinstance(passed, Caller):
+        exchange.trace.caller = passed
+    path, allowed = exchange.trace.path[:MAX_PATH], (error.headers or {}).get("Allow")
     if allowed == "POST" and "upgrade" in exchange.headers:  # on this status Codex turns to HTTP at once
         return refusal(exchange, ApiError(426, "failwise serves no WebSocket: send a POST.", "unknown_route"))
     if allowed:

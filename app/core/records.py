@@ -9,6 +9,8 @@ from typing import NamedTuple, Protocol
 from app.core.caller import ANYONE, Caller, Origin
 from classifier import Verdict
 
+SPANS_AT_EACH_END = 20
+
 
 def new_request_id() -> str:
     """No three digits are in a row. It ends each error's message, which clients search for "429" and "413"."""
@@ -45,6 +47,29 @@ class Tokens(NamedTuple):
 NO_TOKENS = Tokens()
 
 
+class Span(NamedTuple):
+    """A stretch of a request's time. It lasts until the next one starts."""
+
+    number: int
+    start: float  # seconds after the request arrived
+    doing: str
+    target: str
+    attempt: int | None = None
+
+
+class Shortening(NamedTuple):
+    """Why a history was shortened, and what that cost."""
+
+    model: str  # the route that it did not fit
+    window: int
+    window_from: str  # backend, config or guess
+    tokens_before: int
+    tokens_after: int
+    messages: int
+    lost: dict[str, int]  # by role, the messages that were not sent word for word
+    reused: bool  # it was made for an earlier turn
+
+
 @dataclass(frozen=True, slots=True)
 class AttemptRecord:
     number: int
@@ -59,6 +84,7 @@ class AttemptRecord:
     chosen: str = ""  # why this target
     queued: float = 0  # seconds before it, in failwise
     tokens: Tokens = NO_TOKENS
+    refused_tokens: int = 0  # the prompt of a failed attempt, as estimated
     ended: float = field(default_factory=time.monotonic, compare=False)  # listeners may hear of it later
 
 
@@ -79,12 +105,32 @@ class Trace:
     actions: list[Action] = field(default_factory=list)
     compressed: str = ""  # the context engine's name
     repaired: tuple[str, ...] = ()  # the names of the repairs
+    prefix_changes: tuple[str, ...] = ()  # made before any attempt
+    shortening: Shortening | None = None
+    skipped: dict[str, str] = field(default_factory=dict)  # why, for each target that was never asked
+    spans: list[Span] = field(default_factory=list)
+    message: str = ""  # what the client was told of an error, with no text of the request
     first_output: float | None = None  # seconds
     seconds: float = 0
     outcome: Outcome = Outcome.CANCELLED
     status: int = 0
     reason: str = ""
     origin: Origin | None = None  # a task has that of the request that it is for
+
+    def begin(self, doing: str, target: str = "") -> None:
+        """Of a long request, only the first and the last spans are kept."""
+        last = self.spans[-1] if self.spans else None
+        if last and (last.doing, last.target, last.attempt) == (doing, target, None):
+            return
+        self.spans.append(Span(last.number + 1 if last else 1, time.monotonic() - self.began, doing, target))
+        if len(self.spans) > 2 * SPANS_AT_EACH_END:
+            del self.spans[SPANS_AT_EACH_END]
+
+    def count_attempt(self) -> None:
+        """It belongs to the present span, which is a probe or a queue where it fails before it is sent."""
+        self.attempt_count += 1
+        if self.spans:
+            self.spans[-1] = self.spans[-1]._replace(attempt=self.attempt_count)
 
     def answered(self) -> None:
         self.status, self.outcome = 200, Outcome.RECOVERED if self.actions else Outcome.OK

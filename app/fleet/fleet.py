@@ -101,6 +101,10 @@ class Fleet:
         finally:
             del self._serving[trace.id]
 
+    def under_way(self) -> list[Trace]:
+        """Oldest first."""
+        return sorted(self._serving.values(), key=lambda trace: trace.began)
+
     def models_wanted(self, backend: str) -> set[str]:
         """By requests under way, those between two attempts included."""
         return {trace.model for trace in self._serving.values() if trace.backend == backend}

@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from app.core.caller import Caller
 from app.core.records import AttemptRecord, Outcome, Trace
+from app.observe.hour import Hour
+from app.observe.troubles import Troubles
 
 KEPT = 500  # of each outcome, so that a flood of one cannot push out another
-RETRYING = "retrying"
+RETRYING, RUNNING = "retrying", "running"
 LISTED = {
     RETRYING: 20,
     Outcome.FAILED: 20,
@@ -26,18 +28,25 @@ class Seen(NamedTuple):
     arrived: float  # Unix time
 
 
+def unfinished(trace: Trace, outcome: str) -> Seen:
+    return Seen(trace, outcome, time.time() - (time.monotonic() - trace.began))
+
+
 class Recent:
-    """A listener on every request's path, so it only appends."""
+    """A listener on every request's path, so it only appends and counts."""
 
     def __init__(self) -> None:
         self._ended: dict[Outcome, deque[Seen]] = {outcome: deque(maxlen=KEPT) for outcome in Outcome}
         self._retrying: dict[str, Seen] = {}
+        self.hour, self.troubles = Hour(), Troubles()
 
     def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
+        self.troubles.note(trace, attempt, time.time())
         if attempt.verdict and not trace.task:  # nobody reports a task's end
-            self._retrying.setdefault(trace.id, Seen(trace, RETRYING, time.time() - (time.monotonic() - trace.began)))
+            self._retrying.setdefault(trace.id, unfinished(trace, RETRYING))
 
     def request_ended(self, trace: Trace) -> None:
+        self.hour.count(trace, time.time())
         self._retrying.pop(trace.id, None)
         self._ended[trace.outcome].append(Seen(trace, trace.outcome, time.time() - trace.seconds))
 

@@ -7,28 +7,41 @@ import asyncio
 import time
 from dataclasses import asdict
 from datetime import UTC, datetime
+from itertools import zip_longest
 
 from app.core.caller import ANYONE, Caller
 from app.core.masking import Mask
-from app.core.records import AttemptRecord
+from app.core.records import AttemptRecord, Trace
 from app.core.route import Route, Target
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
 from app.fleet.performance import Record
 from app.fleet.spending import spent_table, utc_day
-from app.observe.cures import FREE_MEMORY, cures
-from app.observe.recent import RETRYING, Seen
+from app.observe.advice import advice, wall_of
+from app.observe.cures import FREE_MEMORY, cures, is_missing
+from app.observe.recent import RETRYING, RUNNING, Recent, Seen, unfinished
 from app.observe.usage import used_on
 from classifier import Cause, Verdict
 from engines.inference import Json
 
 ATTEMPTS_AT_EACH_END = 10
+RUNNING_LISTED = 50
 
 
 async def status(
-    fleet: Fleet, config_error: str | None, needs_restart: list[str], requests: list[Seen], caller: Caller = ANYONE
+    fleet: Fleet,
+    config_error: str | None,
+    needs_restart: list[str],
+    recent: Recent,
+    caller: Caller = ANYONE,
+    request_id: str | None = None,
 ) -> Json:
+    under_way = [trace for trace in fleet.under_way() if caller.is_admin or trace.caller.name == caller.name]
+    running = [describe_request(unfinished(trace, RUNNING)) for trace in under_way[:RUNNING_LISTED]]
+    requests = recent.latest()
+    if request_id is not None:
+        requests = recent.find(request_id) or [unfinished(each, RUNNING) for each in under_way if each.id == request_id]
     described = [describe_request(seen) for seen in requests]  # before the await, in which one may end
     day = utc_day()
     observations, used, spent = await asyncio.gather(
@@ -46,6 +59,10 @@ async def status(
             for backend in fleet.backends.values()
         ],
         "models": [_route(fleet, route) for route in routes],
+        "advice": [asdict(each) for each in advice(fleet, routes, observations, recent.troubles, caller)],
+        "running": running,
+        "running_count": len(under_way),
+        "hour": recent.hour.minutes(time.time()),
         "requests": described,
         "usage": None if used is None else [each._asdict() for each in used],
     }
@@ -79,14 +96,14 @@ def _backend(backend: Backend, routes: list[Route], observations: Observations, 
 
 def _target(backend: Backend, model: str, routes: list[Route], observations: Observations, caller: Caller) -> Json:
     target = Target(backend.name, model)
-    estimated = observations.memory_limits.get(target) if caller.is_admin else None
-    wall = max(1, round(estimated * backend.sizes.scale(model))) if estimated else None
+    wall = wall_of(backend, model, observations) if caller.is_admin else None
     performance = backend.performance
     record, speeds = performance.records.get(model) or Record(), performance.speeds(model)
     return {
         "name": model,
         "window": backend.window(model),
         "loaded": backend.describe(model).loaded,
+        "missing": is_missing(backend, model),
         "set_aside": target in observations.aside,
         "wall": wall,
         "cures": cures(backend, model, wall, routes) if wall else [],
@@ -120,6 +137,7 @@ def _route(fleet: Fleet, route: Route) -> Json:
 
 def describe_request(seen: Seen) -> Json:
     trace, attempts = seen.trace, seen.trace.attempts
+    seconds = time.monotonic() - trace.began if seen.outcome in (RETRYING, RUNNING) else trace.seconds
     if len(attempts) > 2 * ATTEMPTS_AT_EACH_END:
         attempts = attempts[:ATTEMPTS_AT_EACH_END] + attempts[-ATTEMPTS_AT_EACH_END:]
     return {
@@ -131,12 +149,33 @@ def describe_request(seen: Seen) -> Json:
         "outcome": seen.outcome,
         "status": trace.status or None,
         "reason": trace.reason or None,
-        "seconds": round(time.monotonic() - trace.began if seen.outcome == RETRYING else trace.seconds, 3),
+        "seconds": round(seconds, 3),
+        "first_output": _rounded(trace.first_output),
+        "task": trace.task or None,
+        "message": trace.message or None,
+        "prefix_changes": list(trace.prefix_changes),
+        "shortening": trace.shortening._asdict() if trace.shortening and trace.compressed else None,
+        "skipped": [{"target": target, "why": why} for target, why in trace.skipped.items()],
+        "timeline": _timeline(trace, seconds),
         "actions": list(dict.fromkeys(trace.actions)),
         "compressed": trace.compressed or None,
         "repaired": list(trace.repaired),
         "attempts": [_attempt(attempt) for attempt in attempts],
     }
+
+
+def _timeline(trace: Trace, seconds: float) -> list[Json]:
+    """Spans that were not kept are one, called `omitted`."""
+    spans = trace.spans
+    return [
+        {"start": round(span.start, 3), "seconds": round((after.start if after else seconds) - span.start, 3)}
+        | (
+            {"doing": "omitted", "target": None, "attempt": None}
+            if after and after.number > span.number + 1
+            else {"doing": span.doing, "target": span.target or None, "attempt": span.attempt}
+        )
+        for span, after in zip_longest(spans, spans[1:])
+    ]
 
 
 def _attempt(attempt: AttemptRecord) -> Json:

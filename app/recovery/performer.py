@@ -25,6 +25,7 @@ from app.fleet.signals import wait_for_any
 from app.fleet.spending import Reservation, reserve
 from app.fleet.timeouts import Interruptible
 from app.recovery.diagnosis import diagnose, for_the_client, with_counts
+from app.recovery.explanation import shortening
 from app.recovery.forms import Forms
 from app.recovery.learning import Learner, is_crowded
 from app.recovery.metering import tokens_used, was_cut_off
@@ -186,6 +187,9 @@ class Performer:
 
     def _starting(self, offer: Offer, state: RecoveryState, began: float) -> None:
         self._reporter.starting(offer, state, began)
+        if offer.short:
+            trace = self._reporter.trace
+            trace.shortening = shortening(self.context, state, reused=Action.COMPRESS not in trace.actions)
         self._learner.starting(offer.candidate.target, self._reporter.seconds_queued)
 
     async def _answered(self, offer: Offer, state: RecoveryState, whole: Whole) -> Answered:
@@ -216,7 +220,8 @@ class Performer:
             self._learner.ran_out_of_memory(target, size, slot, refused=not broke.had_output)
         # An edit during the attempt may have brought a key that the context does not know yet.
         mask, private = self.context.mask | self._fleet.mask, [self.context.request.body, broke.said]
-        self._reporter.failed(broke.failure.status, replace(verdict, message=mask.detail(verdict, private)))
+        masked = replace(verdict, message=mask.detail(verdict, private))
+        self._reporter.failed(broke.failure.status, masked, state.tokens(offer.candidate, offer.short))
         crowded = slot is not None and is_crowded(self._backend(offer), slot)
         return Failed(
             offer,

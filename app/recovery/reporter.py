@@ -1,10 +1,11 @@
 """Keeps a request's trace: each attempt, and what was done about it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from app.core.candidate import Fix
+from app.core.candidate import Candidate, Fix
 from app.core.records import Action, AttemptRecord, Observer, Tokens, Trace
+from app.recovery.explanation import activity, skipped
 from app.recovery.overflow import DOUBTED
 from app.recovery.repairs.table import BY_NAME
 from app.recovery.state import RecoveryState
@@ -26,7 +27,10 @@ class Reporter:
         self._remedied = False  # since the previous attempt
         self._unreported: AttemptRecord | None = None  # its line waits for what is done about it
 
-    def decided(self, step: Step, state: RecoveryState) -> None:
+    def decided(self, step: Step, state: RecoveryState, candidates: Sequence[Candidate]) -> None:
+        self.trace.skipped |= skipped(step, state, candidates)
+        if doing := activity(step):
+            self.trace.begin(*doing)
         if self._unreported:
             self._report(self._name_of(step, state))
         if isinstance(step, Accept):
@@ -53,7 +57,8 @@ class Reporter:
             trace.actions.append(action)
         trace.actions += [BY_NAME[fix.name].action for fix in offer.candidate.fixes if fix not in self._counted]
         self._counted.update(offer.candidate.fixes)
-        trace.attempt_count += 1
+        trace.count_attempt()
+        trace.skipped.pop(str(offer.candidate.target), None)
         self._chosen = "a fallback" if offer.candidate.fallback else offer.candidate.why
         self._name_target(offer, state)
         self._previous, self._remedied, self._began = offer, False, began
@@ -66,9 +71,11 @@ class Reporter:
     def answered(self) -> None:
         self._observer.attempt_ended(self.trace, self._ended("ok"))
 
-    def failed(self, status: int | None, masked: Verdict) -> None:
+    def failed(self, status: int | None, masked: Verdict, prompt: int) -> None:
         note = DOUBT if masked.rule == DOUBTED else ""
-        self._unreported = replace(self._ended("failed"), status=status, verdict=masked, note=note)
+        self._unreported = replace(
+            self._ended("failed"), status=status, verdict=masked, note=note, refused_tokens=prompt
+        )
 
     def close(self) -> None:
         """No attempt goes without its record, however the request ends."""

@@ -66,6 +66,7 @@ class Runner:
         async with AsyncExitStack() as stack:
             stack.enter_context(self._fleet.serving(self._reporter.trace))
             if performer.context.caller.max_concurrency:
+                self._reporter.trace.begin("key_limit")
                 await stack.enter_async_context(limits.place(performer.context.caller))
                 self._reporter.queued(self._fleet.clock() - arrived)
             stack.callback(self._reporter.close)
@@ -76,7 +77,7 @@ class Runner:
                     state = await self._resolved_again(state)
                 targets = candidates(performer.context, state, performer.seen, performer.slot, performer.forms)
                 step = next_step(state, targets, self._fleet.clock())
-                self._reporter.decided(step, state)
+                self._reporter.decided(step, state, targets)
                 if isinstance(step, GiveUp):
                     raise GaveUp(step.verdict, step.failure, performer.context.mask)
                 if isinstance(step, Accept):

@@ -5,6 +5,7 @@ import re
 
 from playwright.async_api import expect
 
+from app.observe.page_files import PAGE_FILES
 from app.observe.recent import LISTED
 from app.simulator import MemoryRefusal, Reply
 from tests.support.chat import conversation, error
@@ -21,7 +22,7 @@ async def test_a_failover_appears_and_redraws_leave_the_reader_alone(box, serve,
     a.fail(MemoryRefusal())
     request_id = (await proxy.chat(conversation(5000))).headers["x-request-id"]
     row = page.locator(f"[data-key={request_id}]")
-    await expect(row.locator("summary .line > *")).to_have_text(["a memory ceiling", "next target →", "b ok"])
+    await expect(row.locator("summary .line > *")).to_have_text(["a out of memory", "next target →", "b ok"])
     await expect(page.locator("#notices")).to_contain_text("context_window: ")
 
     await row.locator("summary").press("Enter")
@@ -78,7 +79,7 @@ async def test_the_key_is_asked_for_and_a_backends_markup_stays_text(box, serve,
     assert await page.locator("body script, body img").count() == 0
     assert await page.evaluate("document.documentElement.scrollWidth") <= 340
     assert await page.evaluate("localStorage.length") == 0
-    assert {url.removeprefix(proxy.url) for url in asked} == {"/", "/status.css", "/status.js", "/status"}
+    assert {url.removeprefix(proxy.url) for url in asked} == {*PAGE_FILES, "/status"}
 
 
 async def test_a_conversation_that_misses_its_cache_is_shown_without_its_text(box, serve, page):

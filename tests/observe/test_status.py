@@ -75,7 +75,7 @@ async def test_a_wall_offers_only_cures_that_would_help(engine, other_loaded, ev
     observations.limit_memory(Target("a", "m"), wall / 2)
     observations.set_aside(Target("a", "other"))
 
-    walled, other = (await status(fleet, None, [], []))["backends"][0]["models"]
+    walled, other = (await status(fleet, None, [], Recent()))["backends"][0]["models"]
     assert (walled["wall"], walled["set_aside"]) == (wall, False)
     assert walled["cures"][0].startswith("Free memory")
     assert re.findall(r"`(\w+: \w+)`", " ".join(walled["cures"])) == settings

@@ -1,7 +1,6 @@
 """The routes for operators: health checks, metrics, the status page and this API's own description."""
 
 import json
-from importlib.resources import files
 
 from fastapi import APIRouter, Depends
 from fastapi.responses import JSONResponse, Response
@@ -9,6 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request as HttpRequest
 
 from app.api.dependencies import TheExchange, TheService, admin_only, allowed_host, allowed_origin, client_key
+from app.observe.page_files import PAGE_FILES
 from app.observe.status import status
 
 PAGE_HEADERS = {
@@ -19,11 +19,6 @@ PAGE_HEADERS = {
     "x-content-type-options": "nosniff",
     "referrer-policy": "no-referrer",
     "cache-control": "no-store",
-}
-PAGE_FILES = {
-    "/": ("index.html", "text/html"),
-    "/status.css": ("status.css", "text/css"),
-    "/status.js": ("status.js", "text/javascript"),
 }
 
 checks = APIRouter(tags=["operations"], dependencies=[Depends(allowed_origin)])
@@ -66,8 +61,7 @@ async def get_status(exchange: TheExchange, request_id: str | None = None) -> Re
     """The fleet and the latest requests, or the one with this id. Only an admin sees other keys'."""
     service, caller = exchange.service, exchange.caller
     recent = service.recent.seen_by(caller)
-    requests = recent.latest() if request_id is None else recent.find(request_id)
-    body = await status(service.fleet, service.config_error, service.needs_restart, requests, caller)
+    body = await status(service.fleet, service.config_error, service.needs_restart, recent, caller, request_id)
     # As ASCII, since a backend's words can hold half a surrogate pair.
     return Response(json.dumps(body), headers=PAGE_HEADERS, media_type="application/json")
 
@@ -78,9 +72,7 @@ async def openapi(http: HttpRequest) -> Response:
     return JSONResponse(http.app.openapi())
 
 
-def _serve_file(path: str, name: str, media_type: str) -> None:
-    content = (files("app.observe") / "page" / name).read_bytes()
-
+def _serve_file(path: str, content: bytes, media_type: str) -> None:
     @page.get(path, response_class=Response, include_in_schema=path == "/")
     @page.api_route(path, methods=["GET", "HEAD"], include_in_schema=False)
     async def status_page() -> Response:

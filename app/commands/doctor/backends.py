@@ -8,29 +8,10 @@ from app.commands.doctor.findings import Finding, counted, ok, problem, warning
 from app.commands.doctor.privacy import check_privacy
 from app.core.masking import Mask
 from app.fleet.backend import Backend
-from classifier import Cause, Fault, Reason, Verdict
+from app.observe.cures import NOT_AN_API, cure_for
+from classifier import Cause, Reason, Verdict
 
 MAX_SHOWN = 20  # models
-NOT_AN_API = "check that `url` is the server's OpenAI-compatible address, with the right port and scheme"
-# By a verdict's rule, cause or reason, in that order.
-CURES: dict[str, str] = {
-    Fault.UNREACHABLE: "start the server and check `url`; on another machine it must listen on more than 127.0.0.1",
-    Fault.SILENCE: "wake or restart the server, and check that no firewall drops the connection",
-    Fault.GARBLED: NOT_AN_API,
-    Fault.DROPPED: f"see the server's log, and {NOT_AN_API}",
-    Cause.MODEL_LOADING: "wait until the model has loaded; failwise will then use it",
-    Cause.MEMORY_CEILING: "free memory on that box, or raise the server's memory limit",
-    Reason.OVERLOADED: "try again when the server is less busy",
-    Reason.RATE_LIMIT: "wait, or lower this backend's `max_concurrency`",
-    Reason.AUTH: "set this backend's `api_key` to the key that the server expects",
-    Reason.BILLING: "add credit to the account that the key belongs to",
-    Reason.MODEL_NOT_FOUND: "correct the model's name, or install it on that server",
-}
-
-
-def cure_for(verdict: Verdict) -> str:
-    keys = (verdict.rule, verdict.cause or "", verdict.reason)
-    return next((CURES[key] for key in keys if key in CURES), "see the server's log")
 
 
 def told(verdict: Verdict, mask: Mask) -> str:

@@ -1,16 +1,16 @@
 """Whether the names in the config lead to models. No I/O."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from fnmatch import fnmatchcase
 
 import httpx
 
 from app.commands.doctor.findings import Finding, ok, problem, warning
-from app.config.errors import nearest
 from app.core.route import Target
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.network import is_local
+from app.observe.cures import name_cure
 from app.plugins.tasks import DEFAULT_MODEL
 from engines.inference import GENERIC
 
@@ -75,7 +75,7 @@ def _check_target(fleet: Fleet, place: str, target: Target) -> Finding:
         return ok(f"{place}: {target} is not listed, but {backend.name} answers to that name")
     if not backend.survey.models:
         return warning(f"{place}: {target} was not checked, as {backend.name} lists no models", "run with --try")
-    return problem(f"{place}: {target} is not listed", _suggestion(target.model, backend.survey.models))
+    return problem(f"{place}: {target} is not listed", name_cure(target.model, backend.survey.models))
 
 
 def _leads_nowhere(fleet: Fleet, place: str, name: str) -> Finding:
@@ -83,11 +83,4 @@ def _leads_nowhere(fleet: Fleet, place: str, name: str) -> Finding:
         return warning(f"{place}: no backend that is up lists {name}", f"see {', '.join(silent)} above")
     listed = [f"{b.name}/{model}" for b in fleet.backends.values() if b.survey for model in b.survey.models]
     known = [each for each in (*fleet.routes().names(), *listed) if each != name]
-    return problem(f"{place}: no backend lists {name}", _suggestion(name, known))
-
-
-def _suggestion(name: str, known: Iterable[str]) -> str:
-    by_lower_case = {each.lower(): each for each in known}
-    closest = nearest(name, by_lower_case)
-    hint = f" (the nearest is {by_lower_case[closest]})" if closest else ""
-    return f"correct the name{hint}, or install that model"
+    return problem(f"{place}: no backend lists {name}", name_cure(name, known))

@@ -7,13 +7,14 @@ import contextlib
 import time
 from dataclasses import dataclass, replace
 
-from app.commands.doctor.backends import cure_for, told
+from app.commands.doctor.backends import told
 from app.commands.doctor.findings import Finding, note, ok, problem, warning
 from app.config import TimeoutsConfig
 from app.core.answer import Delivered, Piece
 from app.core.masking import Mask
 from app.core.request import Endpoint, Request, chat_size
 from app.fleet.backend import Backend
+from app.observe.cures import cure_for
 from app.upstream.attempt import Break, attempt
 from app.upstream.continuation import OPENING_LENGTH
 from app.upstream.holdback import Holdback

@@ -1,0 +1,85 @@
+// The boxes, the models that can be asked for, and the tokens used.
+
+import { chip, h, quiet } from "./dom.js";
+import { count, dotted, gigabytes, tone, took, why } from "./words.js";
+
+const MODELS_SHOWN = 5; // for each backend; the rest are folded away
+
+function performanceInWords({ prefill_speed: prefill, decode_speed: decode, load_seconds: load, cache_share: share, queued }) {
+  const speed = (tokens) => `${tokens.toLocaleString("en", { maximumSignificantDigits: 3 })} tokens/s`;
+  return dotted(prefill && `prefill ${speed(prefill)}`, decode && `decode ${speed(decode)}`,
+    load && `loads in ${took(load)}`, share !== null && `${Math.round(100 * share)}% from cache`,
+    queued !== null && `queued ${took(queued)}`);
+}
+
+function paidInWords({ daily_tokens: cap, spent }) {
+  return dotted("Paid", spent !== null && `${count(spent)} tokens today`,
+    cap === null ? "no cap" : `daily cap ${count(cap)}`);
+}
+
+export function backendCard(backend) {
+  const { name, state, problem, turn_tokens: turns } = backend;
+  const weight = (model) => (ailment(model) ? 2 : Number(Boolean(model.loaded)));
+  const models = backend.models.toSorted((a, b) => weight(b) - weight(a)).map((model) => heldModel(model, state));
+  const rest = models.splice(MODELS_SHOWN);
+  return h("li", { class: "card", "data-key": name },
+    h("div", "line", h("h3", {}, name), quiet(backend.engine), h("span", `state push ${tone(state)}`, state)),
+    problem && h("samp", {}, `${why(problem)}: ${problem.detail || problem.rule}`),
+    (state === "up" || backend.running + backend.waiting > 0) && h("p", "quiet", dotted(
+      `${backend.running} running`, `${backend.waiting} waiting`,
+      turns && `taking turns, ${count(turns)} tokens at once`)),
+    backend.draining && h("p", { class: "warn word", "data-key": "draining" },
+      backend.idle ? "Draining, and now idle" : "Draining: finishing what it has"),
+    backend.paid && h("p", { class: "quiet", "data-key": "paid" }, paidInWords(backend.paid)),
+    state === "up" && memory(backend),
+    models.length && h("ul", "held", models),
+    rest.length && h("details", "more", h("summary", {}, `${rest.length} more`), h("ul", "held", rest)));
+}
+
+function memory({ memory_used: used, memory_limit: limit }) {
+  if (used === null) return null;
+  const bar = limit && h("progress", {
+    class: used > 0.85 * limit ? "warn" : "good", max: limit, value: used, "aria-label": "Memory in use",
+  });
+  const figure = `${gigabytes(used)}${limit ? ` of ${gigabytes(limit)}` : ""} GB`;
+  return h("div", { class: "memory", "data-key": "memory" }, bar, quiet(figure));
+}
+
+function heldModel(model, state) {
+  const figures = performanceInWords(model);
+  return h("li", { class: "line", "data-key": model.name }, model.name,
+    h("span", "quiet push", dotted(state === "up" && model.loaded === false && "not loaded",
+      model.window && `${count(model.window)} tokens`)),
+    figures && h("p", "quiet marks", figures),
+    ailment(model) && h("p", `marks word ${ailment(model)[0]}`, ailment(model)[1]));
+}
+
+export function routeRow(route, ailments) {
+  const target = (name) => {
+    const [shade, words] = ailments.get(name) ?? ["plain"];
+    return chip(shade, dotted(name, words));
+  };
+  return h("li", { class: "route", "data-key": route.name },
+    h("div", {}, h("strong", {}, route.name), route.aliases.length && quiet(` or ${route.aliases.join(", ")}`)),
+    h("div", "line", route.targets.length ? route.targets.map(target) : chip("bad", "unusable: no box has it"),
+      route.fallbacks.map((name) => [quiet("then"), target(name)])),
+    quiet(route.window && `${count(route.window)} tokens`));
+}
+
+export function usageRow({ key, model, backend, prompt, cached, completion }) {
+  return h("li", { class: "route", "data-key": JSON.stringify([key, backend, model]) },
+    h("strong", {}, key || "no name"),
+    h("div", "line", chip("plain", `${backend}/${model}`),
+      quiet(`${count(prompt)} prompt (${count(cached)} cached) · ${count(completion)} completion`)));
+}
+
+function ailment({ missing, set_aside: isAside, wall }) {
+  if (missing) return ["bad", "unusable: the box does not have it"];
+  if (isAside) return ["bad", "failed lately, so tried last"];
+  return wall && ["warn", "short of memory for long prompts"];
+}
+
+export function ailmentsOf(backends) {
+  return new Map(backends.flatMap(({ name, state, models }) => models.map((model) =>
+    [`${name}/${model.name}`, state === "up" ? ailment(model) : [tone(state), state]])));
+}

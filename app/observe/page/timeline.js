@@ -1,0 +1,63 @@
+// What happened to this request?
+
+import { h, quiet } from "./dom.js";
+import { ACTIVITIES, HINDRANCES, action, count, counted, dotted, tone, took, why } from "./words.js";
+
+const WINDOW_FROM = { backend: "as its box reports", config: "by its context_window setting", guess: "judging by what it refused" };
+const THINNEST = 0.8; // percent, so that a short step can be seen
+
+export const activity = ({ doing, target }) => `${ACTIVITIES[doing]} ${target ?? ""}`.trim();
+
+export function story(request) {
+  const { id, path, status, reason, message, skipped, shortening, repaired, first_output: first } = request;
+  const fact = (label, ...text) => h("p", { "data-key": label }, h("strong", {}, `${label}: `), text);
+  return h("div", "story",
+    h("p", "line", h("code", {}, id), quiet(dotted(path, status && `status ${status}`, reason,
+      first !== null && `first output after ${took(first)}`, `${took(request.seconds)} in all`))),
+    message && fact("The client was told", message),
+    skipped.map((each) => fact(`Skipped ${each.target}`, `${HINDRANCES[each.why]}.`)),
+    shortening && [fact("Did not fit", misfit(shortening)), fact("Lost", loss(shortening, request.compressed))],
+    request.prefix_changes.length && fact("Changed to keep the box's cache", request.prefix_changes.join(", ")),
+    repaired.length && fact("Changed to suit the box", repaired.join(", ")),
+    h("ol", { class: "timeline", "aria-label": "Timeline" }, steps(request)));
+}
+
+function misfit({ model, window, window_from: source, tokens_before: before, reused }) {
+  const size = `about ${count(before)} tokens${before < window ? " and the answer" : ""}`;
+  const earlier = reused ? " The shortening of an earlier turn was used again." : "";
+  return `${size}, in ${model}, which holds ${count(window)} ${WINDOW_FROM[source]}.${earlier}`;
+}
+
+function loss({ messages, lost, tokens_after: after }, engine) {
+  const roles = Object.entries(lost).map(([role, number]) => `${number} ${role}`).join(", ");
+  const total = Object.values(lost).reduce((sum, number) => sum + number, 0);
+  return `the full text of ${total} of ${counted(messages, "message")}${roles && ` (${roles})`}. `
+    + `The context engine “${engine}” left about ${count(after)} tokens.`;
+}
+
+/** An attempt that failed before it was sent, as on a box that is off, belongs to the step that it failed in. */
+function steps({ timeline, attempts, seconds }) {
+  return timeline.map((span) => {
+    const attempt = attempts.find(({ number }) => number === span.attempt);
+    const share = (time) => (100 * time) / (seconds || 1);
+    const x = Math.min(share(span.start), 100 - THINNEST);
+    return h("li", attempt ? tone(attempt.result) : span.attempt ? "info" : "warn",
+      h("div", "when", quiet(`at ${took(span.start)}, for ${took(span.seconds)}`),
+        h("svg", { viewBox: "0 0 100 1", preserveAspectRatio: "none", "aria-hidden": "true" },
+          h("rect", { x, width: Math.max(share(span.seconds), THINNEST), height: 1 }))),
+      h("div", "what", h("p", "line", h("strong", {}, activity(span)),
+        attempt && h("span", "word", attempt.verdict ? why(attempt.verdict) : attempt.result)), attempt && details(attempt)));
+  });
+}
+
+function details({ chosen, status, verdict, then, note }) {
+  const isOwnCause = then !== "compress" || verdict.reason === "context_overflow";
+  return [
+    chosen && h("p", "quiet", `Chosen: ${chosen}`),
+    verdict?.detail && h("samp", {}, verdict.detail),
+    verdict && h("p", "quiet", dotted(status && `Status ${status}`,
+      `failwise read this as “${why(verdict)}”, by its rule named ${verdict.rule}`)),
+    then && h("p", {}, `Then: ${action(then)}${isOwnCause ? "" : ", to fit the target that was left"}.`),
+    note && h("p", "warn word", note),
+  ];
+}
