@@ -22,7 +22,7 @@ from engines.inference import Json
 SCOPE_KEY = "failwise"
 BODY_PAUSE = 30  # seconds with no byte of the body
 BODY_TIME = 300  # seconds for all of it
-QUOTED = re.compile(r"""(?<!\w)(['"`]).*\1""", re.DOTALL)  # our messages put the client's own text in quotes
+QUOTED = re.compile(r"""(?<!\w)(['"]).*\1""", re.DOTALL)  # our messages put the client's own text in quotes
 QUOTE_A_BACKEND = (Reason.FORMAT_ERROR, Reason.UNSUPPORTED, Reason.CONTENT_POLICY)  # which may echo the prompt
 MAX_KEPT = 400  # characters of a message
 
@@ -104,7 +104,7 @@ class Exchange:
             told = ApiError(500, f"Server error: a fault in failwise. {SEE_LOG}", "internal_error", "server_error")
         self.trace.outcome, self.trace.status, self.trace.reason = outcome, told.status, reason or told.code
         if not (reason in QUOTE_A_BACKEND and self.trace.attempts):  # the attempt has those words, masked
-            self.trace.message = QUOTED.sub("[…]", self.service.fleet.mask.keys(told.message[:MAX_KEPT]))
+            self.trace.message = self.service.fleet.mask.keys(QUOTED.sub("[…]", told.message))[:MAX_KEPT]
         return told
 
     def reply_headers(self) -> dict[str, str]:

@@ -38,11 +38,11 @@ async def status(
     request_id: str | None = None,
 ) -> Json:
     under_way = [trace for trace in fleet.under_way() if caller.is_admin or trace.caller.name == caller.name]
-    running = [describe_request(unfinished(trace, RUNNING)) for trace in under_way[:RUNNING_LISTED]]
+    running = [describe_request(unfinished(trace, RUNNING), caller) for trace in under_way[:RUNNING_LISTED]]
     requests = recent.latest()
     if request_id is not None:
         requests = recent.find(request_id) or [unfinished(each, RUNNING) for each in under_way if each.id == request_id]
-    described = [describe_request(seen) for seen in requests]  # before the await, in which one may end
+    described = [describe_request(seen, caller) for seen in requests]  # before the await, in which one may end
     day = utc_day()
     observations, used, spent = await asyncio.gather(
         fleet.observations(), used_on(fleet.store, day), fleet.store.counters(spent_table(day))
@@ -135,7 +135,8 @@ def _route(fleet: Fleet, route: Route) -> Json:
     }
 
 
-def describe_request(seen: Seen) -> Json:
+def describe_request(seen: Seen, caller: Caller = ANYONE) -> Json:
+    renamed = {} if caller.is_admin else {"memory": "set_aside"}  # it would tell the size of another's prompt
     trace, attempts = seen.trace, seen.trace.attempts
     seconds = time.monotonic() - trace.began if seen.outcome in (RETRYING, RUNNING) else trace.seconds
     if len(attempts) > 2 * ATTEMPTS_AT_EACH_END:
@@ -155,7 +156,7 @@ def describe_request(seen: Seen) -> Json:
         "message": trace.message or None,
         "prefix_changes": list(trace.prefix_changes),
         "shortening": trace.shortening._asdict() if trace.shortening and trace.compressed else None,
-        "skipped": [{"target": target, "why": why} for target, why in trace.skipped.items()],
+        "skipped": [{"target": target, "why": renamed.get(why, why)} for target, why in trace.skipped.items()],
         "timeline": _timeline(trace, seconds),
         "actions": list(dict.fromkeys(trace.actions)),
         "compressed": trace.compressed or None,
