@@ -108,12 +108,12 @@ def _for_memory(backend: Backend, target: Target, refused: int, routes: list[Rou
     if could_make_room(backend, target.model):
         yield _setting("Unload idle models to make room", backends={backend.name: {"evict_idle": True}})
     if backend.config.max_concurrency != 1:
-        purpose = "If it happens when requests overlap, run one at a time"
+        purpose = "If requests overlap, run one at a time"
         yield _setting(purpose, backends={backend.name: {"max_concurrency": 1}})
     window = window_under(refused)
     names = [route.name for route in routes if target in route.targets and (route.context_window or refused) > window]
     if names and window >= SMALLEST_WINDOW:
-        purpose = "Shorten conversations before they grow that long"
+        purpose = "Shorten long conversations sooner"
         yield _setting(purpose, models={name: {"context_window": window} for name in names})
 
 

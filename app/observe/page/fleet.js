@@ -19,15 +19,14 @@ function paidInWords({ daily_tokens: cap, spent }) {
 
 export function backendCard(backend) {
   const { name, state, problem, turn_tokens: turns } = backend;
+  const work = (state === "up" || !backend.idle) && `${backend.running} running · ${backend.waiting} waiting`;
   const weight = (model) => (ailment(model) ? 2 : Number(Boolean(model.loaded)));
   const models = backend.models.toSorted((a, b) => weight(b) - weight(a)).map((model) => heldModel(model, state));
   const rest = models.splice(MODELS_SHOWN);
   return h("li", { class: "card", "data-key": name },
-    h("div", "line", h("h3", {}, name), quiet(backend.engine), h("span", `state push ${tone(state)}`, state)),
+    h("div", "line", h("h3", {}, name), quiet(dotted(backend.engine, work)), h("span", `state push ${tone(state)}`, state)),
     problem && h("samp", {}, `${why(problem)}: ${problem.detail || problem.rule}`),
-    (state === "up" || backend.running + backend.waiting > 0) && h("p", "quiet", dotted(
-      `${backend.running} running`, `${backend.waiting} waiting`,
-      turns && `taking turns, ${count(turns)} tokens at once`)),
+    turns && h("p", "quiet", `Requests take turns, ${count(turns)} tokens at once`),
     backend.draining && h("p", { class: "warn word", "data-key": "draining" },
       backend.idle ? "Draining, and now idle" : "Draining: finishing what it has"),
     backend.paid && h("p", { class: "quiet", "data-key": "paid" }, paidInWords(backend.paid)),
