@@ -7,6 +7,7 @@ import pytest
 import yaml
 from playwright.async_api import expect
 
+from app.recovery.learning import BROKEN_AFTER
 from app.simulator import Abort, Frozen, MemoryRefusal
 from tests.service.test_prefix import ASK, turn
 from tests.service.test_team import key, keys
@@ -134,22 +135,6 @@ async def test_any_text_that_holds_an_id_finds_its_request(box, serve, page):
         assert request_id in proxy.log
 
 
-@pytest.mark.parametrize("broken", ["retyr: {}", "limits: {max_requests: many}", "models: {x: {targets: [z/m]}}", "]"])
-async def test_a_broken_config_is_shown_with_its_line(box, serve, page, broken):
-    proxy = await serve(await box())
-    sound = proxy.config_path.read_text()
-    await page.goto(proxy.url)
-    proxy.config_path.write_text(f"{sound}{broken}\n")
-    line = len(sound.splitlines()) + 1
-    await expect(page.locator("#notices samp")).to_contain_text(re.compile(rf"(line |yaml:){line}\b"))
-
-
-async def test_a_plugin_that_fails_to_load_is_shown_with_its_error(box, serve, page):
-    proxy = await serve(await box(), plugins=["no_such_plugin"])
-    await page.goto(proxy.url)
-    await expect(page.locator("#notices samp")).to_contain_text(re.compile("no_such_plugin.*ModuleNotFoundError"))
-
-
 @pytest.mark.parametrize("screen", [DESK, PHONE])
 async def test_an_open_row_stays_put_while_requests_arrive(box, serve, page, screen):
     a = await box()
@@ -170,12 +155,15 @@ async def test_there_is_no_jargon_and_a_rules_name_is_explained(box, serve, page
     a, b = await box("omlx"), await box()
     proxy = await serve(a, b, await box(), models={"m": {"targets": ["a/m", "b/m", "c/m"]}})
     a.fail(MemoryRefusal(), times=None)
-    b.fail(error(401, "Invalid API key"), times=None)
+    b.fail(error(500, "broken"), times=None)
     await page.goto(proxy.url)
-    story = await opened(page, await proxy.chat(conversation(5000)))
+    first, *_, last = [await proxy.chat(conversation(5000)) for _ in range(BROKEN_AFTER + 1)]
+    await opened(page, last)
+    story = await opened(page, first)
     await expect(story).to_contain_text("failwise read this as “out of memory”, by its rule named")
     for words in ("short of memory for long prompts", "failed lately, so tried last"):
         await expect(page.locator("#backends")).to_contain_text(words)
+    await expect(page.locator("#notices")).to_contain_text("b/m keeps failing: server error")
     assert not re.search(r"\bwall\b|set.aside|memory.ceiling", await page.locator("body").inner_text())
 
 

@@ -53,7 +53,7 @@ function steps({ timeline, attempts, seconds }) {
 function details({ chosen, status, verdict, then, note }) {
   const isOwnCause = then !== "compress" || verdict.reason === "context_overflow";
   return [
-    chosen && h("p", "quiet", `Chosen: ${chosen}`),
+    chosen && h("p", "quiet", `Chosen: ${chosen.replace(/is set aside$/, "failed lately")}`),
     verdict?.detail && h("samp", {}, verdict.detail),
     verdict && h("p", "quiet", dotted(status && `Status ${status}`,
       `failwise read this as “${why(verdict)}”, by its rule named ${verdict.rule}`)),
