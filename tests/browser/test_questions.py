@@ -157,7 +157,8 @@ async def test_there_is_no_jargon_and_a_rules_name_is_explained(box, serve, page
     a.fail(MemoryRefusal(), times=None)
     b.fail(error(500, "broken"), times=None)
     await page.goto(proxy.url)
-    first, *_, last = [await proxy.chat(conversation(5000)) for _ in range(BROKEN_AFTER + 1)]
+    sessions = [{"x-session-id": str(number)} for number in range(BROKEN_AFTER + 1)]  # one would keep to its cache
+    first, *_, last = [await proxy.chat(conversation(5000), headers=session) for session in sessions]
     await opened(page, last)
     story = await opened(page, first)
     await expect(story).to_contain_text("failwise read this as “out of memory”, by its rule named")
