@@ -7,7 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from app.config import Config, ConfigError, find_config
+from app.config.errors import shown
 from app.core.logs import log
+from app.fleet.fleet import Fleet
 from app.service import Service
 
 POLL_EVERY = 0.5  # seconds
@@ -23,6 +25,7 @@ class Reloader:
         """`loaded` is the file's stamp from before the running config was read."""
         self._service, self._file, self._load, self._loaded = service, file, load, loaded
         self._asked = asyncio.Event()
+        self._warned: list[str] = []
 
     def ask(self) -> None:
         self._asked.set()
@@ -31,7 +34,8 @@ class Reloader:
         seen = self._loaded
         while True:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._asked.wait(), POLL_EVERY)
+                async with asyncio.timeout(POLL_EVERY):
+                    await self._asked.wait()
             if self._asked.is_set():  # a file written since the start is taken up only when asked for
                 self._file = self._file or find_config()
             before, seen = seen, stamp_of(self._file)
@@ -40,6 +44,15 @@ class Reloader:
                 self._asked.clear()
                 self._loaded = seen
                 await self.reload()
+            self._warn_of_fallbacks()
+
+    def _warn_of_fallbacks(self) -> None:
+        """They are no reason to refuse an edit, as a backend may list the name later."""
+        unknown = unknown_fallbacks(self._service.fleet)
+        for cause in unknown:
+            if cause not in self._warned:
+                log("fallback skipped", logging.WARNING, cause=cause)
+        self._warned = unknown
 
     async def reload(self) -> None:
         service, running = self._service, self._service.config
@@ -65,7 +78,8 @@ class Reloader:
             try:
                 self._load(self._file, str(running.listen))
             except ConfigError as error:
-                raise ConfigError(f"`listen` changes only at a restart, and until then: {error}") from None
+                cause = f"`listen` changes only at a restart, and until then: {error}"
+                raise ConfigError(f"{config.place('listen')}: {cause}") from None
         return config
 
     def _apply(self, edited: Config, running: Config) -> list[str]:
@@ -82,6 +96,19 @@ class Reloader:
         held = {key: getattr(running, key) for key in keys if getattr(edited, key) != getattr(running, key)}
         self._service.reconfigure(edited.model_copy(update=held))
         return list(held)
+
+
+def unknown_fallbacks(fleet: Fleet) -> list[str]:
+    """A message for each, with its line. Nothing is known while a backend has yet to list its models."""
+    if fleet.never_answered():
+        return []
+    config, routes = fleet.config, fleet.routes()
+    return [
+        config.describe(("models", name, "fallbacks", index), f"no model or backend serves '{shown(fallback)}'")
+        for name, model in config.models.items()
+        for index, fallback in enumerate(model.fallbacks)
+        if routes.for_config(fallback) is None
+    ]
 
 
 def stamp_of(file: Path | None) -> Stamp:

@@ -47,32 +47,37 @@ SYNTAX_HINTS = {
 
 @dataclass
 class Document:
-    name: str
-    data: dict[str, Any] = field(default_factory=dict)
-    lines: dict[KeyPath, int] = field(default_factory=dict)
+    """Nothing here is compared, so that two configs with the same settings are equal wherever they were written."""
+
+    name: str = field(default="", compare=False)
+    data: dict[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    lines: dict[KeyPath, int] = field(default_factory=dict, compare=False, repr=False)
 
     def line_of(self, path: KeyPath) -> int | None:
         """The line of a setting, or of the nearest section around it."""
         return next((self.lines[path[:end]] for end in range(len(path), 0, -1) if path[:end] in self.lines), None)
 
-    def describe(self, path: KeyPath, cause: str, line: int | None = None) -> str:
+    def place(self, path: KeyPath, line: int | None = None) -> str:
         line = line or self.line_of(path)
-        place = f"{self.name}, line {line}" if line else self.name
-        return ": ".join(part for part in (place, dotted(path), cause) if part)
+        return f"{self.name}, line {line}" if line else self.name
+
+    def describe(self, path: KeyPath, cause: str, line: int | None = None) -> str:
+        return ": ".join(part for part in (self.place(path, line), dotted(path), cause) if part)
 
 
 def read_document(name: str, raw: bytes, environ: Mapping[str, str]) -> Document:
     document = Document(name)
+    walker = _Walker(document, environ)
     try:
         root = _compose(_parsable(Reader(raw).buffer[:-1]))
-        data = _Walker(document, environ).value(root, ()) if root else None
+        data = walker.value(root, ()) if root else None
     except ReaderError as error:
         line = raw.count(b"\n", 0, error.position) + 1
         raise ConfigError(document.describe((), "this is not plain text; save the file as UTF-8", line)) from None
     except yaml.MarkedYAMLError as error:
         raise ConfigError(document.describe((), *_syntax_error(error))) from None
     except RecursionError:
-        raise ConfigError(f"{name}: nested too deeply, or an anchor holds itself") from None
+        raise ConfigError(document.describe((), "nested too deeply, or an anchor holds itself", walker.line)) from None
     if not isinstance(data, dict | None):
         raise ConfigError(document.describe((), "expected settings written as 'key: value', such as backends", 1))
     document.data = data or {}
@@ -85,6 +90,8 @@ def _compose(source: str) -> yaml.Node | None:
         return loader.get_single_node()
     except (ValueError, OverflowError):  # PyYAML lets these out for an escape beyond Unicode.
         raise yaml.MarkedYAMLError(problem="bad escape", problem_mark=loader.get_mark()) from None
+    except RecursionError:
+        raise yaml.MarkedYAMLError(problem="nested too deeply", problem_mark=loader.get_mark()) from None
 
 
 def _parsable(source: str) -> str:
@@ -125,6 +132,7 @@ class _Walker:
         self.document = document
         self.environ = environ
         self.visits = 0
+        self.line = 1  # of the latest node
 
     def value(self, node: yaml.Node, path: KeyPath) -> object:
         self._visit(node)
@@ -189,6 +197,7 @@ class _Walker:
 
     def _visit(self, node: yaml.Node) -> None:
         self.visits += 1
+        self.line = node.start_mark.line + 1
         if self.visits > MAX_VALUES:
             raise self._error(node, (), f"the file expands to more than {MAX_VALUES} values")
 

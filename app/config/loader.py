@@ -42,10 +42,11 @@ def load_config(
     file = find_config(path, environ)
     document = read_document(str(file), _read(file), environ) if file else Document("")
     outside = _outside_the_file(backends, listen, environ)
-    config = _validate(document, _combine(document, outside))
+    config = _validate(document, _combine(document, outside)).written_in(document)
     if to_serve and not config.backends:
         advice = "pass --backend URL, set FAILWISE_BACKENDS, or list them under 'backends' in"
-        raise NoBackends(f"no backends: {advice} {file or DEFAULT_FILE}")
+        place = f"{config.place('backends')}: " if "backends" in document.data else ""
+        raise NoBackends(f"{place}no backends: {advice} {file or DEFAULT_FILE}")
     if to_serve:
         _refuse_open_door(config, Document("") if "listen" in outside else document)
     if not file:

@@ -7,6 +7,7 @@ from pydantic import (
     BeforeValidator,
     Field,
     JsonValue,
+    PrivateAttr,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -14,6 +15,7 @@ from pydantic import (
 
 from app.config import values as v
 from app.config.addresses import Listen, api_prefix, backend_name, backend_url
+from app.config.document import Document
 from app.config.errors import BadSetting, nearest, shown
 from app.config.keys import KeyConfig, as_named, check_distinct
 from app.config.paid import Paid
@@ -233,8 +235,23 @@ class Config(Section):
         description="A SQLite file such as state.db, beside the config; or a Redis or Valkey URL, for replicas.",
     )
 
+    _document: Document = PrivateAttr(default_factory=Document)
+
     _name_listed_keys = field_validator("api_keys", mode="before")(as_named)
     _keys_differ = field_validator("api_keys")(check_distinct)
+
+    def written_in(self, document: Document) -> Self:
+        copy = self.model_copy()
+        copy._document = Document(document.name, lines=document.lines)
+        return copy
+
+    def place(self, *path: str | int) -> str:
+        """Where a setting is written, as "failwise.yaml, line 4". It is empty with no file."""
+        return self._document.place(path)
+
+    def describe(self, path: tuple[str | int, ...], cause: str) -> str:
+        """The message for a fault in a setting that shows only after the file was loaded."""
+        return self._document.describe(path, cause)
 
     @property
     def client_keys(self) -> tuple[str, ...]:

@@ -11,6 +11,13 @@ Kind = Literal["load", "hook", "hook_timeout", "hook_dropped", "clone", "compres
 
 
 @dataclass(frozen=True, slots=True)
+class LoadError:
+    plugin: str
+    cause: str  # with keys masked
+    place: str  # the file and line that named the plugin at the start
+
+
+@dataclass(frozen=True, slots=True)
 class Faults:
     plugin: str
     count: Callable[[str, str], None]

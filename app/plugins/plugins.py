@@ -13,13 +13,15 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from app.config import Config, ConfigError
+from app.config.errors import KeyPath, dotted
 from app.config.values import BUILT_IN_COMPRESSION
 from app.core.logs import log
+from app.core.masking import Mask
 from app.plugins import sources
 from app.plugins.clone import Template
 from app.plugins.context import PluginContext, Registered, RunTask
 from app.plugins.conversations import Conversations
-from app.plugins.faults import Faults, Kind
+from app.plugins.faults import Faults, Kind, LoadError
 from app.plugins.hooks import Hook
 from app.plugins.limits import Limits
 from app.plugins.tasks import COMPRESSION, Task, TaskSettings, layered
@@ -61,18 +63,19 @@ class Plugins:
         self._conversations = Conversations(self._limits, clock)
         self._settings = self._layered(config)
         self._engine = self._chosen_engine(config)
-        self._some_failed = False
+        self.load_errors: list[LoadError] = []
 
     async def load(self) -> None:
-        for source in self._config.plugins:
-            await self._load(source)
+        for index, source in enumerate(self._config.plugins):
+            await self._load(source, self._config.place("plugins", index))
         self.reconfigure(self._config)
 
     def reconfigure(self, config: Config) -> None:
         settings = self._layered(config)
-        self._check_known("compression.engine", config.compression.engine, [*BUILT_IN_COMPRESSION, *self._templates])
+        engines = [*BUILT_IN_COMPRESSION, *self._templates]
+        self._check_known(config, ("compression", "engine"), config.compression.engine, engines)
         for key in config.tasks:
-            self._check_known("tasks", key, self._tasks)
+            self._check_known(config, ("tasks", key), key, self._tasks)
         engine = self._chosen_engine(config)
         if engine != self._engine:
             self._conversations.evict_all()
@@ -149,7 +152,7 @@ class Plugins:
 
         return await on_loop(home, at_home())
 
-    async def _load(self, source: str) -> None:
+    async def _load(self, source: str, place: str) -> None:
         faults, own = Faults(sources.label(source), self._on_error), Registered()
         run_task = partial(self._run_for_plugin, asyncio.get_running_loop())
         ctx = PluginContext(faults.plugin, own, self.tasks, list(self._templates), run_task)
@@ -160,12 +163,13 @@ class Plugins:
         if in_time and call.error is None:
             self._accept(own, faults, side)
             return
-        self._some_failed = True
         side.stop()
-        if in_time:
-            faults.report("load", "".join(traceback.format_exception_only(call.error)).strip(), call.error)
-        else:
-            faults.report("load", f"still loading after {self._limits.load_seconds:g} s")
+        error = call.error if in_time else None
+        late = f"still loading after {self._limits.load_seconds:g} s"
+        cause = "".join(traceback.format_exception_only(error)).strip() if in_time else late
+        cause = Mask.of(self._config).keys(cause)
+        self.load_errors.append(LoadError(faults.plugin, cause, place))
+        faults.report("load", _at(place, cause), error)
 
     def _accept(self, own: Registered, faults: Faults, side: SideLoop) -> None:
         self._tasks |= own.tasks
@@ -187,11 +191,15 @@ class Plugins:
         name = config.compression.engine
         return name if name in BUILT_IN_COMPRESSION or name in self._templates else STAND_IN
 
-    def _check_known(self, setting: str, name: str, known: Collection[str]) -> None:
+    def _check_known(self, config: Config, setting: KeyPath, name: str, known: Collection[str]) -> None:
         if name in known:
             return
-        cause = f"{setting}: there is none named {name!r}; the known names are: {', '.join(known)}"
-        if not self._some_failed:
-            raise ConfigError(cause)
+        cause = f"there is none named {name!r}; the known names are: {', '.join(known)}"
+        if not self.load_errors:
+            raise ConfigError(config.describe(setting, cause))
         # It may be the broken plugin's, and a broken plugin must not stop the service.
-        log("setting ignored", logging.WARNING, cause=cause)
+        log("setting ignored", logging.WARNING, cause=_at(config.place(*setting), f"{dotted(setting)}: {cause}"))
+
+
+def _at(place: str, cause: str) -> str:
+    return f"{cause} ({place})" if place else cause
