@@ -10,6 +10,7 @@ COMMANDS = {
     "serve": "run the proxy",
     "demo": "watch it recover from failures of simulated boxes",
     "doctor": "check the config and the backends, and say how to cure each problem",
+    "connect": "print the settings that point a client at this failwise",
     "classify": "explain the verdict on a backend's error",
     "tasks": "list the auxiliary tasks and their settings",
     "usage": "print the tokens that each key used, by day, model and backend",

@@ -1,0 +1,158 @@
+"""Each client's settings. A setting whose value is None is left out, and a key appears only as its variable's name."""
+
+import json
+import shlex
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from app.commands.connect.setup import KEY_VARIABLE, Setup
+
+ANY_KEY = "unused"  # Most clients will not start with no key at all.
+MAX_OUTPUT = 16384  # tokens
+SHELL, PYTHON = "In your shell", "In Python"
+
+
+class Part(NamedTuple):
+    where: str
+    text: str
+
+
+def codex(setup: Setup) -> list[Part]:
+    top = {"model": setup.model, "model_provider": "failwise", "model_context_window": setup.window}
+    provider = {
+        "name": "failwise",
+        "base_url": setup.api_url,
+        "env_key": KEY_VARIABLE if setup.needs_key else None,
+        "stream_idle_timeout_ms": setup.milliseconds,
+    }
+    # Dotted keys open no table, which would take in the settings that follow in the user's file.
+    settings = _known(top | {f"model_providers.failwise.{name}": value for name, value in provider.items()})
+    lines = (f"{name} = {json.dumps(value, ensure_ascii=False)}" for name, value in settings.items())
+    return [Part("At the top of ~/.codex/config.toml", "\n".join(lines))]
+
+
+def claude_code(setup: Setup) -> list[Part]:
+    variables = {
+        "ANTHROPIC_BASE_URL": setup.url,
+        "ANTHROPIC_MODEL": setup.model,
+        **{f"ANTHROPIC_DEFAULT_{size}_MODEL": setup.model for size in ("OPUS", "SONNET", "HAIKU")},
+        "CLAUDE_CODE_SUBAGENT_MODEL": setup.model,
+        "CLAUDE_CODE_MAX_CONTEXT_TOKENS": setup.window,
+        "CLAUDE_CODE_MAX_OUTPUT_TOKENS": _output(setup.window),
+        "API_TIMEOUT_MS": setup.milliseconds,
+        "CLAUDE_STREAM_IDLE_TIMEOUT_MS": setup.milliseconds,
+    }
+    return [_exports(setup, "ANTHROPIC_AUTH_TOKEN", variables)]
+
+
+def opencode(setup: Setup) -> list[Part]:
+    options = {
+        "baseURL": setup.api_url,
+        "apiKey": f"{{env:{KEY_VARIABLE}}}" if setup.needs_key else ANY_KEY,
+        "headerTimeout": setup.milliseconds,
+        "chunkTimeout": setup.milliseconds,
+    }
+    models = {
+        name: {"limit": {"context": window, "output": _output(window)}} if window else {}
+        for name, window in setup.windows.items()
+    }
+    provider = {"npm": "@ai-sdk/openai-compatible", "options": options, "models": models}
+    settings = {"model": f"failwise/{setup.model}", "provider": {"failwise": provider}}
+    return [_json("~/.config/opencode/opencode.json", settings)]
+
+
+def pi(setup: Setup) -> list[Part]:
+    provider = {
+        "baseUrl": setup.api_url,
+        "api": "openai-completions",
+        "apiKey": f"!printenv {KEY_VARIABLE}" if setup.needs_key else ANY_KEY,  # pi runs what follows a "!"
+        "models": [
+            _known({"id": name, "contextWindow": window, "maxTokens": _output(window)})
+            for name, window in setup.windows.items()
+        ],
+    }
+    output = _output(setup.window)
+    settings = {
+        "defaultProvider": "failwise",
+        "defaultModel": setup.model,
+        "retry": {"provider": {"timeoutMs": setup.milliseconds}},
+        # Its own figures are more than a small window holds.
+        "compaction": {"reserveTokens": output, "keepRecentTokens": output} if output else None,
+    }
+    return [
+        _json("~/.pi/agent/models.json", {"providers": {"failwise": provider}}),
+        _json("~/.pi/agent/settings.json", _known(settings)),
+    ]
+
+
+def aider(setup: Setup) -> list[Part]:
+    model = f"openai/{setup.model}"
+    variables = {"OPENAI_API_BASE": setup.api_url, "AIDER_MODEL": model, "AIDER_TIMEOUT": setup.seconds}
+    limits = _known({"max_input_tokens": setup.window, "max_output_tokens": _output(setup.window)})
+    metadata = {model: limits | {"litellm_provider": "openai", "mode": "chat"}}
+    return [_exports(setup, "OPENAI_API_KEY", variables), _json("~/.aider.model.metadata.json", metadata)]
+
+
+def open_webui(setup: Setup) -> list[Part]:
+    """It has no timeout unless one is set, and no setting for a window."""
+    variables = {
+        "OPENAI_API_BASE_URL": setup.api_url,
+        "DEFAULT_MODELS": setup.model,
+        "ENABLE_FORWARD_USER_INFO_HEADERS": "true",
+    }
+    return [_exports(setup, "OPENAI_API_KEY", variables)]
+
+
+def openai(setup: Setup) -> list[Part]:
+    call = f"client.chat.completions.create(model={setup.model!r}, messages=messages)"
+    return [_script(setup, "OpenAI", setup.api_url, call, "reply.choices[0].message.content")]
+
+
+def anthropic(setup: Setup) -> list[Part]:
+    limit = _output(setup.window) or 1024  # This API requires one.
+    call = f"client.messages.create(model={setup.model!r}, max_tokens={limit}, messages=messages)"
+    return [_script(setup, "Anthropic", setup.url, call, "reply.content[-1].text")]
+
+
+CLIENTS: dict[str, Callable[[Setup], list[Part]]] = {
+    "codex": codex,
+    "claude-code": claude_code,
+    "opencode": opencode,
+    "pi": pi,
+    "aider": aider,
+    "open-webui": open_webui,
+    "openai": openai,
+    "anthropic": anthropic,
+}
+
+
+def _output(window: int | None) -> int | None:
+    return min(window // 4, MAX_OUTPUT) if window else None
+
+
+def _known(settings: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _json(file: str, settings: dict[str, Any]) -> Part:
+    return Part(f"In {file}", json.dumps(settings, indent=2))
+
+
+def _exports(setup: Setup, key_name: str, variables: dict[str, Any]) -> Part:
+    quoted = {name: shlex.quote(str(value)) for name, value in _known(variables).items()}
+    quoted[key_name] = f'"${KEY_VARIABLE}"' if setup.needs_key else ANY_KEY
+    return Part(SHELL, "\n".join(f"export {name}={value}" for name, value in quoted.items()))
+
+
+def _script(setup: Setup, client: str, url: str, call: str, text: str) -> Part:
+    key = f"os.environ[{KEY_VARIABLE!r}]" if setup.needs_key else repr(ANY_KEY)
+    lines = [
+        *(["import os"] if setup.needs_key else []),
+        f"from {client.lower()} import {client}",
+        "",
+        f"client = {client}(base_url={url!r}, api_key={key}, timeout={setup.seconds})",
+        "messages = [{'role': 'user', 'content': 'Hello'}]",
+        f"reply = {call}",
+        f"print({text})",
+    ]
+    return Part(PYTHON, "\n".join(lines))
