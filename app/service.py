@@ -42,6 +42,14 @@ class Service:
     def config(self) -> Config:
         return self.fleet.config
 
+    @property
+    def config_faults(self) -> str | None:
+        """Why the latest edit was refused, and why any plugin did not load."""
+        faults = [self.config_error] if self.config_error else []
+        for each in self.plugins.load_errors:
+            faults.append(": ".join(filter(None, (each.place, f"the plugin {each.plugin} did not load", each.cause))))
+        return "\n".join(faults) or None
+
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Raises ConfigError."""

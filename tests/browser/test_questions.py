@@ -135,6 +135,22 @@ async def test_any_text_that_holds_an_id_finds_its_request(box, serve, page):
         assert request_id in proxy.log
 
 
+@pytest.mark.parametrize("broken", ["retyr: {}", "limits: {max_requests: many}", "models: {x: {targets: [z/m]}}", "]"])
+async def test_a_broken_config_is_shown_with_its_line(box, serve, page, broken):
+    proxy = await serve(await box())
+    sound = proxy.config_path.read_text()
+    await page.goto(proxy.url)
+    proxy.config_path.write_text(f"{sound}{broken}\n")
+    line = len(sound.splitlines()) + 1
+    await expect(page.locator("#notices samp")).to_contain_text(re.compile(rf"line {line}\b"))
+
+
+async def test_a_plugin_that_fails_to_load_is_shown_with_its_error(box, serve, page):
+    proxy = await serve(await box(), plugins=["no_such_plugin"])
+    await page.goto(proxy.url)
+    await expect(page.locator("#notices samp")).to_contain_text(re.compile("no_such_plugin.*ModuleNotFoundError"))
+
+
 @pytest.mark.parametrize("screen", [DESK, PHONE])
 async def test_an_open_row_stays_put_while_requests_arrive(box, serve, page, screen):
     a = await box()

@@ -43,7 +43,7 @@ export function notices({ config, backends, advice }) {
       h("ul", {}, model.cache_misses.slice(0, MISSES_SHOWN).map((miss) => h("li", {}, missInWords(miss)))))));
   return [
     config.error && notice("error", "bad", "Part of the config is not in use",
-      h("samp", {}, config.error), h("p", {}, "Correct this and save the file. Until then, failwise goes on with what last worked.")),
+      h("samp", {}, config.error), h("p", {}, "Correct this and save the file; a plugin needs a restart too. Until then, failwise goes on with what works.")),
     config.needs_restart.length && notice("restart", "warn",
       `Restart failwise to apply: ${config.needs_restart.join(", ")}`, h("p", {}, "These settings are read only at the start.")),
     ...advice.map(adviceNotice),
