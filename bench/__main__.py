@@ -1,13 +1,14 @@
-"""scripts/bench [cost | soak | compression | guards]. Exits with 1 for a missed target, and 2 if it cannot measure."""
+"""scripts/bench [NAME], one of COMMANDS. Exits with 1 for a missed target, and 2 if it cannot measure."""
 
 import resource
 import signal
 import sys
 
-from bench import compression, cost, guards, soak
+from bench import compression, cost, guards, scheduling, soak, waits
 from bench.processes import BenchError
 
 COMMANDS = {"cost": cost.main, "soak": soak.main, "compression": compression.main, "guards": guards.main}
+COMMANDS |= {"scheduling": scheduling.main, "waits": waits.main}
 OPEN_FILES = 8192  # each open stream takes two in a proxy, and macOS allows 256 unless asked
 
 

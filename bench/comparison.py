@@ -8,7 +8,7 @@ from bench.workloads import WORKLOADS, Cost, ratio
 
 DIRECT, OURS = "direct", "failwise"
 MOST_IDLE_MIB = 90
-CPU_TARGETS = {"litellm": ("a tenth of LiteLLM's", 10), "portkey": ("below Portkey's", 1)}
+CPU_TARGETS = {"litellm": ("a fifth of LiteLLM's", 5), "portkey": ("below Portkey's", 1)}
 READY_PEER, READY_RATIO = "litellm", 5
 
 

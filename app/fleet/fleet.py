@@ -167,7 +167,8 @@ class Fleet:
             if users is None and self.backends.get(backend.name) is not backend:
                 users = set(self._serving)
             with suppress(TimeoutError):
-                await asyncio.wait_for(reconfigured.wait(), self.config.health.interval)
+                async with asyncio.timeout(self.config.health.interval):  # wait_for can swallow a cancellation
+                    await reconfigured.wait()
         await backend.aclose()
         del self._watchers[backend]
 

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import logging
+import os
 import time
 from collections.abc import Iterator
 from typing import NoReturn
@@ -22,6 +23,8 @@ LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 async def check_state(url: str) -> Finding:
+    if "://" not in url and not os.path.lexists(url) and os.access(os.path.dirname(url) or ".", os.W_OK):
+        return ok("`serve` will create the file")  # made here, it could belong to another user
     try:
         store = open_store(url, time.monotonic)
     except ConfigError as error:
