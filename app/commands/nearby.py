@@ -9,7 +9,7 @@ from enum import Enum, auto
 
 import msgspec
 
-from app.config import BackendConfig, Listen
+from app.config import BackendConfig, Listen, NoBackends
 from app.fleet.backend import Backend
 from app.fleet.network import Transport
 from classifier import Cause, Reason
@@ -17,6 +17,7 @@ from engines.inference import Broken, Page, ports
 from engines.inference.base import rows
 
 PATIENCE = 2  # seconds for each port; a closed one answers at once
+LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 WANTS_A_KEY = "wants a key"
 NAME_A_BACKEND = """\
 Name your server:  failwise serve --backend http://HOST:PORT
@@ -58,6 +59,16 @@ async def look_nearby(own: Listen) -> Nearby:
     found = dict(zip(urls, await asyncio.gather(*map(_occupant, urls)), strict=True))
     servers, locked = ([url for url in urls if found[url] is kind] for kind in (Occupant.SERVER, Occupant.LOCKED))
     return Nearby(usual, servers, locked)
+
+
+def local_url(listen: Listen) -> str:
+    """Where this machine reaches a failwise that listens there."""
+    return f"http://{Listen(host=LOOPBACK_FOR.get(listen.host, listen.host), port=listen.port)}"
+
+
+def no_backends(nearby: Nearby) -> NoBackends:
+    locked = (f"{url} {WANTS_A_KEY}: {key_cure(url)}" for url in nearby.locked)
+    return NoBackends("\n\n".join([nearby.nothing_found, *locked, NAME_A_BACKEND]))
 
 
 async def is_failwise(url: str) -> bool:

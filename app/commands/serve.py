@@ -2,19 +2,20 @@
 
 import argparse
 import asyncio
+import contextlib
 import logging
 import os
 import signal
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import uvloop
 
 from app.commands.banner import announce
 from app.commands.configured import add_config_arguments, add_listen_argument, explains_config_errors
-from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
-from app.config import Config, NoBackends, find_config, load_config
+from app.commands.nearby import WANTS_A_KEY, key_cure, look_nearby, no_backends
+from app.config import Config, ConfigError, NoBackends, find_config, load_config
 from app.core import logs
 from app.fleet.fleet import Fleet
 from app.reload import Reloader, stamp_of
@@ -53,16 +54,27 @@ def run(args: argparse.Namespace) -> int:
         backends = _found_nearby(args.listen)
         config = load(file, None)
     allow_more_open_files()
-    listener = listen_on(config.listen)
+    is_overridden = args.listen or os.environ.get("FAILWISE_LISTEN", "").strip()
+    with contextlib.nullcontext() if is_overridden else _naming_the_line(config, "listen"):
+        listener = listen_on(config.listen)
     uvloop.run(_serve(config, listener, args.log_format, lambda service: Reloader(service, file, load, stamp)))
     return 0
+
+
+@contextlib.contextmanager
+def _naming_the_line(config: Config, setting: str) -> Iterator[None]:
+    try:
+        yield
+    except ConfigError as error:
+        if config.place(setting) == config.place():  # the setting is not in the file
+            raise
+        raise ConfigError(f"{config.place(setting)}: {error}") from None
 
 
 def _found_nearby(listen: str | None) -> list[str]:
     nearby = uvloop.run(look_nearby(load_config(listen=listen, to_serve=False).listen))
     if not nearby.servers:
-        locked = (f"{url} {WANTS_A_KEY}: {key_cure(url)}" for url in nearby.locked)
-        raise NoBackends("\n\n".join([nearby.nothing_found, *locked, NAME_A_BACKEND]))
+        raise no_backends(nearby)
     for url in nearby.locked:
         cure = key_cure(url).replace("\n", " ").replace('"', "'")
         logs.log(f"a server {WANTS_A_KEY}, and is left out", logging.WARNING, url=url, cure=cure)
@@ -72,7 +84,9 @@ def _found_nearby(listen: str | None) -> list[str]:
 async def _serve(
     config: Config, listener: socket.socket, style: str, reloader_for: Callable[[Service], Reloader]
 ) -> None:
-    service = Service(Fleet(config))
+    with _naming_the_line(config, "state"):
+        fleet = Fleet(config)
+    service = Service(fleet)
     server = Server(service)
     async with server.lifespan():
         reloader = reloader_for(service)

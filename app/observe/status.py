@@ -1,6 +1,7 @@
 """The body of GET /status, built when it is asked for. Its shape is public: docs/status.md.
 
-A key that is no admin gets nothing that tells of another's requests, and a wall's size and a backend's spend do.
+A key that is no admin sees only its own requests and usage. It is not given a wall's size or a backend's spend, which
+tell of another's prompts. It does see each backend's load, memory and speeds, to which every key's requests add.
 """
 
 import asyncio

@@ -1,5 +1,6 @@
 import json
 import signal
+import socket
 import subprocess
 import sys
 
@@ -113,3 +114,29 @@ async def test_the_banner_waits_for_the_probes_and_serving_does_not(box, serve):
 def test_serve_does_not_import_the_simulator():
     script = "import sys, app.cli, app.commands.serve; sys.exit('app.simulator' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, timeout=60).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("written", "flags", "variable", "begins"),
+    [
+        ("listen: TAKEN", [], "", "f.yaml, line 2: cannot listen on TAKEN"),
+        ("listen: 127.0.0.1:0", ["--listen", "TAKEN"], "", "cannot listen on TAKEN"),
+        ("listen: 127.0.0.1:0", [], "TAKEN", "cannot listen on TAKEN"),
+        ("listen: 127.0.0.1:0\nstate: absent/state.db", [], "", "f.yaml, line 3: state: there is no folder"),
+    ],
+)
+def test_a_failed_start_names_the_line_at_fault(tmp_path, written, flags, variable, begins):
+    with socket.create_server(("127.0.0.1", 0)) as holder:
+        taken = f"127.0.0.1:{holder.getsockname()[1]}"
+        (tmp_path / "f.yaml").write_text(f"backends: {{a: 'http://TAKEN'}}\n{written}".replace("TAKEN", taken))
+        flags = [flag.replace("TAKEN", taken) for flag in flags]
+        done = subprocess.run(
+            [sys.executable, "-m", "app", "serve", "--config", "f.yaml", *flags],
+            cwd=tmp_path,
+            env={"PYTHONPATH": str(ROOT), "FAILWISE_LISTEN": variable.replace("TAKEN", taken)},
+            capture_output=True,
+            text=True,
+            timeout=60,
+        )
+    assert done.returncode == 2
+    assert done.stderr.startswith(f"failwise: {begins}".replace("TAKEN", taken))

@@ -10,8 +10,8 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from app.commands.nearby import NAME_A_BACKEND, PATIENCE, WANTS_A_KEY, is_failwise, key_cure, look_nearby
-from app.config import BackendConfig, Config, ConfigError, Listen, NoBackends, find_config, load_config
+from app.commands.nearby import LOOPBACK_FOR, PATIENCE, WANTS_A_KEY, is_failwise, local_url, look_nearby, no_backends
+from app.config import BackendConfig, Config, ConfigError, NoBackends, find_config, load_config
 from app.core.route import Route
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
@@ -20,7 +20,6 @@ from engines.inference import Broken, Page
 from engines.inference.base import rows
 
 KEY_VARIABLE = "FAILWISE_KEY"
-LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 LONGEST_TIMER = 2**31 // 1000  # seconds; beyond it a JavaScript timer fires at once
 LISTS_WITHIN = 30  # seconds; a failwise that has just started first waits for its backends
 MAX_LISTED = 12
@@ -68,8 +67,7 @@ async def _with_no_config(listen: str | None, wanted: str | None) -> Setup:
         return await _from_running(bare, wanted)
     nearby = await look_nearby(bare.listen)
     if not nearby.servers:
-        locked = (f"{url} {WANTS_A_KEY}: {key_cure(url)}" for url in nearby.locked)
-        raise NoBackends("\n\n".join([nearby.nothing_found, *locked, NAME_A_BACKEND]))
+        raise no_backends(nearby)
     return await _from_config(load_config(backends=nearby.servers, listen=listen), wanted)
 
 
@@ -132,10 +130,9 @@ def _setup(config: Config, windows: Windows, wanted: str | None, notes: list[str
 
 
 def _url(config: Config) -> str:
-    host, port = config.listen.host, config.listen.port
-    if not port:
+    if not config.listen.port:
         raise ConfigError("listen: port 0 is another port at each start; give the real one with --listen HOST:PORT")
-    return f"http://{Listen(host=LOOPBACK_FOR.get(host, host), port=port)}"
+    return local_url(config.listen)
 
 
 def listed(names: Collection[str]) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 from app.commands.doctor.findings import Finding, ok, problem, warning
-from app.commands.nearby import is_failwise
+from app.commands.nearby import is_failwise, local_url
 from app.config import Config, ConfigError, Listen
 from app.core import logs
 from app.core.masking import Mask
@@ -19,7 +19,6 @@ from app.plugins import Plugins
 from app.server import listen_on
 
 STATE_WRITES_WITHIN = 0.5  # seconds
-LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 async def check_state(url: str) -> Finding:
@@ -45,8 +44,7 @@ async def check_listen(listen: Listen) -> Finding:
     try:
         listen_on(listen).close()
     except ConfigError as error:
-        here = Listen(host=LOOPBACK_FOR.get(listen.host, listen.host), port=listen.port)
-        if _is_taken(error) and await is_failwise(f"http://{here}"):
+        if _is_taken(error) and await is_failwise(local_url(listen)):
             return ok(f"a failwise is already listening on {listen}")
         return problem(str(error), "stop what holds that port, or choose another address with `listen` or --listen")
     return ok(f"{listen} is free")
