@@ -51,8 +51,9 @@ def advice(
     if caller.is_admin:
         yield from _unserved(fleet)
     lately = troubles.lasting(time.time())
-    for target, names in users.items():
-        backend = fleet.backends[target.backend]
+    # Missing models first, as they fail every request.
+    for target in sorted(users, key=lambda each: not is_missing(fleet.backends[each.backend], each.model)):
+        names, backend = users[target], fleet.backends[target.backend]
         if backend.problem:
             continue
         if is_missing(backend, target.model):

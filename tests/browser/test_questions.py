@@ -222,3 +222,12 @@ async def test_changes_that_keep_the_cache_are_named(box, serve, page):
     await page.goto(proxy.url)
     story = await opened(page, await proxy.chat(**turn("chat/completions", 900, "ab", [ASK])))
     await expect(story).to_contain_text("Changed to keep the box's cache: moved_fragment")
+
+
+async def test_a_model_that_cannot_be_used_comes_before_one_that_recovered(box, serve, page):
+    a = await box("omlx")
+    proxy = await serve(a, models=CODER | {"other": {"targets": ["a/absent"]}})
+    a.fail(MemoryRefusal())
+    await proxy.chat(conversation(5000), model="coder")
+    await page.goto(proxy.url)
+    await expect(page.locator("#notices")).to_contain_text(re.compile("a/absent cannot be used.*a/m runs out"))

@@ -141,3 +141,9 @@ async def test_what_is_not_known_is_said_and_not_made_up(connect):
     assert (status, "model_context_window" in out, "window of m is not known" in err) == (0, False, True)
     status, _, err = await connect("codex", "--listen", "0")
     assert (status, "port 0" in err) == (2, True)
+
+
+async def test_a_misspelt_target_is_named(box, connect):
+    a = await box("omlx", {"qwen": 8192})
+    status, _, notes = await connect("codex", backends={"a": backend(a)}, models={"coder": {"targets": ["a/qwne"]}})
+    assert (status, re.findall(r"(\S+) cannot be used", notes)) == (0, ["a/qwne"])

@@ -16,6 +16,7 @@ from app.core.route import Route
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.network import Transport
+from app.observe.cures import is_missing
 from engines.inference import Broken, Page
 from engines.inference.base import rows
 
@@ -82,7 +83,10 @@ async def _from_config(config: Config, wanted: str | None) -> Setup:
         if wanted and (aliased := table.for_client(wanted)):
             wanted = aliased.name
         down = [name for name, backend in fleet.backends.items() if not backend.up]
+        targets = dict.fromkeys(target for route in routes for target in route.targets)
+        missing = [target for target in targets if is_missing(fleet.backends[target.backend], target.model)]
     notes = [f"the backend {name} is not up; `failwise doctor` says why" for name in down]
+    notes += [f"{target} cannot be used, as its backend does not list it; see `failwise doctor`" for target in missing]
     if config.listen.host in LOOPBACK_FOR:
         notes.append("on another machine, put this machine's name in the address")
     return _setup(config, windows, wanted, notes)
