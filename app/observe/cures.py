@@ -12,6 +12,7 @@ FREE_MEMORY = "Free memory on the box, or raise its memory ceiling."
 HEADROOM = 0.8  # a wall is an estimate of a size that failed, so the window must stay well under it
 STEP = 1024  # tokens
 SMALLEST_WINDOW = 2048  # under this, the prompt's size is not the trouble
+LEAST_LIKENESS = 0.4  # of 1; a name less alike is another model, and no hint
 NOT_AN_API = "check that `url` is the server's OpenAI-compatible address, with the right port and scheme"
 CHECK_TEMPLATE = "check the model's chat template and tool parser on that server"
 # By a verdict's rule, cause or reason, in that order.
@@ -46,7 +47,8 @@ def cure_for(verdict: Verdict) -> str:
 
 def name_cure(name: str, known: Iterable[str]) -> str:
     by_lower_case = {each.lower(): each for each in known}
-    closest = nearest(name, by_lower_case)
+    containing = [each for each in by_lower_case if name.lower() in each]
+    closest = nearest(name, by_lower_case, LEAST_LIKENESS) or nearest(name, containing)
     hint = f" (the nearest is {by_lower_case[closest]})" if closest else ""
     return f"correct the name{hint}, or install that model"
 

@@ -9,6 +9,7 @@ from app.commands.doctor.backends import check_backend
 from app.config import BackendConfig
 from app.core.masking import Mask
 from app.fleet.backend import Backend
+from app.observe.cures import name_cure
 from app.simulator import TEXT, Answer, MemoryRefusal, Model, Reply
 from classifier import Failure, Fault
 from tests.support.process import free_port
@@ -205,3 +206,9 @@ async def test_the_shared_state_is_checked_and_its_password_not_printed(box, doc
     finally:
         await redis.close()
     assert (status, "AuthenticationError" in said, "mistyped" in said) == (1, True, False)
+
+
+@pytest.mark.parametrize(("typed", "hints"), [("codr", ["coder"]), ("qwen", ["Qwen3-30B-A3B-4bit"]), ("small", [])])
+def test_only_a_like_name_is_hinted(typed, hints):
+    known = ["coder", "Qwen3-30B-A3B-4bit"]
+    assert [name for name in known if name in name_cure(typed, known)] == hints
