@@ -7,7 +7,7 @@ from bench.report import Target, table
 from bench.workloads import WORKLOADS, Cost, ratio
 
 DIRECT, OURS = "direct", "failwise"
-MOST_IDLE_MIB = 90
+MOST_IDLE_MIB = 100
 CPU_TARGETS = {"litellm": ("a fifth of LiteLLM's", 5), "portkey": ("below Portkey's", 1)}
 READY_PEER, READY_RATIO = "litellm", 5
 

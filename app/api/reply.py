@@ -116,8 +116,10 @@ class Reply(Response):
                 told = self._exchange.failed(error)
                 if self._attended.is_set():
                     await self._writer.fail(told)
+                    self._service.observer.request_ended(self._trace)
             return
         self._trace.answered()
+        self._service.observer.request_ended(self._trace)  # with the last write, as the client may ask about it at once
         if self._on_answer and isinstance(answer, Answer):
             self._on_answer(answer)
 

@@ -112,6 +112,7 @@ class Trace:
     message: str = ""  # what the client was told of an error, with no text of the request
     first_output: float | None = None  # seconds
     seconds: float = 0
+    has_ended: bool = False
     outcome: Outcome = Outcome.CANCELLED
     status: int = 0
     reason: str = ""
@@ -152,6 +153,9 @@ class Observer:
             listener.attempt_ended(trace, attempt)
 
     def request_ended(self, trace: Trace) -> None:
-        trace.seconds = time.monotonic() - trace.began
+        """Only the first call counts."""
+        if trace.has_ended:
+            return
+        trace.has_ended, trace.seconds = True, time.monotonic() - trace.began
         for listener in self._listeners:
             listener.request_ended(trace)

@@ -113,9 +113,9 @@ def test_each_comparison_can_be_missed():
     def path(cpu, ready, idle=80):
         return comparison.Figures(ready, idle * MIB, dict.fromkeys(WORKLOADS, Cost(cpu, 1, 1, 1)))
 
-    peers = {"litellm": path(11, 6), "portkey": path(1.2, 1)}
+    peers = {"litellm": path(5.5, 6), "portkey": path(1.2, 1)}
     assert {each.met for each in comparison.targets(peers | {"failwise": path(1, 1)})} == {True}
-    assert {each.met for each in comparison.targets(peers | {"failwise": path(1.2, 1.3, 90)})} == {False}
+    assert {each.met for each in comparison.targets(peers | {"failwise": path(1.2, 1.3, 100)})} == {False}
     assert [each.met for each in comparison.targets({"failwise": path(1, 1)})] == [None] * 7 + [True]
     assert not missed(classifying.targets({"linear": [1, 2, 4, 8, 8]}))
     assert len(missed(classifying.targets({"quadratic and unbounded": [1, 4, 16, 64, 999]}))) == 2

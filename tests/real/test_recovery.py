@@ -14,7 +14,8 @@ async def ask(proxy, messages, max_tokens=16, **fields):
 
 async def test_a_killed_server_is_passed_over(llama, serve):
     first, second = await llama(), await llama()
-    proxy = await serve(first, second, health={"interval": 600})  # so that a request, not a probe, finds it dead
+    # So that a request, and not a probe, finds it dead.
+    proxy = await serve(first, second, models={"smol": {"balance": "ordered"}}, health={"interval": 600})
     assert (await ask(proxy, CAPITAL)).headers["x-failwise-backend"] == "a"
     await first.kill()
 
