@@ -36,7 +36,7 @@ BAD_REQUESTS = [
     (CHAT, b'{"model": "m", "messages": "hello"}'),
     (CHAT, b"\xff\xfe"),
     (MESSAGES, b"[]"),
-    (RESPONSES, b'{"input": "no model"}'),
+    (RESPONSES, b'{"model": 7, "input": "Hello"}'),
     (EMBEDDINGS, b""),
 ]
 # What each dialect's request adds, to offer the tool and to ask for reasoning.

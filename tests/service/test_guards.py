@@ -7,7 +7,7 @@ import struct
 
 import pytest
 
-from app.simulator import TEXT, Answer, CleanEnd, Reply, ToolCall
+from app.simulator import TEXT, Answer, CleanEnd, Cut, Reply, ToolCall
 from tests.support.chat import QUESTION, answer, conversation
 from tests.support.process import eventually
 from tests.support.wire import DONE, delta, event, said
@@ -169,3 +169,13 @@ async def test_a_call_written_as_text_is_a_call_in_every_dialect(box, serve, pat
     reply = await proxy.http.post(f"/v1/{path}", json={"model": "m", "stream": stream, **body})
     assert (mark in reply.text, "<tool_call>" in reply.text) == (True, False), reply.text
     assert await proxy.metric("recoveries_total", action="rescue_call") == 1
+
+
+async def test_a_box_that_dies_early_in_a_loop_is_continued_from_what_the_client_has(box, serve):
+    a, b = await box("omlx"), await box("llamacpp")
+    a.answer = Answer(AGAIN * 4000)
+    a.fail(Cut(100))
+    streamed = await (await serve(a, b, models={"m": ["a/m", "b/m"]})).stream()
+    assert b.requests[0].messages[-1]["content"].startswith(AGAIN)
+    assert streamed.whole
+    assert 0 < streamed.text.count(AGAIN.strip()) < 10
