@@ -27,10 +27,13 @@ function withRowsInUse(requests) {
   return [...requests, ...kept].sort((a, b) => Date.parse(b.time) - Date.parse(a.time));
 }
 
+let opened = ""; // the id whose row a search has opened, which the reader may close again
+
 function draw(status, wanted) {
   patch($("usage"), (status.usage ?? []).map(usageRow));
   $("usage-section").hidden = !status.usage?.length;
-  const isNew = wanted && !(drawn.length === 1 && drawn[0].id === wanted);
+  const isNew = wanted && wanted !== opened;
+  opened = status.requests.length ? wanted : "";
   drawn = wanted ? status.requests : withRowsInUse(status.requests);
   const isTrouble = ({ outcome, attempts }) =>
     wanted || ["failed", "recovered"].includes(outcome) || attempts.some((attempt) => attempt.verdict);
