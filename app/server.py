@@ -12,6 +12,7 @@ import uvicorn
 
 from app.api.application import create_app
 from app.config import ConfigError, Listen
+from app.config.addresses import LOOPBACK_FOR
 from app.connection import Connection
 from app.core.logs import log
 from app.service import Service
@@ -76,7 +77,7 @@ def listen_on(listen: Listen) -> socket.socket:
 
 def base_url(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    host = LOOPBACK_FOR.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 

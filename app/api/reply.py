@@ -26,7 +26,7 @@ from app.core.route import Lookup
 from app.recovery.runner import Runner
 
 
-async def context_for(exchange: Exchange, model: str, request: Request, conversation: str = "") -> RequestContext:
+async def context_for(exchange: Exchange, model: str, request: Request) -> RequestContext:
     """Raises ApiError for a model that is not served."""
     # Another model's vectors would corrupt an index, so only generated text has fallbacks.
     fleet, lookup = exchange.service.fleet, Lookup(model, with_fallbacks=request.generates, caller=exchange.caller)
@@ -34,7 +34,7 @@ async def context_for(exchange: Exchange, model: str, request: Request, conversa
     exchange.trace.route = route.name
     request = replace(request, guards=fleet.config.guards and not is_off(exchange.headers, "guards"))
     may_compress = not is_off(exchange.headers, "compression")
-    return RequestContext(request, lookup, route, fleet.config, fleet.mask, conversation, may_compress)
+    return RequestContext(request, lookup, route, fleet.config, fleet.mask, allows_compression=may_compress)
 
 
 class Reply(Response):

@@ -10,6 +10,7 @@ from enum import Enum, auto
 import msgspec
 
 from app.config import BackendConfig, Listen, NoBackends
+from app.config.addresses import LOOPBACK_FOR
 from app.fleet.backend import Backend
 from app.fleet.network import Transport
 from classifier import Cause, Reason
@@ -17,7 +18,6 @@ from engines.inference import Broken, Page, ports
 from engines.inference.base import rows
 
 PATIENCE = 2  # seconds for each port; a closed one answers at once
-LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 WANTS_A_KEY = "wants a key"
 NAME_A_BACKEND = """\
 Name your server:  failwise serve --backend http://HOST:PORT

@@ -10,8 +10,9 @@ import time
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 
-from app.commands.nearby import LOOPBACK_FOR, PATIENCE, WANTS_A_KEY, is_failwise, local_url, look_nearby, no_backends
+from app.commands.nearby import PATIENCE, WANTS_A_KEY, is_failwise, local_url, look_nearby, no_backends
 from app.config import BackendConfig, Config, ConfigError, NoBackends, find_config, load_config
+from app.config.addresses import LOOPBACK_FOR
 from app.core.route import Route
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
