@@ -21,6 +21,7 @@ FAULTS = {
     Fault.SILENCE: (Reason.TIMEOUT, None),
     Fault.QUEUE_FULL: (Reason.OVERLOADED, Cause.BUSY),
     Fault.CAPPED: (Reason.BILLING, None),
+    Fault.CAP_RESERVED: (Reason.OVERLOADED, Cause.BUSY),
     Fault.NO_SOCKETS: (Reason.OVERLOADED, Cause.BUSY),
     Fault.LOOP: (Reason.SERVER_ERROR, Cause.LOOP),
     Fault.GARBAGE: (Reason.SERVER_ERROR, Cause.GARBAGE),

@@ -45,6 +45,7 @@ class Fault(StrEnum):
     SILENCE = "silence"  # timeouts.silence ran out
     QUEUE_FULL = "queue-full"  # too many requests wait for that backend in failwise
     CAPPED = "daily-cap"  # a paid backend's cap does not allow the request
+    CAP_RESERVED = "cap-reserved"  # other requests hold the rest of the cap, and may give it back
     NO_SOCKETS = "no-sockets"  # failwise has run out of file descriptors
     LOOP = "loop"
     GARBAGE = "garbage"

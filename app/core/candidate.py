@@ -75,6 +75,7 @@ class Candidate(msgspec.Struct, frozen=True):
     speeds_are_stale: bool = False
     usual_scale: float = 1.0
     is_loaded: bool = True
+    is_paid: bool = False
     is_remote: bool = False  # off the premises
     cached_opening: float = 0  # the size of this prompt's instructions and tools, if it has lately read them
     ahead: float = 0  # seconds of other requests' work that would go before this one, or beside it

@@ -13,7 +13,7 @@ from app.core.settings import OUTPUT_LIMITS, Settings
 from engines.context.contract import Message
 from engines.context.messages import is_media, text_of
 from engines.context.roles import INSTRUCTION_ROLES
-from engines.context.size import history_tokens, sample_of, text_tokens, value_tokens
+from engines.context.size import history_tokens, longest_input, sample_of, text_tokens, value_tokens
 from engines.inference import Json
 from engines.inference.base import section
 
@@ -29,6 +29,7 @@ class Endpoint(StrEnum):
     TRANSCRIPTIONS = "/v1/audio/transcriptions"
 
 
+AUDIO_BYTES_PER_TOKEN = 100  # ten tokens a second, in the smallest encodings of speech
 GENERATING = (Endpoint.CHAT, Endpoint.COMPLETIONS)
 
 
@@ -70,6 +71,16 @@ class Request:
         prompt, each = self.body.get("prompt"), self.body.get("n")
         is_batch = not self.messages and isinstance(prompt, list) and bool(prompt) and type(prompt[0]) is not int
         return (len(self.body["prompt"]) if is_batch else 1) * (each if type(each) is int and each > 0 else 1)
+
+    @property
+    def total_size(self) -> float:
+        """The estimated tokens of all its inputs, which is what a provider bills."""
+        if self.form:
+            return len(self.form.data) / AUDIO_BYTES_PER_TOKEN
+        inputs = next(filter(None, map(self.body.get, ("prompt", "input", "documents", "texts"))), None)
+        if self.messages or not isinstance(inputs, list) or type(inputs[0]) is int:
+            return self.size
+        return sum(value_tokens(self.body.get("query")) + longest_input([each]) for each in inputs)
 
     @property
     def messages(self) -> list[Message]:

@@ -18,6 +18,7 @@ from app.fleet.observations import Observations
 from app.fleet.routes import Routes
 from app.fleet.saved_speeds import SavedSpeeds
 from app.fleet.signals import Signal
+from app.fleet.spending import Spending
 from app.fleet.stores import open_store
 
 MAX_LOGGED = 12  # models
@@ -33,6 +34,7 @@ class Fleet:
         self.backends = {name: self._new_backend(name, config) for name in config.backends}
         self._first_probes = [backend.probed for backend in self.backends.values()]
         self.store = open_store(config.state, clock)
+        self.spending = Spending(self.store)
         self.key_limits = KeyLimits()
         self._serving: dict[str, Trace] = {}
         self._watchers: dict[Backend, asyncio.Task[None]] = {}

@@ -31,6 +31,7 @@ CURES: dict[str, str] = {
     Fault.NO_OUTPUT: "see whether the server is stuck; if it is only slow, raise `timeouts.output`",
     Fault.QUEUE_FULL: "add a target or a fallback, or raise this backend's `max_concurrency` if it can take more",
     Fault.CAPPED: "wait for the next UTC day, or raise this backend's `paid.daily_tokens`",
+    Fault.CAP_RESERVED: "raise this backend's `paid.daily_tokens`, or have clients ask for a lower `max_tokens`",
     Fault.NO_SOCKETS: "raise failwise's limit of open files, with `ulimit -n`",
     Cause.LOOP: "use the sampling settings that the model's makers advise, under the model's `defaults`",
     Cause.GARBAGE: "restart the server; if it comes back, try another quantisation of the model",

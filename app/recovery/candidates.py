@@ -105,6 +105,7 @@ class View:
             "speeds_are_stale": performance.is_stale(target.model),
             "usual_scale": backend.sizes.scale(target.model),
             "is_loaded": backend.is_loaded(target.model),
+            "is_paid": bool(backend.config.paid),
             "is_remote": backend.is_remote,
             "cached_opening": size if performance.has_opening(target.model, opening) else 0,
         }

@@ -10,6 +10,7 @@ from app.recovery.flaws import resampled
 from app.recovery.repairs.table import Repaired, repaired
 from app.recovery.state import RecoveryState
 from app.recovery.steps import Offer
+from engines.inference.base import section
 
 
 class Forms:
@@ -33,6 +34,10 @@ class Forms:
             request = repaired(short.under(offer.candidate.settings), offer.candidate.fixes).request
         else:
             request = self.with_fixes(state, offer.candidate.settings, offer.candidate.fixes).request
+        if offer.candidate.is_paid and request.generates and request.body.get("stream"):
+            options = {**section(request.body, "stream_options"), "include_usage": True}
+            asking = replace(request, body={**request.body, "stream_options": options})
+            request = repaired(asking, offer.candidate.fixes).request
         return resampled(request, state, offer.candidate)
 
 

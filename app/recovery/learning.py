@@ -74,7 +74,7 @@ class Learner:
 
     def failed(self, target: Target, size: float, verdict: Verdict) -> None:
         backend = self._backend(target)
-        if verdict.cause in THE_MODELS_OWN or verdict.rule in (Fault.WINDOW_FULL, Fault.CAPPED):
+        if verdict.cause in THE_MODELS_OWN or verdict.rule in (Fault.WINDOW_FULL, Fault.CAPPED, Fault.CAP_RESERVED):
             return
         if verdict.rule == Fault.UNREACHABLE:
             backend.mark_down(verdict)

@@ -1,50 +1,64 @@
-"""The tokens that one attempt used: as the backend counted them, or else estimated. Pure."""
+"""The tokens that one attempt used, and those that a provider may bill for it. Pure."""
 
 import msgspec
 
-from app.core.answer import Answer, Delivered, Relayed
+from app.core.answer import Answer, Relayed
 from app.core.records import Tokens
 from app.upstream.attempt import Break
 from app.upstream.output import Whole
 from classifier import Fault
 from engines.context.size import text_tokens, value_tokens
+from engines.inference import Json
 from engines.inference.base import count
 
-# The backend had the prompt, and may have gone on working after we left.
-CUT_OFF = (Fault.NO_OUTPUT, Fault.SILENCE)
+NEVER_SENT = (Fault.UNREACHABLE, Fault.NO_SOCKETS)
+GATEWAY_TIMEOUTS = (504, 524)  # the provider behind the gateway may have gone on
 
 
 class _Usage(msgspec.Struct):
     usage: dict[str, object] | None = None
 
 
-def tokens_used(ending: Whole | Break | None, prompt: int, before: Delivered, streamed: float) -> Tokens:
+def tokens_used(ending: Whole | Break | None, prompt: int, streamed: float) -> Tokens:
     """With no `ending` the attempt was cancelled. `prompt` is an estimate, and `streamed` a count of deltas."""
+    if usage := _usage_of(ending):
+        told = Answer([], usage)
+        total = told.tokens("total_tokens") or 0
+        prompt = (
+            told.tokens("prompt_tokens")
+            or count(usage.get("input_tokens"))
+            or max(0, total - told.output_tokens)
+            or prompt
+        )
+        # Some providers count thinking only in the total.
+        return Tokens(prompt, told.cached_tokens, max(told.output_tokens, total - prompt))
     if isinstance(ending, Whole):
-        answer = ending.answer
-        return _of_answer(answer, prompt, before) if isinstance(answer, Answer) else _of_relayed(answer, prompt)
-    if ending is None or was_cut_off(ending) or ending.had_output or ending.usable:
-        return Tokens(prompt, 0, round(max(streamed, text_tokens(ending.said) if ending else 0)))
-    return Tokens()
+        choices = ending.answer.choices if isinstance(ending.answer, Answer) else []
+        written = (text_tokens(each.reasoning + each.text) + value_tokens(each.whole_calls or None) for each in choices)
+        return Tokens(prompt, 0, round(sum(written)))
+    if ending and _did_no_work(ending):
+        return Tokens()
+    return Tokens(prompt, 0, round(max(streamed, text_tokens(ending.said) if ending else 0)))
 
 
-def was_cut_off(ending: Whole | Break | None) -> bool:
-    return ending is None or (isinstance(ending, Break) and ending.failure.fault in CUT_OFF)
+def tokens_billed(ending: Whole | Break | None, used: Tokens, reserved: int) -> int:
+    """Without the provider's own count, all that was reserved: it bills hidden reasoning, and answers that we left."""
+    is_known = _usage_of(ending) or not any(used)
+    return max(used.prompt + used.completion, 0 if is_known else reserved)
 
 
-def _of_answer(answer: Answer, prompt: int, before: Delivered) -> Tokens:
-    """A continued answer's usage is that of the whole, and its first part has been counted as an earlier attempt's."""
-    earlier = before.tokens if before.text else 0
-    written = (
-        text_tokens(each.reasoning + each.text) + value_tokens(each.whole_calls or None) for each in answer.choices
-    )
-    told, output = answer.tokens("prompt_tokens"), answer.output_tokens or round(sum(written))
-    return Tokens(told + earlier if told else prompt, answer.cached_tokens, max(0, output - earlier))
+def _did_no_work(broke: Break) -> bool:
+    failure = broke.failure
+    is_refusal = failure.fault is None and failure.status not in GATEWAY_TIMEOUTS
+    return failure.fault in NEVER_SENT or (is_refusal and not broke.had_output)
 
 
-def _of_relayed(reply: Relayed, prompt: int) -> Tokens:
-    try:
-        usage = msgspec.json.decode(reply.body, type=_Usage).usage or {}
-    except (ValueError, RecursionError):  # audio, or plain text
-        usage = {}
-    return Tokens(count(usage.get("prompt_tokens")) or count(usage.get("total_tokens")) or prompt)
+def _usage_of(ending: Whole | Break | None) -> Json | None:
+    usage = ending and ending.usage
+    if isinstance(ending, Whole) and isinstance(ending.answer, Relayed):
+        try:
+            usage = msgspec.json.decode(ending.answer.body, type=_Usage).usage
+        except (ValueError, RecursionError):  # audio, or plain text
+            return None
+    counts = ("prompt_tokens", "completion_tokens", "total_tokens")
+    return usage if usage and any(count(usage.get(name)) for name in counts) else None

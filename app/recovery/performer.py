@@ -22,13 +22,13 @@ from app.fleet.lanes import Claim
 from app.fleet.observations import Observations
 from app.fleet.queue import Slot
 from app.fleet.signals import wait_for_any
-from app.fleet.spending import Reservation, reserve
+from app.fleet.spending import Reservation
 from app.fleet.timeouts import Interruptible
 from app.recovery.diagnosis import diagnose, for_the_client, with_counts
 from app.recovery.explanation import shortening
 from app.recovery.forms import Forms
 from app.recovery.learning import Learner, is_crowded
-from app.recovery.metering import tokens_used, was_cut_off
+from app.recovery.metering import tokens_billed, tokens_used
 from app.recovery.overflow import weighed
 from app.recovery.reporter import Reporter
 from app.recovery.state import RecoveryState
@@ -83,11 +83,13 @@ class Performer:
         self._starting(offer, state, self._clock())
         prompt = state.tokens(offer.candidate, offer.short)
         try:
-            reservation = await self._reserve(offer, state, prompt)
+            reservation = await self._reserve(offer, state)
         except Broken as capped:
             self._leave()
             yield self._failed(offer, state, Break(capped.failure, state.delivered), None)
             return
+        if reservation and reservation.output_limit:
+            offer = replace(offer, max_tokens=reservation.output_limit)
         slot.wait = watchdog = Watchdog(self.context.config.timeouts)
         watchdog.start()
         ending, streamed = None, 0
@@ -100,7 +102,7 @@ class Performer:
         finally:
             watchdog.stop()
             self._leave()
-            self._account(tokens_used(ending, prompt, state.delivered, streamed), reservation, was_cut_off(ending))
+            self._account(ending, tokens_used(ending, prompt, streamed), reservation)
         if isinstance(output, Whole):
             if isinstance(output.answer, Answer) and not state.delivered.text:
                 times = watchdog.elapsed, watchdog.first_output
@@ -129,19 +131,21 @@ class Performer:
     def close(self) -> None:
         self._leave()
 
-    async def _reserve(self, offer: Offer, state: RecoveryState, prompt: int) -> Reservation | None:
+    async def _reserve(self, offer: Offer, state: RecoveryState) -> Reservation | None:
         backend, request = self._backend(offer), self.forms.of(offer, state)
         if not backend.config.paid:
             return None
-        limit = (offer.max_tokens or largest_limit(request.body)) if request.generates else 0
-        most_output = limit and limit * request.choices_asked
-        return await reserve(self._fleet.store, backend.name, backend.config.paid.daily_tokens, prompt, most_output)
+        prompt = round(max(request.total_size, state.size_of(offer.short)))
+        answers = request.choices_asked if request.generates else 0
+        limit = offer.max_tokens or largest_limit(request.body)
+        return await self._fleet.spending.reserve(
+            backend.name, backend.config.paid.daily_tokens, prompt, answers, limit
+        )
 
-    def _account(self, tokens: Tokens, reservation: Reservation | None, was_cut_off: bool) -> None:
-        """A provider may go on with an answer that we left, so that keeps all that was reserved for it."""
+    def _account(self, ending: Whole | Break | None, tokens: Tokens, reservation: Reservation | None) -> None:
         self._reporter.used(tokens)
         if reservation:
-            reservation.settle(max(tokens.prompt + tokens.completion, reservation.tokens if was_cut_off else 0))
+            reservation.settle(tokens_billed(ending, tokens, reservation.tokens))
 
     def _leave(self) -> None:
         if self.slot:

@@ -5,6 +5,7 @@ for the backend and never around a `yield`, so no timeout can cancel the caller'
 """
 
 import contextlib
+import dataclasses
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
@@ -22,7 +23,7 @@ from app.upstream.output import Whole
 from app.upstream.payload import Dispatch, payload
 from app.upstream.watchdog import Watchdog
 from classifier import MAX_BODY, Failure, Fault
-from engines.inference import Broken
+from engines.inference import Broken, Json
 
 ERROR_BODY_TIMEOUT = 5
 
@@ -35,6 +36,7 @@ class Break:
     cannot_continue: bool = False  # asking this target to continue again would be no use
     said: str = ""  # by the model in this attempt, which an error may quote
     usable: Whole | None = None  # the flawed answer, where the client could use it
+    usage: Json | None = None  # as the backend told it, if the answer came to its end
 
 
 async def attempt(
@@ -62,7 +64,7 @@ async def attempt(
                     watchdog.wrote()
                 if decoder.progress > progress or pieces:  # after the yield, as a slow client is no silence
                     watchdog.progressed()
-        whole = decoder.whole()
+        whole = dataclasses.replace(decoder.whole(), usage=decoder.usage)
         ending = _break(whole.flaw, dispatch, decoder, whole) if whole.flaw else whole
     except Broken as broken:
         ending = _break(broken, dispatch, decoder)
@@ -78,7 +80,7 @@ def _break(broken: Broken, dispatch: Dispatch, decoder: Decoder | None, usable: 
     if isinstance(broken, Flaw) and broken.spoils_text and delivered.text:
         delivered = replace(delivered, is_exact=False)
     is_lasting = isinstance(broken, CannotContinue) and not broken.by_chance
-    return Break(broken.failure, delivered, decoder.progress > 0, is_lasting, decoder.said, usable)
+    return Break(broken.failure, delivered, decoder.progress > 0, is_lasting, decoder.said, usable, decoder.usage)
 
 
 async def _next_bytes(body: AsyncGenerator[bytes], decoder: Decoder, watchdog: Watchdog) -> bytes | None:

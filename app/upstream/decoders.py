@@ -12,7 +12,7 @@ from app.upstream.reader import MAX_ANSWER, StreamReader
 from app.upstream.relay import MAX_REPLY, checked_reply
 from app.upstream.shapes import whole_reply
 from classifier import Fault
-from engines.inference import Broken
+from engines.inference import Broken, Json
 
 
 class Decoder(ABC):
@@ -21,6 +21,7 @@ class Decoder(ABC):
     progress = 0  # counts real output, also what is held back
     finished = False  # the answer is whole, though its usage may follow
     done = False  # nothing more is worth reading
+    usage: Json | None = None  # once the answer has come to its end
 
     def __init__(self, dispatch: Dispatch) -> None:
         self._dispatch = dispatch
@@ -81,6 +82,7 @@ class CompletionDecoder(BufferingDecoder):
 
     def whole(self) -> Whole:
         answer = whole_reply(bytes(self._body), self._dispatch.engine.may_omit_finish_reason)
+        self.usage = answer.usage
         return Output(self._dispatch).finish(answer, whole_reply=True)
 
 
@@ -108,6 +110,7 @@ class StreamDecoder(Decoder):
         reader = self._reader
         pieces = reader.feed(data)
         self.progress, self.finished, self.done = reader.progress, reader.finished, reader.done
+        self.usage = reader.usage if reader.finished else None
         return self._output.take(pieces, reader.arguments)
 
     def whole(self) -> Whole:

@@ -19,6 +19,7 @@ from app.upstream.limits import filled_window, with_true_finish
 from app.upstream.payload import Dispatch
 from app.upstream.prefill import PrefillJoin
 from classifier import Fault
+from engines.inference import Json
 
 MAX_STOPS = 64
 
@@ -29,6 +30,7 @@ class Whole:
     owed: list[Piece]  # the end of the text, which a streaming client has not been sent
     flaw: Flaw | None = None  # it calls for another attempt, though this answer may serve
     has_rescued_call: bool = False
+    usage: Json | None = None  # of this attempt alone, as the backend told it
 
 
 class Output:

@@ -66,7 +66,7 @@ class StreamReader:
         self._drafts: dict[int, Draft] = {}
         self._suspect: list[Piece] = []
         self._out: list[Piece] = []
-        self._usage: Json | None = None
+        self.usage: Json | None = None
         self._extra: Json = {}
         self._kept = self._fruitless = 0
 
@@ -104,7 +104,7 @@ class StreamReader:
         """Raises unless the stream was whole. A drop after the last finish reason costs only the usage."""
         if not self.finished:
             raise Broken(self.failure or Failure(body="the stream ended with no finish reason", fault=Fault.DROPPED))
-        return Answer([self._drafts[index].finished() for index in sorted(self._drafts)], self._usage, self._extra)
+        return Answer([self._drafts[index].finished() for index in sorted(self._drafts)], self.usage, self._extra)
 
     def _read(self, event: Event) -> None:
         if event.is_error:
@@ -123,7 +123,7 @@ class StreamReader:
         for choice in choices:
             self._read_choice(expect(choice, dict, "a choice") or {})
         if usage := chunk.get("usage"):
-            self._usage = expect(usage, dict, "usage")
+            self.usage = expect(usage, dict, "usage")
         if usage or (choices and choices[0] and choices[0].get("finish_reason")):
             self._extra = dict(list(self._extra.items())[:MAX_EXTRA_FIELDS]) | {
                 k: v for k, v in chunk.items() if k not in ENVELOPE

@@ -4,10 +4,7 @@ import asyncio
 
 import pytest
 
-from app.core.answer import Answer, Delivered
-from app.recovery.metering import tokens_used
 from app.simulator import MemoryRefusal, SlowPrefill
-from app.upstream.output import Whole
 from tests.support.chat import QUESTION, conversation
 from tests.support.process import eventually
 from tests.support.proxy import backend
@@ -84,9 +81,9 @@ async def test_a_cap_holds_under_a_burst_and_the_client_hears_of_the_local_failu
 
 
 async def test_what_was_reserved_and_not_used_comes_back(lab):
-    proxy, _ = await lab({"daily_tokens": 5000})
+    proxy, cloud = await lab({"daily_tokens": 5000})
     assert [(await proxy.chat(max_tokens=4000)).status_code for _ in range(3)] == [200] * 3
-    assert (await proxy.chat(max_tokens=5000, model="f")).status_code == 503
+    assert [request.body["max_tokens"] for request in cloud.requests] == [4000] * 3
 
 
 @pytest.mark.parametrize("headers", [key("guest"), key("laptop") | {"x-failwise-paid": "off"}])
@@ -166,10 +163,10 @@ async def test_a_waiting_request_loses_what_its_key_has_lost(box, serve, rights)
     assert (reply.status_code, reply.json()["error"]["code"], len(cloud.requests)) == (403, "key_withdrawn", 1)
 
 
-async def test_the_largest_of_several_output_limits_is_reserved(lab):
+async def test_every_name_of_the_output_limit_is_held_to_the_cap(lab):
     proxy, cloud = await lab({"daily_tokens": 1000})
-    reply = await proxy.chat(model="f", max_completion_tokens=10, max_tokens=4000)
-    assert (reply.status_code, cloud.requests) == (503, [])
+    await proxy.chat(model="f", max_completion_tokens=10, max_tokens=4000)
+    assert cloud.requests[0].body["max_tokens"] < 1000
 
 
 async def test_a_key_with_high_priority_gets_more_of_a_busy_box_and_the_other_is_served_too(box, serve):
@@ -182,11 +179,3 @@ async def test_a_key_with_high_priority_gets_more_of_a_busy_box_and_the_other_is
     asked = (proxy.chat([{"role": "user", "content": name}], headers=key(name)) for name in names)
     assert {reply.status_code for reply in await asyncio.gather(*asked)} == {200}
     assert [request.messages[0]["content"] for request in a.requests[-4:]] == ["batch"] * 4
-
-
-def test_a_continuation_is_charged_what_its_backend_counted():
-    before = Delivered(started=True, text="The first half. " * 20, tokens=30)
-    counted = Answer([], {"prompt_tokens": 130, "completion_tokens": 7}, {})
-    whole = Whole(counted.with_more_tokens(prompt=-before.tokens, completion=before.tokens), [], None, False)
-    used = tokens_used(whole, 999, before, 0)
-    assert (used.prompt, used.completion) == (130, 7)

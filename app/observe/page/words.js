@@ -8,7 +8,8 @@ const ACTIONS = {
 };
 const FAILURES = {
   memory_ceiling: "out of memory", context_overflow: "prompt too long", output_budget: "max_tokens too high",
-  "daily-cap": "daily cap", "queue-full": "queue full", "no-output": "no output in time", silence: "went silent",
+  "daily-cap": "daily cap", "cap-reserved": "waiting for room under the cap",
+  "queue-full": "queue full", "no-output": "no output in time", silence: "went silent",
   "no-sockets": "too many connections", dropped: "connection broke", garbled: "unreadable reply", auth: "key refused",
   format_error: "request refused", loop: "repeated itself", empty: "empty answer", bad_call: "broken tool call",
   "bad-call": "broken tool call", bad_json: "broken JSON", "bad-json": "broken JSON", unknown: "unexplained error",
