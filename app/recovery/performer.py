@@ -223,7 +223,10 @@ class Performer:
         if slot and verdict.cause is Cause.MEMORY_CEILING:
             self._learner.ran_out_of_memory(target, size, slot, refused=not broke.had_output)
         # An edit during the attempt may have brought a key that the context does not know yet.
-        mask, private = self.context.mask | self._fleet.mask, [self.context.request.body, broke.said]
+        mask = self.context.mask | self._fleet.mask
+        # The backend also saw what failwise added: a summary, and the answer so far.
+        added = [self.forms.of(offer, state).body, state.delivered.text, state.delivered.reasoning]
+        private = [self.context.request.body, added, broke.said]
         masked = replace(verdict, message=mask.detail(verdict, private))
         self._reporter.failed(broke.failure.status, masked, state.tokens(offer.candidate, offer.short))
         crowded = slot is not None and is_crowded(self._backend(offer), slot)
