@@ -8,7 +8,6 @@ from fastapi import Depends
 from fastapi.security import HTTPBearer
 from starlette.requests import HTTPConnection
 
-from app.api.access import admit
 from app.api.errors import ApiError, ClientGone, overloaded
 from app.api.exchange import Exchange
 from app.api.origins import check_origin, check_origin_and_host
@@ -31,8 +30,7 @@ class ClientKey(HTTPBearer):
     """Takes `x-api-key` too, and demands a key only where the config has some."""
 
     async def __call__(self, request: HTTPConnection) -> None:
-        exchange = Exchange.of(request)
-        exchange.trace.caller = admit(exchange.headers, exchange.service.config)
+        Exchange.of(request).admit()
 
 
 client_key = ClientKey(description="One of `api_keys`, if there are any. The header `x-api-key` works too.")

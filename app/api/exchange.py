@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from starlette.requests import HTTPConnection
 from starlette.types import Receive
 
+from app.api.access import admit
 from app.api.errors import SEE_LOG, ApiError, ClientGone, final_error, overloaded
 from app.api.models import only_model
 from app.api.parsing import optional, parse_object
+from app.config import Config
 from app.core.caller import Caller
 from app.core.logs import log
 from app.core.records import Outcome, Trace
@@ -33,6 +35,7 @@ class Exchange:
     headers: dict[str, str]
     receive: Receive
     trace: Trace
+    admitted_under: Config | None = None
     is_inference: bool = False  # so it is counted, and its reply says how it went
     has_left_work: bool = False  # which goes on for a retry, and is recorded when it ends
 
@@ -60,7 +63,19 @@ class Exchange:
         body["model"] = optional(body, "model", str) or await only_model(self.service.fleet, self.caller)
         return body
 
+    def admit(self) -> None:
+        """Checks the key against the config as it is now. Raises ApiError."""
+        self.admitted_under = self.service.config
+        self.trace.caller = admit(self.headers, self.admitted_under)
+
     async def raw_body(self) -> bytes | bytearray:
+        """A body can take minutes to arrive, so the key is checked again if the config was edited meanwhile."""
+        body = await self._read_body()
+        if self.admitted_under is not self.service.config:
+            self.admit()
+        return body
+
+    async def _read_body(self) -> bytes | bytearray:
         limit, declared = int(self.service.config.limits.max_body_mb * 2**20), self.headers.get("content-length", "")
         if declared.isdecimal() and int(declared) > limit:
             raise _too_large(limit)

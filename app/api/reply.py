@@ -21,7 +21,7 @@ from app.api.middleware import BODY_DIGEST
 from app.api.models import find_route
 from app.api.writer import Writer
 from app.core.answer import Answer, Piece, Relayed
-from app.core.request import Request, RequestContext
+from app.core.request import STALE, Request, RequestContext
 from app.core.route import Lookup
 from app.recovery.runner import Runner
 
@@ -34,7 +34,8 @@ async def context_for(exchange: Exchange, model: str, request: Request) -> Reque
     exchange.trace.route = route.name
     request = replace(request, guards=fleet.config.guards and not is_off(exchange.headers, "guards"))
     may_compress = not is_off(exchange.headers, "compression")
-    return RequestContext(request, lookup, route, fleet.config, fleet.mask, allows_compression=may_compress)
+    version = fleet.version if exchange.admitted_under is fleet.config else STALE
+    return RequestContext(request, lookup, route, fleet.config, fleet.mask, version, allows_compression=may_compress)
 
 
 class Reply(Response):

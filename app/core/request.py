@@ -30,6 +30,7 @@ class Endpoint(StrEnum):
 
 
 AUDIO_BYTES_PER_TOKEN = 100  # ten tokens a second, in the smallest encodings of speech
+STALE = -1  # a version that the fleet never has
 GENERATING = (Endpoint.CHAT, Endpoint.COMPLETIONS)
 
 
@@ -145,6 +146,7 @@ class RequestContext:
     route: Route
     config: Config
     mask: Mask  # the keys of every config that the request has run under
+    version: int  # of the fleet, when the caller's rights and the route were worked out
     conversation: str = ""  # a digest, where the request is a turn of one
     allows_compression: bool = True
 

@@ -50,10 +50,7 @@ class Runner:
     def __init__(
         self, fleet: Fleet, observer: Observer, context: RequestContext, trace: Trace, compressor_for: CompressorFor
     ) -> None:
-        """`context` must have been resolved just now, with no wait in between."""
-        self._fleet, self._version, self._compressor_for = fleet, fleet.version, compressor_for
-        if trace.task and after_edit(context.caller, fleet.config) != context.caller:
-            self._version = -1  # a task has the rights that its request had, which may be from before an edit
+        self._fleet, self._version, self._compressor_for = fleet, context.version, compressor_for
         self._reporter = Reporter(observer, trace, fleet.clock)
         self._performer = Performer(fleet, self._reporter, context, compressor_for(context))
 
@@ -114,6 +111,9 @@ class Runner:
             random.random(),
             may_compress=compressor is not None,
         )
+        while self._version != self._fleet.version:
+            state = await self._resolved_again(state)
+        context, compressor = self._performer.context, self._performer.compressor
         await seen.refresh(context.route.reachable)
         short = compressor and await compressor.recall(best_window(context.route, seen))
         return after(state, Recalled(short)) if short else state

@@ -12,9 +12,10 @@ from app.core.answer import Answer, new_id
 from app.core.caller import ANYONE, Serving
 from app.core.logs import log
 from app.core.records import Observer, Trace
-from app.core.request import Endpoint, Request, RequestContext, chat_size
+from app.core.request import STALE, Endpoint, Request, RequestContext, chat_size
 from app.core.route import Lookup, Route
 from app.fleet.fleet import Fleet
+from app.fleet.key_limits import after_edit
 from app.plugins import TaskSettings
 from app.recovery.runner import Runner
 from engines.context.contract import SUMMARY_TASK, Job, Message
@@ -46,7 +47,11 @@ async def ask(
         window = fleet.largest_window(route)
         request = summary_request(body, window) if is_summary else Request(Endpoint.CHAT, body, chat_size(body))
         request = replace(request, guards=fleet.config.guards)
-        context = RequestContext(request, lookup, route, fleet.config, fleet.mask, allows_compression=not is_summary)
+        # A task has the rights that its request had, which may be from before an edit.
+        version = fleet.version if after_edit(lookup.caller, fleet.config) == lookup.caller else STALE
+        context = RequestContext(
+            request, lookup, route, fleet.config, fleet.mask, version, allows_compression=not is_summary
+        )
         if cached:  # or the box would seem to have read it all, at a speed that it does not have
             context = replace(context, conversation=cached.cache.conversation)
         trace = Trace("", id=new_id("task_"), route=route.name, caller=context.caller, task=task.key)

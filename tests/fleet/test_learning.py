@@ -38,7 +38,9 @@ class Bench:
         """The backends that were asked, in order."""
         fleet, lookup, trace = self.fleet, Lookup(model), Trace("")
         route = await fleet.resolve(lookup)
-        context = RequestContext(chat_request(messages), lookup, route, fleet.config, fleet.mask, conversation)
+        context = RequestContext(
+            chat_request(messages), lookup, route, fleet.config, fleet.mask, fleet.version, conversation
+        )
         await Runner(fleet, Observer(), context, trace, lambda context: None).answer()
         return "".join(attempt.backend for attempt in trace.attempts)
 

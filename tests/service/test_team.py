@@ -1,6 +1,7 @@
 """Named keys, the cap on a paid backend, draining and a model's settings, through a real proxy."""
 
 import asyncio
+import json
 
 import pytest
 
@@ -179,3 +180,18 @@ async def test_a_key_with_high_priority_gets_more_of_a_busy_box_and_the_other_is
     asked = (proxy.chat([{"role": "user", "content": name}], headers=key(name)) for name in names)
     assert {reply.status_code for reply in await asyncio.gather(*asked)} == {200}
     assert [request.messages[0]["content"] for request in a.requests[-4:]] == ["batch"] * 4
+
+
+async def test_a_key_that_is_removed_while_its_body_arrives_is_refused(box, serve):
+    a = await box("omlx")
+    proxy = await serve(a, api_keys=keys(laptop={}, job={}))
+    body = json.dumps({"model": "m", "messages": QUESTION}).encode()
+
+    async def slowly():
+        yield body[:20]
+        await proxy.edit({"backends": {"a": backend(a)}, "api_keys": keys(laptop={})})
+        yield body[20:]
+
+    reply = await proxy.http.post("/v1/chat/completions", content=slowly(), headers=key("job"))
+    assert reply.status_code == 401
+    assert not a.requests
