@@ -5,21 +5,20 @@ import functools
 import time
 from collections.abc import AsyncIterator
 
+from app.accounts.usage import DailyUsage
 from app.compression.compressor import Compressor
 from app.compression.remembered import Compactions
 from app.config import Config
-from app.core import fingerprint
+from app.core.context import Lookup, RequestContext
 from app.core.logs import RequestLog
-from app.core.records import Observer
-from app.core.request import RequestContext
-from app.core.route import Lookup
+from app.core.records import Observer, Serving
 from app.fleet.fleet import Fleet
 from app.observe import tracing
+from app.observe.history import RecentByKey
 from app.observe.metrics import Metrics
-from app.observe.recent import RecentByKey
-from app.observe.usage import DailyUsage
 from app.plugins import Plugins
 from app.recovery.tasks import SAME_MODEL, ask
+from app.rewrite import fingerprint
 from engines.context.contract import SUMMARY_TASK
 
 
@@ -72,7 +71,7 @@ class Service:
             request,
             plugins.engine_name(context.conversation),
             functools.partial(plugins.compress, context.conversation),
-            functools.partial(plugins.run_task, serving=context.serving),
+            functools.partial(plugins.run_task, serving=Serving(context.route.name, context.caller)),
             self._summariser_window,
             self.compactions.of(scope, request.messages, request.size),
         )

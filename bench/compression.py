@@ -17,10 +17,11 @@ from dataclasses import dataclass
 from itertools import count, cycle
 from pathlib import Path
 
-from engines.context.contract import Job, Message
-from engines.context.pipeline import protected
-from engines.context.roles import INSTRUCTION_ROLES, disorder, units_of
+from engines.chat.messages import Message
+from engines.chat.roles import INSTRUCTION_ROLES, disorder, units_of
+from engines.context.contract import Job
 from engines.context.summarize import SummarizeEngine
+from engines.context.units import protected
 
 CUTS = {"half": 0.5, "quarter": 0.25}
 TRUTH_FILE = "tau-ground-truth.data"

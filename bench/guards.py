@@ -19,16 +19,16 @@ from pathlib import Path
 
 import aiohttp
 
-from app.core.answer import Answer, Choice, Piece
-from app.core.request import Endpoint, Request
+from app.output.guards.chain import Guards
 from app.simulator import TEXT
 from app.simulator.answer import tokenize
-from app.upstream.guards.chain import Guards
 from bench import boxes, client
 from bench.answers import MODEL, TOOLS, Kind, new_mark, question
 from bench.processes import Usage, failwise
 from bench.report import Target, conclude, table
 from bench.workloads import AT_ONCE, ratio
+from engines.chat.answer import Answer, Choice, Delta
+from engines.chat.request import Endpoint, Request
 
 MOST_CPU, MOST_GROWTH = 1.15, 12
 OFFERS = {"no tools": False, "tools offered": True}
@@ -114,7 +114,7 @@ def _guards(has_tools: bool, prompt: str = "Tell me a story.") -> Guards:
 
 def deltas_until_output(text: str, has_tools: bool) -> float:
     guards = _guards(has_tools)
-    return next((count for count, token in enumerate(tokenize(text), 1) if guards.take([Piece(token)])), math.inf)
+    return next((count for count, token in enumerate(tokenize(text), 1) if guards.take([Delta(token)])), math.inf)
 
 
 def _held_at_the_start() -> Target:
@@ -144,7 +144,7 @@ TEXTS = {
 
 
 def _guarding(text: str, prompt: str) -> float:
-    pieces = [[Piece(text[start : start + 4])] for start in range(0, len(text), 4)]
+    pieces = [[Delta(text[start : start + 4])] for start in range(0, len(text), 4)]
     began, guards = time.process_time(), _guards(True, prompt)
     for each in pieces:
         guards.take(each)

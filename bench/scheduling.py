@@ -9,8 +9,8 @@ import sys
 import time
 from collections.abc import Awaitable, Callable
 
-from app.fleet.lanes import Claim
-from app.fleet.queue import Slot
+from app.fleet.admission import Slot
+from app.scheduling.fair_queue import Claim
 from bench.report import Target, conclude, table
 from bench.simulation import BATCH, MODELS, PEOPLE, Box, Clock, Simulation, decide
 

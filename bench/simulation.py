@@ -13,13 +13,13 @@ import itertools
 import random
 from dataclasses import dataclass, field
 
-from app.core.candidate import Candidate
-from app.core.route import Target
-from app.core.speeds import Timing
-from app.fleet.lanes import Claim
-from app.fleet.performance import Performance
-from app.fleet.queue import AdmissionQueue, Slot
-from app.fleet.scheduler import Work, ranked
+from app.core.context import Target
+from app.fleet.admission import AdmissionQueue, Slot
+from app.fleet.target_stats import Performance
+from app.scheduling.candidate import Candidate
+from app.scheduling.fair_queue import Claim
+from app.scheduling.ranking import Work, ranked
+from app.scheduling.speeds import Timing
 
 BATCH, PEOPLE = "batch", ("ann", "bob", "cem")
 BATCH_SHARE = 0.5

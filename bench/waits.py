@@ -18,7 +18,7 @@ import aiohttp
 from bench import client
 from bench.processes import ROOT, BenchError, Program, failwise, free_port
 from bench.report import Target, conclude, table
-from engines.inference import Json
+from engines.chat.json import Json
 
 TURNS, QUESTIONS = 10, 8
 LEAST_GAP = 1.2  # on a busy machine more threads can be slower, and then there is nothing to gain

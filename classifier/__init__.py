@@ -2,6 +2,6 @@
 
 from classifier.decide import MAX_BODY, classify
 from classifier.own_rules import OwnRule
-from classifier.verdict import Cause, Failure, Fault, Reason, Verdict
+from classifier.verdict import Cause, Failure, Fault, Reason, UpstreamError, Verdict
 
-__all__ = ["MAX_BODY", "Cause", "Failure", "Fault", "OwnRule", "Reason", "Verdict", "classify"]
+__all__ = ["MAX_BODY", "Cause", "Failure", "Fault", "OwnRule", "Reason", "UpstreamError", "Verdict", "classify"]

@@ -99,3 +99,15 @@ class Verdict:
     @property
     def should_compress(self) -> bool:
         return self.reason is Reason.CONTEXT_OVERFLOW and self.cause is None
+
+
+class UpstreamError(Exception):
+    """A call to a backend failed."""
+
+    def __init__(self, failure: Failure) -> None:
+        super().__init__()
+        self.failure = failure
+
+    @classmethod
+    def by(cls, fault: Fault, description: str) -> "UpstreamError":
+        return cls(Failure(body=description, fault=fault))

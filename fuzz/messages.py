@@ -36,5 +36,5 @@ SETTINGS = [
 BODIES = [{"model": "m", "max_tokens": 100, **settings} for settings in SETTINGS]
 SEEDS = list(map(encoded, BODIES))
 
-mutate = Mutator(BODIES, words_in("app/api/dialects/messages/*.py", "engines/context/labels.py")).json
+mutate = Mutator(BODIES, words_in("app/api/dialects/messages/*.py", "engines/chat/labels.py")).json
 check = partial(check_request, MessagesDialect)

@@ -38,6 +38,7 @@ def encoded(value: object) -> bytes:
 
 def words_in(*patterns: str) -> list[str]:
     """A dictionary that follows the code: the words of the string literals in these source files."""
+    assert all(any(ROOT.glob(pattern)) for pattern in patterns), patterns
     trees = [ast.parse(path.read_bytes()) for pattern in patterns for path in sorted(ROOT.glob(pattern))]
     nodes = [node for tree in trees for node in ast.walk(tree)]
     docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}

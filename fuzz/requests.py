@@ -6,15 +6,15 @@ from typing import NoReturn
 import msgspec
 
 from app.api import conversation
+from app.api.body import parse_object
 from app.api.dialects.base import Dialect
 from app.api.errors import ApiError
-from app.api.parsing import parse_object
-from app.core import fingerprint
-from app.core.request import Endpoint, Request, chat_size
+from app.rewrite import fingerprint
+from engines.chat.request import Endpoint, Request, chat_size
+from engines.chat.roles import disorder, in_order
 from engines.context.contract import Job
-from engines.context.pipeline import protected
-from engines.context.roles import disorder, in_order
 from engines.context.trim import TrimEngine
+from engines.context.units import protected
 
 PROSE = "The build of src/main.py failed with error 42, so read the log and say why. " * 4
 IMAGE = "data:image/png;base64,AAAA"

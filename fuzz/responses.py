@@ -41,5 +41,5 @@ SETTINGS = [
 BODIES = [{"model": "m", **settings} for settings in SETTINGS]
 SEEDS = list(map(encoded, BODIES))
 
-mutate = Mutator(BODIES, words_in("app/api/dialects/responses/*.py", "engines/context/labels.py")).json
+mutate = Mutator(BODIES, words_in("app/api/dialects/responses/*.py", "engines/chat/labels.py")).json
 check = partial(check_request, ResponsesDialect)

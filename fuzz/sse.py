@@ -14,14 +14,15 @@ from app.api.dialects.chat import ChatDialect, CompletionsDialect
 from app.api.dialects.messages import MessagesDialect
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError
-from app.core.answer import Answer, Delivered, Piece, joined
-from app.core.request import Endpoint, Request
 from app.upstream.output import Output
-from app.upstream.payload import Dispatch
-from app.upstream.reader import StreamReader
-from app.upstream.shapes import whole_reply
-from classifier import Failure
-from engines.inference import ENGINES, Broken, ModelInfo
+from app.upstream.payload import UpstreamRequest
+from classifier import Failure, UpstreamError
+from engines.chat.answer import Answer, Delivered, Delta, joined
+from engines.chat.request import Endpoint, Request
+from engines.inference.contract import ModelInfo
+from engines.inference.registry import ENGINES
+from engines.inference.wire.shapes import whole_reply
+from engines.inference.wire.stream import StreamReader
 from fuzz.mutation import Mutator, encoded, words_in
 
 ASKED = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9}
@@ -56,7 +57,7 @@ LINES = (b"", b": ping", b"event: error", b"id: 1", b"data:", b"data: [DONE]", b
 SEEDS = [b"".join(b"data: %b\n\n" % encoded(chunk) for chunk in stream) + b"data: [DONE]\n\n" for stream in STREAMS]
 SEEDS += [SEEDS[0].replace(b"\n", b"\r\n"), SEEDS[1].replace(b"\n", b"\r"), *map(encoded, WHOLES)]
 CHUNKS = [chunk for stream in STREAMS for chunk in stream]
-MUTATOR = Mutator([*CHUNKS, *WHOLES], words_in("app/recovery/shapes.py", "app/recovery/reader.py", "app/**/outcome.py"))
+MUTATOR = Mutator([*CHUNKS, *WHOLES], words_in("engines/inference/wire/*.py", "app/**/outcome.py"))
 
 
 def mutate(data: bytes, rng: Random) -> bytes:
@@ -91,21 +92,21 @@ def check(data: bytes) -> None:
     for lenient in (False, True):
         try:
             answer = whole_reply(data, may_omit_finish_reason=lenient)
-        except Broken:
+        except UpstreamError:
             continue
         _deliver([piece for choice in answer.choices for piece in choice.pieces()], answer, continues=lenient)
 
 
-def _read(parts: list[bytes], errors_as_text: bool) -> tuple[list[Piece], Answer | Failure]:
+def _read(parts: list[bytes], errors_as_text: bool) -> tuple[list[Delta], Answer | Failure]:
     reader = StreamReader(errors_as_text=errors_as_text)
     pieces = [piece for part in (*parts, None) for piece in reader.feed(part)]
     try:
         return pieces, reader.answer()
-    except Broken as broken:
+    except UpstreamError as broken:
         return pieces, broken.failure
 
 
-def _comparable(pieces: list[Piece], end: Answer | Failure) -> object:
+def _comparable(pieces: list[Delta], end: Answer | Failure) -> object:
     """Without the ids of calls, which are random where the backend gave none."""
     told = msgspec.to_builtins(end)
     for choice in told.get("choices", ()):
@@ -113,21 +114,21 @@ def _comparable(pieces: list[Piece], end: Answer | Failure) -> object:
     return pieces, told
 
 
-def _deliver(pieces: list[Piece], answer: Answer | None, continues: bool) -> None:
+def _deliver(pieces: list[Delta], answer: Answer | None, continues: bool) -> None:
     if answer:
         for dialect in _dialects():
             with contextlib.suppress(ApiError):
                 msgspec.json.encode(dialect.whole(answer))
     output, sent = _output(Delivered()), []
     if continues:
-        sent = output.take([Piece(text) for text in BEGUN])
+        sent = output.take([Delta(text) for text in BEGUN])
         output = _output(output.delivered)
     try:
         sent += output.take(pieces)
         if answer:
             whole = output.finish(answer)
-            sent, answer = sent + whole.owed, cast(Answer, whole.answer)
-    except Broken:
+            sent, answer = sent + whole.unsent, cast(Answer, whole.answer)
+    except UpstreamError:
         answer = None
     for dialect in _dialects():
         stream = dialect.opening() + dialect.output(sent)
@@ -142,7 +143,9 @@ def _deliver(pieces: list[Piece], answer: Answer | None, continues: bool) -> Non
 def _output(delivered: Delivered) -> Output:
     body = {"messages": [{"role": "user", "content": "Hi"}], "stop": "END"}
     request = Request(Endpoint.CHAT, body, 1, streams=True, guards=True)
-    return Output(Dispatch(request, "m", ENGINES["omlx"], ModelInfo(), None, delivered, resumes=True, continuable=True))
+    return Output(
+        UpstreamRequest(request, "m", ENGINES["omlx"], ModelInfo(), None, delivered, resumes=True, continuable=True)
+    )
 
 
 def _dialects() -> Iterator[Dialect]:

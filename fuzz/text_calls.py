@@ -3,11 +3,11 @@
 import json
 from random import Random
 
-from app.core.answer import CONTENT, Choice, Piece, joined
-from app.core.request import Endpoint, Request
-from app.upstream.call_formats.table import FORMATS
-from app.upstream.guards.base import Flaw
-from app.upstream.guards.text_calls import TextCallGuard
+from app.output.call_formats.table import FORMATS
+from app.output.guards.base import InvalidAnswer
+from app.output.guards.text_calls import TextCallGuard
+from engines.chat.answer import CONTENT, Choice, Delta, joined
+from engines.chat.request import Endpoint, Request
 from fuzz.mutation import TEXTS
 
 ARGUMENTS = '{"path": "a", "n": 1}'
@@ -65,11 +65,11 @@ def request_for(said="Go on.", role="user", schema=SCHEMA, **fields):
 def outcome(parts, request, field=CONTENT, finish="stop", delivered=""):
     """The text that the client gets, its calls, and whether there is a flaw: "tolerable" or "fatal"."""
     guard, text = TextCallGuard(request, delivered), "".join(parts)
-    sent = joined(each for part in parts for each in guard.take([Piece(part, field)]))
+    sent = joined(each for part in parts for each in guard.take([Delta(part, field)]))
     whole = Choice(text=delivered + text) if field == CONTENT else Choice(reasoning=text)
     try:
         pieces, choice, flaw = guard.finish(Choice(0, whole.text, whole.reasoning, finish_reason=finish))
-    except Flaw:
+    except InvalidAnswer:
         return sent, [], "fatal"
     sent += joined(pieces)
     assert delivered + sent == choice.text + choice.reasoning

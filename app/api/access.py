@@ -3,12 +3,12 @@
 import hmac
 from collections.abc import Mapping
 
+from app.accounts.keys import key_id
+from app.api.cors import check_origin_and_host
 from app.api.errors import ApiError
-from app.api.origins import check_origin_and_host
 from app.config import Config
 from app.config.keys import UnnamedKey
-from app.core.caller import WEIGHTS, Caller
-from app.fleet.key_limits import key_id
+from app.core.context import WEIGHTS, Caller
 
 
 def admit(headers: Mapping[str, str], config: Config) -> Caller:

@@ -8,16 +8,16 @@ from fastapi import FastAPI
 from starlette.exceptions import HTTPException
 
 from app.api import refusals
+from app.api.detached import DetachedRequests, DetachPolicy
 from app.api.errors import ApiError, ClientGone
-from app.api.joining import Patience, Unattended
 from app.api.middleware import ExchangeMiddleware
 from app.api.reply import Reply
 from app.api.routers import generation, models, operations, relayed
 from app.service import Service
 
 
-def create_app(service: Service, patience: Patience | None = None) -> FastAPI:
-    unattended = Unattended[Reply](patience or Patience())
+def create_app(service: Service, patience: DetachPolicy | None = None) -> FastAPI:
+    unattended = DetachedRequests[Reply](patience or DetachPolicy())
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -2,10 +2,9 @@
 
 from collections.abc import Mapping
 
-from app.core import fingerprint
-from engines.context.contract import Message
-from engines.inference import Json
-from engines.inference.base import section
+from app.rewrite import fingerprint
+from engines.chat.json import Json, section
+from engines.chat.messages import Message
 
 MAX_LENGTH = 512
 # Each field's sources, after our own header: request headers, then fields of the body.

@@ -8,9 +8,9 @@ from fastapi import Depends
 from fastapi.security import HTTPBearer
 from starlette.requests import HTTPConnection
 
+from app.api.cors import check_origin, check_origin_and_host
 from app.api.errors import ApiError, ClientGone, overloaded
 from app.api.exchange import Exchange
-from app.api.origins import check_origin, check_origin_and_host
 from app.service import Service
 
 RETRY_AFTER = 1  # second, as places come free all the time
@@ -38,7 +38,7 @@ client_key = ClientKey(description="One of `api_keys`, if there are any. The hea
 
 async def admin_only(http: HTTPConnection) -> None:
     """It comes after `client_key`."""
-    if not Exchange.of(http).trace.caller.is_admin:
+    if not Exchange.of(http).record.caller.is_admin:
         raise ApiError(403, "This route needs a key with `admin: true`.", "admin_only", "permission_error")
 
 
@@ -64,7 +64,7 @@ async def recorded(http: HTTPConnection) -> AsyncIterator[Exchange]:
     finally:
         exchange.service.requests_under_way -= 1
         if not exchange.has_left_work:
-            exchange.service.observer.request_ended(exchange.trace)
+            exchange.service.observer.request_ended(exchange.record)
 
 
 async def within_limit(http: HTTPConnection) -> Exchange:

@@ -11,12 +11,10 @@ from dataclasses import dataclass, field, replace
 
 import msgspec
 
-from app.recovery.final_verdict import ALL_DRAINING
+from app.policy.verdicts import ALL_DRAINING
 from app.recovery.runner import KEY_WITHDRAWN, GaveUp
-from app.upstream.shapes import is_too_deep
 from classifier import Cause, Fault, Reason, Verdict
-from engines.inference import Json
-from engines.inference.base import json_object
+from engines.chat.json import Json, is_too_deep, json_object
 
 DEFAULT_WAIT, MAX_WAIT = 15, 60
 INVALID = "invalid_request_error"

@@ -9,17 +9,17 @@ from starlette.requests import HTTPConnection
 from starlette.types import Receive
 
 from app.api.access import admit
+from app.api.body import optional, parse_object
 from app.api.errors import SEE_LOG, ApiError, ClientGone, final_error, overloaded
 from app.api.models import only_model
-from app.api.parsing import optional, parse_object
 from app.config import Config
-from app.core.caller import Caller
+from app.core.context import Caller
 from app.core.logs import log
-from app.core.records import Outcome, Trace
+from app.core.records import Outcome, RequestRecord
 from app.recovery.runner import GaveUp
 from app.service import Service
 from classifier import Reason
-from engines.inference import Json
+from engines.chat.json import Json
 
 SCOPE_KEY = "failwise"
 BODY_PAUSE = 30  # seconds with no byte of the body
@@ -34,7 +34,7 @@ class Exchange:
     service: Service
     headers: dict[str, str]
     receive: Receive
-    trace: Trace
+    record: RequestRecord
     admitted_under: Config | None = None
     is_inference: bool = False  # so it is counted, and its reply says how it went
     has_left_work: bool = False  # which goes on for a retry, and is recorded when it ends
@@ -46,16 +46,16 @@ class Exchange:
 
     @property
     def caller(self) -> Caller:
-        return self.trace.caller
+        return self.record.caller
 
     @property
     def prefix_changes(self) -> tuple[str, ...]:
         """Made before any attempt, and named with the repairs."""
-        return self.trace.prefix_changes
+        return self.record.prefix_changes
 
     @prefix_changes.setter
     def prefix_changes(self, names: tuple[str, ...]) -> None:
-        self.trace.prefix_changes = names
+        self.record.prefix_changes = names
 
     async def json_body(self) -> Json:
         """Whatever its content type, since curl sends a form's unless it is told otherwise. It always names a model."""
@@ -66,7 +66,7 @@ class Exchange:
     def admit(self) -> None:
         """Checks the key against the config as it is now. Raises ApiError."""
         self.admitted_under = self.service.config
-        self.trace.caller = admit(self.headers, self.admitted_under)
+        self.record.caller = admit(self.headers, self.admitted_under)
 
     async def raw_body(self) -> bytes | bytearray:
         """A body can take minutes to arrive, so the key is checked again if the config was edited meanwhile."""
@@ -115,20 +115,25 @@ class Exchange:
         elif isinstance(error, asyncio.CancelledError):  # only a stop that has run out of time does this
             told = overloaded("failwise is restarting")
         else:
-            log("request crashed", logging.ERROR, trace=True, request_id=self.trace.id)
+            log("request crashed", logging.ERROR, trace=True, request_id=self.record.id)
             told = ApiError(500, f"Server error: a fault in failwise. {SEE_LOG}", "internal_error", "server_error")
-        self.trace.outcome, self.trace.status, self.trace.reason = outcome, told.status, reason or told.code
-        if not (reason in QUOTE_A_BACKEND and self.trace.attempts):  # the attempt has those words, masked
-            self.trace.message = self.service.fleet.mask.keys(QUOTED.sub("[…]", told.message))[:MAX_KEPT]
+        self.record.outcome, self.record.status, self.record.reason = outcome, told.status, reason or told.code
+        if not (reason in QUOTE_A_BACKEND and self.record.attempts):  # the attempt has those words, masked
+            self.record.message = self.service.fleet.mask.keys(QUOTED.sub("[…]", told.message))[:MAX_KEPT]
         return told
 
     def reply_headers(self) -> dict[str, str]:
         """What is known of the recovery at this moment."""
         if not self.is_inference:
             return {}
-        trace = self.trace
-        told = {"backend": trace.backend, "model": trace.model, "compressed": trace.compressed, "reason": trace.reason}
-        told |= {"attempts": str(trace.attempt_count), "repaired": ", ".join((*self.prefix_changes, *trace.repaired))}
+        record = self.record
+        told = {
+            "backend": record.backend,
+            "model": record.model,
+            "compressed": record.compressed,
+            "reason": record.reason,
+        }
+        told |= {"attempts": str(record.attempt_count), "repaired": ", ".join((*self.prefix_changes, *record.repaired))}
         return {f"x-failwise-{name}": value for name, value in told.items() if value}
 
 

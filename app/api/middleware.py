@@ -5,11 +5,10 @@ import hashlib
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from app.api.cors import cors_headers, preflight_headers
 from app.api.exchange import SCOPE_KEY, Exchange
 from app.api.headers import encoded
-from app.api.origins import cors_headers, preflight_headers
-from app.core.caller import ORIGIN, Origin
-from app.core.records import Trace
+from app.core.records import ORIGIN, Origin, RequestRecord
 from app.service import Service
 
 BODY_DIGEST = "failwise.body_digest"  # in the scope. A retry is known by it
@@ -36,13 +35,13 @@ class ExchangeMiddleware:
 
         origin = Origin(headers.get("traceparent", ""), headers.get("tracestate", ""))
         ORIGIN.set(origin)
-        trace = Trace(scope["path"], origin=origin)
-        scope[SCOPE_KEY] = exchange = Exchange(self._service, headers, receive_and_digest, trace)
+        record = RequestRecord(scope["path"], origin=origin)
+        scope[SCOPE_KEY] = exchange = Exchange(self._service, headers, receive_and_digest, record)
         cors = cors_headers(headers, self._service.config)
 
         async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], *encoded({"x-request-id": exchange.trace.id, **cors})]
+                message["headers"] = [*message["headers"], *encoded({"x-request-id": exchange.record.id, **cors})]
             await send(message)
 
         if cors and scope["method"] == "OPTIONS":

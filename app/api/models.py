@@ -4,10 +4,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from app.api.errors import DEFAULT_WAIT, ApiError, bad_request
-from app.core.caller import Caller
-from app.core.route import Lookup, Route
+from app.core.context import Caller, Lookup, Route
 from app.fleet.fleet import Fleet
-from engines.inference import Json
+from engines.chat.json import Json
 
 MAX_LISTED = 50
 
@@ -26,7 +25,7 @@ async def find_route(fleet: Fleet, lookup: Lookup) -> Route:
 
 async def only_model(fleet: Fleet, caller: Caller) -> str:
     """For a request that names none. Raises ApiError unless exactly one is served."""
-    await fleet.wait_until_surveyed()
+    await fleet.wait_until_probed()
     names = [route.name for route in fleet.routes().offered_to(caller)]
     if len(names) == 1:
         return names[0]

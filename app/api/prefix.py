@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import msgspec
 
-from app.core import prefix
-from app.core.request import Request, RequestContext
-from app.fleet.store import Store, decoded
-from engines.context.contract import Message
+from app.core.context import RequestContext
+from app.rewrite import prefix
+from app.store.memory import Store, decoded
+from engines.chat.messages import Message
+from engines.chat.request import Request
 
 ORDER_KEPT_FOR = 24 * 3600  # seconds after the last turn
 

@@ -8,16 +8,16 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
 from app.api.access import admit
+from app.api.cors import check_origin, check_origin_and_host
 from app.api.dialects.base import Dialect
 from app.api.dialects.messages import MessagesDialect
 from app.api.errors import ApiError
 from app.api.exchange import Exchange
 from app.api.headers import encoded
-from app.api.origins import check_origin, check_origin_and_host
 from app.config import Config
-from app.core.caller import Caller
-from app.core.tracebacks import release_frames
-from app.observe.page_files import PAGE_FILES
+from app.core.context import Caller
+from app.core.logs import release_frames
+from app.observe.status import PAGE_FILES
 
 ERROR_SHAPES = dict.fromkeys(("/messages", "/messages/count_tokens"), MessagesDialect.error_body)
 # What a wrong method must pass to get its 405, on the routes that need no key.
@@ -30,8 +30,8 @@ CLIENT_CLOSED = 499  # nobody reads it
 
 
 def refusal(exchange: Exchange, error: ApiError) -> Response:
-    shape = ERROR_SHAPES.get(exchange.trace.path.removeprefix("/v1"), Dialect.error_body)
-    body = msgspec.json.encode(shape(error.naming(exchange.trace.id)))
+    shape = ERROR_SHAPES.get(exchange.record.path.removeprefix("/v1"), Dialect.error_body)
+    body = msgspec.json.encode(shape(error.naming(exchange.record.id)))
     response = Response(body, error.status, media_type="application/json")
     response.raw_headers += encoded(error.headers() | exchange.reply_headers())
     if not exchange.is_inference:
@@ -41,11 +41,11 @@ def refusal(exchange: Exchange, error: ApiError) -> Response:
 
 def _record(exchange: Exchange, error: ApiError) -> None:
     """The client is given an id, so it must be found. The page's first call, which has no key yet, is no news."""
-    trace = exchange.trace
-    if (trace.path, error.status) != ("/status", 401):
+    record = exchange.record
+    if (record.path, error.status) != ("/status", 401):
         exchange.failed(error)
-        trace.path = exchange.service.fleet.mask.keys(trace.path)[:MAX_PATH]
-        exchange.service.refusals.request_ended(trace)
+        record.path = exchange.service.fleet.mask.keys(record.path)[:MAX_PATH]
+        exchange.service.refusals.request_ended(record)
 
 
 async def on_api_error(http: HttpRequest, error: Exception) -> Response:
@@ -64,12 +64,12 @@ async def on_unknown_route(http: HttpRequest, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     exchange = Exchange.of(http)
     try:
-        passed = CHECKS.get(exchange.trace.path, admit)(exchange.headers, exchange.service.config)
+        passed = CHECKS.get(exchange.record.path, admit)(exchange.headers, exchange.service.config)
     except ApiError as refused:
         return refusal(exchange, refused)
     if isinstance(passed, Caller):
-        exchange.trace.caller = passed
-    path, allowed = exchange.trace.path[:MAX_PATH], (error.headers or {}).get("Allow")
+        exchange.record.caller = passed
+    path, allowed = exchange.record.path[:MAX_PATH], (error.headers or {}).get("Allow")
     if allowed == "POST" and "upgrade" in exchange.headers:  # on this status Codex turns to HTTP at once
         return refusal(exchange, ApiError(426, "failwise serves no WebSocket: send a POST.", "unknown_route"))
     if allowed:

@@ -14,16 +14,16 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from app.api.access import is_off
+from app.api.detached import DetachedRequests
 from app.api.dialects.base import Dialect
 from app.api.exchange import Exchange
-from app.api.joining import Unattended
 from app.api.middleware import BODY_DIGEST
 from app.api.models import find_route
 from app.api.writer import Writer
-from app.core.answer import Answer, Piece, Relayed
-from app.core.request import STALE, Request, RequestContext
-from app.core.route import Lookup
+from app.core.context import STALE, Lookup, RequestContext
 from app.recovery.runner import Runner
+from engines.chat.answer import Answer, Delta, Relayed
+from engines.chat.request import Request
 
 
 async def context_for(exchange: Exchange, model: str, request: Request) -> RequestContext:
@@ -31,7 +31,7 @@ async def context_for(exchange: Exchange, model: str, request: Request) -> Reque
     # Another model's vectors would corrupt an index, so only generated text has fallbacks.
     fleet, lookup = exchange.service.fleet, Lookup(model, with_fallbacks=request.generates, caller=exchange.caller)
     route = await find_route(fleet, lookup)
-    exchange.trace.route = route.name
+    exchange.record.route = route.name
     request = replace(request, guards=fleet.config.guards and not is_off(exchange.headers, "guards"))
     may_compress = not is_off(exchange.headers, "compression")
     version = fleet.version if exchange.admitted_under is fleet.config else STALE
@@ -49,10 +49,10 @@ class Reply(Response):
         """With no dialect, the answer is relayed as bytes. `on_answer` is called once the client has it all."""
         super().__init__()
         self._service = service = exchange.service
-        self._runner = Runner(service.fleet, service.observer, context, exchange.trace, service.compressor_for)
-        self._exchange, self._trace, self._dialect, self._on_answer = exchange, exchange.trace, dialect, on_answer
+        self._runner = Runner(service.fleet, service.observer, context, exchange.record, service.compressor_for)
+        self._exchange, self._trace, self._dialect, self._on_answer = exchange, exchange.record, dialect, on_answer
         self._context, self.caller = context, context.caller.id
-        self._held: list[list[Piece]] = []
+        self._held: list[list[Delta]] = []
         self._in_order = asyncio.Lock()
         self._attended = asyncio.Event()
         self._has_answer = self._is_ended = False
@@ -76,15 +76,15 @@ class Reply(Response):
         return self._task
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self._unattended: Unattended[Reply] = scope["app"].state.unattended
+        self._unattended: DetachedRequests[Reply] = scope["app"].state.unattended
         self._body_digest: bytes = scope[BODY_DIGEST].digest()
         writer = Writer(scope, send, self._exchange, self._context, self._dialect)
         if first := self._unattended.take(self):
-            self._exchange.trace = first._trace
+            self._exchange.record = first._trace
             self._service.requests_under_way -= 1
             await first._serve(writer)
         else:
-            await self._unattended.make_way(self)
+            await self._unattended.cancel_superseded(self)
             self._task: asyncio.Task[None] = asyncio.create_task(self._work())
             self._task.add_done_callback(self._done)
             await self._serve(writer)

@@ -15,8 +15,8 @@ from app.api.errors import ApiError
 from app.api.exchange import Exchange
 from app.api.headers import encoded
 from app.api.refusals import refusal
-from app.core.answer import Answer, Piece, Relayed
-from app.core.request import RequestContext
+from app.core.context import RequestContext
+from engines.chat.answer import Answer, Delta, Relayed
 
 LONGEST_QUIET = 15  # seconds, once a stream has begun
 STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
@@ -51,11 +51,11 @@ class Writer:
         quiet = min(self._heartbeat, LONGEST_QUIET) if self._has_started else self._heartbeat
         return quiet if self._writing else self._last_write + quiet - self._now()
 
-    async def output(self, pieces: list[Piece]) -> None:
+    async def output(self, pieces: list[Delta]) -> None:
         assert self._stream
         self.has_output = True
-        if self.exchange.trace.first_output is None:
-            self.exchange.trace.first_output = time.monotonic() - self.exchange.trace.began
+        if self.exchange.record.first_output is None:
+            self.exchange.record.first_output = time.monotonic() - self.exchange.record.began
         await self._write(self._opening(self._stream) + self._stream.output(pieces))
 
     async def finish(self, answer: Answer | Relayed) -> None:
@@ -65,18 +65,18 @@ class Writer:
             await self._write(self._opening(self._stream) + self._stream.ending(answer), more=False)
         else:
             assert self._dialect
-            self._dialect.model = self.exchange.trace.model
+            self._dialect.model = self.exchange.record.model
             await self._write_whole(Relayed(msgspec.json.encode(self._dialect.whole(answer))))
 
     async def fail(self, error: ApiError) -> None:
         stream = self._stream
         if stream and (self._has_started or stream.streams_error(error)):
-            await self._write(self._opening(stream) + stream.failure(error.naming(self.exchange.trace.id)), more=False)
+            await self._write(self._opening(stream) + stream.failure(error.naming(self.exchange.record.id)), more=False)
         else:
             await refusal(self.exchange, error)(self._scope, self.exchange.receive, self._send)
 
     def _opening(self, stream: Dialect) -> bytes:
-        stream.model = self.exchange.trace.model or self.exchange.trace.route
+        stream.model = self.exchange.record.model or self.exchange.record.route
         return b"" if self._has_started else stream.opening()
 
     async def _write(self, data: bytes, more: bool = True) -> None:

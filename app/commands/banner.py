@@ -7,13 +7,13 @@ from app.core.logs import JsonLines, printable, write_line
 from app.core.masking import Mask
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from engines.inference import Json
+from engines.chat.json import Json
 
 MAX_SHOWN = 12  # models of one backend
 
 
 async def announce(fleet: Fleet, url: str, style: str) -> None:
-    await fleet.wait_until_surveyed()
+    await fleet.wait_until_probed()
     mask = Mask.of(fleet.config)
     backends = [_facts(backend, mask) for backend in fleet.backends.values()]
     facts = {"base_url": f"{url}/v1", "page": f"{url}/", "backends": backends}
@@ -21,13 +21,13 @@ async def announce(fleet: Fleet, url: str, style: str) -> None:
 
 
 def _facts(backend: Backend, mask: Mask) -> Json:
-    survey, problem = backend.survey, backend.problem
+    inventory, problem = backend.inventory, backend.problem
     return {
         "name": backend.name,
         "url": backend.config.url,
-        "engine": backend.engine.name if survey else None,
+        "engine": backend.engine.name if inventory else None,
         "problem": problem and f"{problem.cause or problem.reason}: {mask.words(problem.message)}",
-        "models": {name: backend.window(name) for name in (survey.models if survey else ())},
+        "models": {name: backend.window(name) for name in (inventory.models if inventory else ())},
     }
 
 

@@ -12,10 +12,11 @@ import msgspec
 from app.config import BackendConfig, Listen, NoBackends
 from app.config.addresses import LOOPBACK_FOR
 from app.fleet.backend import Backend
-from app.fleet.network import Transport
-from classifier import Cause, Reason
-from engines.inference import Broken, Page, ports
-from engines.inference.base import rows
+from app.fleet.transport import Transport
+from classifier import Cause, Reason, UpstreamError
+from engines.chat.json import rows
+from engines.inference import registry
+from engines.inference.contract import ProbeResponse
 
 PATIENCE = 2  # seconds for each port; a closed one answers at once
 WANTS_A_KEY = "wants a key"
@@ -51,7 +52,7 @@ def key_cure(url: str) -> str:
 async def look_nearby(own: Listen) -> Nearby:
     """Our own port is left out, so that failwise never becomes its own backend."""
     usual: dict[int, list[str]] = {}
-    for title, numbers in ports.USUAL_PORTS.items():
+    for title, numbers in registry.USUAL_PORTS.items():
         for port in numbers:
             if port != own.port:
                 usual.setdefault(port, []).append(title)
@@ -97,7 +98,7 @@ async def _occupant(url: str) -> Occupant:
     return Occupant.OTHER
 
 
-def _speaks_openai(listing: Page) -> bool:
+def _speaks_openai(listing: ProbeResponse) -> bool:
     """A list of models, or an error in an API's envelope: a web site's page is neither."""
     if listing.status == 200:
         document = listing.json()
@@ -114,6 +115,6 @@ async def _visit(url: str) -> AsyncIterator[Backend]:
     """The block is abandoned if the port is closed, silent or not HTTP."""
     backend = Backend(url, BackendConfig(url=url), Transport(url), time.monotonic, PATIENCE)
     async with contextlib.aclosing(backend):
-        with contextlib.suppress(Broken, TimeoutError):
+        with contextlib.suppress(UpstreamError, TimeoutError):
             async with asyncio.timeout(PATIENCE):
                 yield backend

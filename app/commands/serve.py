@@ -17,9 +17,10 @@ from app.commands.configured import add_config_arguments, add_listen_argument, e
 from app.commands.nearby import WANTS_A_KEY, key_cure, look_nearby, no_backends
 from app.config import Config, ConfigError, NoBackends, find_config, load_config
 from app.core import logs
+from app.core.waiting import supervised
 from app.fleet.fleet import Fleet
-from app.reload import Reloader, stamp_of
-from app.server import Server, allow_more_open_files, base_url, listen_on
+from app.server.reload import Reloader, stamp_of
+from app.server.uvicorn import Server, allow_more_open_files, base_url, listen_on
 from app.service import Service
 
 
@@ -29,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--log-format",
         type=str.lower,
-        choices=logs.FORMATS,
+        choices=logs.LOG_FORMATS,
         default=os.environ.get("FAILWISE_LOG_FORMAT") or "text",
         help="default: $FAILWISE_LOG_FORMAT, or text",
     )
@@ -91,7 +92,7 @@ async def _serve(
     async with server.lifespan():
         reloader = reloader_for(service)
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
-        watching = asyncio.create_task(reloader.watch())
+        watching = asyncio.create_task(supervised("reload", reloader.watch))
         logs.log("listening", base_url=f"{base_url(listener)}/v1")
         announcing = asyncio.create_task(announce(service.fleet, base_url(listener), style))
         try:

@@ -9,13 +9,13 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+from app.accounts.spending import utc_day
+from app.accounts.usage import Used, usage_table, used_in
 from app.commands.configured import explains_config_errors
 from app.config import ConfigError, load_config
 from app.core import logs
 from app.core.records import Tokens
-from app.fleet.spending import utc_day
-from app.fleet.stores import stored_counters
-from app.observe.usage import Used, usage_table, used_in
+from app.store.opening import stored_counters
 
 COLUMNS = ("day", *Used._fields)
 MOST_DAYS = 366

@@ -8,11 +8,11 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec.structs import replace
 
-from app.compression.compaction import Compaction
-from app.core import fingerprint
-from app.fleet.store import Store, decoded
-from engines.context.contract import Message
-from engines.context.size import message_tokens
+from app.rewrite import fingerprint
+from app.rewrite.compaction import Compaction
+from app.store.memory import Store, decoded
+from engines.chat.messages import Message
+from engines.chat.size import message_tokens
 
 KEPT_FOR = 24 * 3600  # seconds after its last use
 SUMMARY_KEPT_FOR = 3600
@@ -26,12 +26,12 @@ class Compactions:
         self.store = store
         self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    def of(self, scope: str, messages: list[Message], size: float) -> "History":
+    def of(self, scope: str, messages: list[Message], size: float) -> "RememberedHistory":
         """`scope` differs with the client's key, the model and the engine."""
-        return History(self, fingerprint.digest(scope, fingerprint.opening(messages)), messages, size)
+        return RememberedHistory(self, fingerprint.digest(scope, fingerprint.opening(messages)), messages, size)
 
 
-class History:
+class RememberedHistory:
     """One request's messages, and what is remembered for them."""
 
     def __init__(self, shared: Compactions, seed: str, messages: list[Message], size: float) -> None:
@@ -68,7 +68,7 @@ class History:
     def _overflowing_prefix(self, compaction: Compaction) -> int:
         """The history, less those last messages that cannot have been the cause. Clients reword them."""
         made, length = compaction.made, len(self._messages)
-        excess = 0 if made.window_is_guessed else (self._size * made.scale - made.window) / DENSEST
+        excess = 0 if made.window_is_guessed else (self._size * made.token_ratio - made.window) / DENSEST
         spare = max(excess, NEGLIGIBLE * made.window)
         while length > compaction.covers and (spare := spare - message_tokens(self._messages[length - 1])) >= 0:
             length -= 1

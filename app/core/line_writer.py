@@ -14,7 +14,7 @@ import threading
 import time
 from collections.abc import Callable
 
-MAX_WAITING = 4096  # lines
+MAX_QUEUED_LINES = 4096  # lines
 GATHER = 0.05  # seconds between writes, as waking the thread for each line costs more than the line
 EXIT_WAIT = 2.0  # seconds
 
@@ -34,7 +34,7 @@ class LineWriter:
     def write(self, line: bytes) -> None:
         if self._is_file:
             self._send(line)
-        elif self._waiting.qsize() < MAX_WAITING:
+        elif self._waiting.qsize() < MAX_QUEUED_LINES:
             self._waiting.put(line)
         else:
             self._refused += 1
@@ -55,7 +55,7 @@ class LineWriter:
             untold = 0
             if not self._send(b"".join(lines)):
                 failed += len(lines)
-            elif self._waiting.qsize() < MAX_WAITING and (untold := self._refused + failed - told):
+            elif self._waiting.qsize() < MAX_QUEUED_LINES and (untold := self._refused + failed - told):
                 told += untold
                 self._on_dropped(untold)
             for flush in (item for item in batch if isinstance(item, threading.Event)):

@@ -11,11 +11,10 @@ from datetime import datetime
 from typing import Any, TextIO
 
 from app.core.line_writer import LineWriter
-from app.core.records import AttemptRecord, Outcome, Trace
+from app.core.records import AttemptRecord, Outcome, RequestRecord
 
-FORMATS = ("text", "json")
+LOG_FORMATS = ("text", "json")
 BARE_VALUE = re.compile(r"[\w./:@+-]+", re.ASCII)
-
 logger = logging.getLogger("failwise")
 _writers: dict[tuple[int, int], LineWriter] = {}  # by device and inode, so that 2>&1 keeps lines whole and in order
 
@@ -95,13 +94,13 @@ def _fields(record: logging.LogRecord) -> dict[str, object]:
 
 
 class RequestLog:
-    def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
+    def attempt_ended(self, record: RequestRecord, attempt: AttemptRecord) -> None:
         verdict = attempt.verdict
         judged = {"reason": verdict.reason, "cause": verdict.cause, "rule": verdict.rule} if verdict else {}
         fields = {
-            "request_id": trace.id,
-            "key_name": trace.caller.name,
-            "task": trace.task,
+            "request_id": record.id,
+            "key_name": record.caller.name,
+            "task": record.task,
             "attempt": attempt.number,
             "backend": attempt.backend,
             "model": attempt.model,
@@ -112,15 +111,21 @@ class RequestLog:
             "status": attempt.status,
             **judged,
             "then": attempt.then,
-            "compressed": trace.compressed,
-            "repaired": ",".join(trace.repaired),
+            "compressed": record.compressed,
+            "repaired": ",".join(record.repaired),
             "note": attempt.note,
             "detail": verdict and verdict.message,
         }
         logger.log(logging.WARNING if verdict else logging.INFO, "attempt", extra={"fields": fields})
 
-    def request_ended(self, trace: Trace) -> None:
-        if trace.outcome in (Outcome.FAILED, Outcome.REJECTED):
-            event = f"request {trace.outcome}"
-            fields: dict[str, Any] = {"request_id": trace.id, "key_name": trace.caller.name, "path": trace.path}
-            log(event, logging.WARNING, **fields, status=trace.status, reason=trace.reason)
+    def request_ended(self, record: RequestRecord) -> None:
+        if record.outcome in (Outcome.FAILED, Outcome.REJECTED):
+            event = f"request {record.outcome}"
+            fields: dict[str, Any] = {"request_id": record.id, "key_name": record.caller.name, "path": record.path}
+            log(event, logging.WARNING, **fields, status=record.status, reason=record.reason)
+
+
+def release_frames(error: BaseException | None) -> None:
+    """Frees the frames of an error that has been dealt with. They are in a cycle with it, and hold a request's body."""
+    while error:
+        error.__traceback__, error = None, error.__cause__ or error.__context__

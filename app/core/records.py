@@ -2,14 +2,37 @@
 
 import secrets
 import time
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from app.core.caller import ANYONE, Caller, Origin
+from app.core.context import ANYONE, Caller
 from classifier import Verdict
 
-SPANS_AT_EACH_END = 20
+PHASES_AT_EACH_END = 20
+
+
+@dataclass(slots=True, eq=False)
+class Origin:
+    """A client's request as a place in its distributed trace. The tasks that are run for it share it."""
+
+    traceparent: str = ""
+    tracestate: str = ""
+    began: float = field(default_factory=time.monotonic)
+    span: object = None  # the tracer's, once it has started one
+
+
+ORIGIN: ContextVar[Origin | None] = ContextVar("origin", default=None)  # of the request being handled
+
+
+@dataclass(frozen=True, slots=True)
+class Serving:
+    """The client's request that an auxiliary task is run for."""
+
+    route: str
+    caller: Caller
+    origin: Origin | None = field(default_factory=ORIGIN.get, compare=False)  # kept, as a plugin has its own thread
 
 
 def new_request_id() -> str:
@@ -47,7 +70,7 @@ class Tokens(NamedTuple):
 NO_TOKENS = Tokens()
 
 
-class Span(NamedTuple):
+class Phase(NamedTuple):
     """A stretch of a request's time. It lasts until the next one starts."""
 
     number: int
@@ -57,7 +80,7 @@ class Span(NamedTuple):
     attempt: int | None = None
 
 
-class Shortening(NamedTuple):
+class CompressionReport(NamedTuple):
     """Why a history was shortened, and what that cost."""
 
     model: str  # the route that it did not fit
@@ -89,7 +112,7 @@ class AttemptRecord:
 
 
 @dataclass(slots=True)
-class Trace:
+class RequestRecord:
     """One request, filled in as it goes."""
 
     path: str
@@ -106,9 +129,9 @@ class Trace:
     compressed: str = ""  # the context engine's name
     repaired: tuple[str, ...] = ()  # the names of the repairs
     prefix_changes: tuple[str, ...] = ()  # made before any attempt
-    shortening: Shortening | None = None
+    shortening: CompressionReport | None = None
     skipped: dict[str, str] = field(default_factory=dict)  # why, for each target that was never asked
-    spans: list[Span] = field(default_factory=list)
+    phases: list[Phase] = field(default_factory=list)
     message: str = ""  # what the client was told of an error, with no text of the request
     first_output: float | None = None  # seconds
     seconds: float = 0
@@ -120,42 +143,42 @@ class Trace:
 
     def begin(self, doing: str, target: str = "") -> None:
         """Of a long request, only the first and the last spans are kept."""
-        last = self.spans[-1] if self.spans else None
+        last = self.phases[-1] if self.phases else None
         if last and (last.doing, last.target, last.attempt) == (doing, target, None):
             return
-        self.spans.append(Span(last.number + 1 if last else 1, time.monotonic() - self.began, doing, target))
-        if len(self.spans) > 2 * SPANS_AT_EACH_END:
-            del self.spans[SPANS_AT_EACH_END]
+        self.phases.append(Phase(last.number + 1 if last else 1, time.monotonic() - self.began, doing, target))
+        if len(self.phases) > 2 * PHASES_AT_EACH_END:
+            del self.phases[PHASES_AT_EACH_END]
 
     def count_attempt(self) -> None:
         """It belongs to the present span, which is a probe or a queue where it fails before it is sent."""
         self.attempt_count += 1
-        if self.spans:
-            self.spans[-1] = self.spans[-1]._replace(attempt=self.attempt_count)
+        if self.phases:
+            self.phases[-1] = self.phases[-1]._replace(attempt=self.attempt_count)
 
     def answered(self) -> None:
         self.status, self.outcome = 200, Outcome.RECOVERED if self.actions else Outcome.OK
 
 
 class Listener(Protocol):
-    def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None: ...
+    def attempt_ended(self, record: RequestRecord, attempt: AttemptRecord) -> None: ...
 
-    def request_ended(self, trace: Trace) -> None: ...
+    def request_ended(self, record: RequestRecord) -> None: ...
 
 
 class Observer:
     def __init__(self, *listeners: Listener) -> None:
         self._listeners = listeners
 
-    def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
-        trace.attempts.append(attempt)
+    def attempt_ended(self, record: RequestRecord, attempt: AttemptRecord) -> None:
+        record.attempts.append(attempt)
         for listener in self._listeners:
-            listener.attempt_ended(trace, attempt)
+            listener.attempt_ended(record, attempt)
 
-    def request_ended(self, trace: Trace) -> None:
+    def request_ended(self, record: RequestRecord) -> None:
         """Only the first call counts."""
-        if trace.has_ended:
+        if record.has_ended:
             return
-        trace.has_ended, trace.seconds = True, time.monotonic() - trace.began
+        record.has_ended, record.seconds = True, time.monotonic() - record.began
         for listener in self._listeners:
-            listener.request_ended(trace)
+            listener.request_ended(record)

@@ -11,16 +11,16 @@ import msgspec
 
 from app.config import BackendConfig
 from app.core.logs import log
-from app.core.request import Request
-from app.fleet.network import CONNECT_TIMEOUT, NETWORK_ERRORS, as_broken, is_local, lookup_time, read_up_to
-from app.fleet.performance import Performance
-from app.fleet.queue import AdmissionQueue
-from app.fleet.signals import Signal
-from app.fleet.sizes import Sizes, ratio, remember
-from app.fleet.timeouts import time_limit
-from classifier import Failure, Fault, OwnRule, Verdict, classify
-from engines.context.size import text_tokens
-from engines.inference import ENGINES, GENERIC, Broken, Json, ModelInfo, Page, Survey, recognise
+from app.core.waiting import Signal, time_limit
+from app.fleet.admission import AdmissionQueue
+from app.fleet.target_stats import Performance, Sizes, ratio, remember
+from app.fleet.transport import CONNECT_TIMEOUT, NETWORK_ERRORS, as_upstream_error, is_local, lookup_time, read_up_to
+from classifier import Failure, Fault, OwnRule, UpstreamError, Verdict, classify
+from engines.chat.json import Json
+from engines.chat.request import Request
+from engines.chat.size import text_tokens
+from engines.inference.contract import Inventory, ModelInfo, ProbeResponse
+from engines.inference.registry import ENGINES, GENERIC, recognise
 
 PROBE_TIMEOUT = 5
 UNLOAD_TIMEOUT = 60
@@ -40,7 +40,7 @@ class Backend:
     ) -> None:
         self.name, self.engine = name, GENERIC
         self.rules: tuple[OwnRule, ...] = ()  # the operator's, for this box
-        self.survey: Survey | None = None  # kept through an outage
+        self.inventory: Inventory | None = None  # kept through an outage
         self.up = False
         self.problem: Verdict | None = None  # why it is not up
         self.down_since: float | None = None
@@ -72,7 +72,7 @@ class Backend:
         return classify(failure, self.rules)
 
     def describe(self, model: str) -> ModelInfo:
-        info = (self.survey and self.engine.describe(self.survey, model)) or ModelInfo()
+        info = (self.inventory and self.engine.describe(self.inventory, model)) or ModelInfo()
         return info if self.config.continues is None else replace(info, continues=self.config.continues)
 
     def window(self, model: str) -> int | None:
@@ -98,7 +98,7 @@ class Backend:
 
     def may_continue(self, model: str) -> bool:
         """One that has never answered may turn out to."""
-        return self.survey is None or self.describe(model).continues
+        return self.inventory is None or self.describe(model).continues
 
     def cuts_silently(self, model: str) -> bool:
         return self.engine.truncates_silently and not self.describe(model).judges_fit
@@ -120,7 +120,7 @@ class Backend:
         )
         return await self._transport.handle_async_request(request)
 
-    async def call(self, path: str, body: Json | None = None, *, timeout: float | None = None) -> Page:
+    async def call(self, path: str, body: Json | None = None, *, timeout: float | None = None) -> ProbeResponse:
         silence = Failure(body=f"no answer from {path}", fault=Fault.SILENCE)
         try:
             with time_limit(
@@ -128,25 +128,25 @@ class Backend:
             ):
                 response = await self.send(path, None if body is None else msgspec.json.encode(body))
                 try:
-                    return Page(response.status_code, response.headers, await read_up_to(response, MAX_PAGE))
+                    return ProbeResponse(response.status_code, response.headers, await read_up_to(response, MAX_PAGE))
                 finally:
                     await response.aclose()
         except NETWORK_ERRORS as error:
-            raise as_broken(error) from error
+            raise as_upstream_error(error) from error
 
     async def probe(self) -> None:
         try:
             listing = await self.call("/v1/models")
-            if self.survey and self.survey.models:
+            if self.inventory and self.inventory.models:
                 listing.checked()  # it had a list, so even a 404 is an outage
             if self.config.engine == "auto" and listing.status < 500:
                 self.engine = await recognise(self.call, listing, self.engine if self.up else None)
-            survey = await self.engine.survey(self.call, listing)
-            loaded = sum(info.loaded is True for info in survey.models.values())
-            self.performance.surveyed(loaded, is_busy=bool(self.queue.running))
-            if not (survey.is_partial and self.survey):
-                self.survey = survey
-        except Broken as broken:
+            inventory = await self.engine.take_inventory(self.call, listing)
+            loaded = sum(info.loaded is True for info in inventory.models.values())
+            self.performance.inventoried(loaded, is_busy=bool(self.queue.running))
+            if not (inventory.is_partial and self.inventory):
+                self.inventory = inventory
+        except UpstreamError as broken:
             verdict = self.classify(broken.failure)
             is_excused = verdict.rule == Fault.SILENCE and self._may_be_only_busy()
             if not is_excused and verdict.rule != Fault.NO_SOCKETS:
@@ -176,7 +176,7 @@ class Backend:
 
     def _end_abandoned_requests(self) -> None:
         """When its model is unloaded, a server may drop a request and go on sending it keep-alives for ever."""
-        is_idle, now = self.up and self.survey and self.survey.is_idle, self._clock()
+        is_idle, now = self.up and self.inventory and self.inventory.is_idle, self._clock()
         for slot in self.queue.running:
             if not (is_idle and slot.wait and slot.wait.is_waiting and self.describe(slot.claim.model).loaded is False):
                 slot.abandoned_since = None
@@ -209,7 +209,7 @@ class Backend:
                     if model is None:
                         return False
                     await self.engine.unload(functools.partial(self.call, timeout=UNLOAD_TIMEOUT), model)
-            except Broken as broken:
+            except UpstreamError as broken:
                 log("eviction failed", logging.WARNING, backend=self.name, reason=self.classify(broken.failure).reason)
                 return False
         log("model evicted", backend=self.name, model=model)

@@ -12,9 +12,9 @@ from dataclasses import dataclass
 
 import msgspec
 
-from app.core.request import Request, RequestContext
-from engines.context.contract import Message
-from engines.context.messages import calls_of, is_media, parts_of, text_of
+from app.core.context import RequestContext
+from engines.chat.messages import Message, calls_of, is_media, parts_of, text_of
+from engines.chat.request import Request
 
 TURNS = 3  # in a row, before it is shown. The first turn has nothing to miss, and does not count
 SMALLEST_PROMPT = 1024  # tokens. Engines cache whole blocks, so a smaller prompt may never hit

@@ -1,25 +1,26 @@
 """All the backends, kept under watch."""
 
 import asyncio
+import functools
 import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
+from app.accounts.keys import KeyLimits
+from app.accounts.spending import Spending
 from app.config import Config
+from app.core.context import Lookup, Route
 from app.core.logs import log
 from app.core.masking import Mask
-from app.core.records import Trace
-from app.core.route import Lookup, Route
+from app.core.records import RequestRecord
+from app.core.waiting import Signal, supervised
 from app.fleet.backend import Backend, Clock
-from app.fleet.key_limits import KeyLimits
-from app.fleet.network import Connect, Transport
 from app.fleet.observations import Observations
-from app.fleet.routes import Routes
+from app.fleet.routing import Routes
 from app.fleet.saved_speeds import SavedSpeeds
-from app.fleet.signals import Signal
-from app.fleet.spending import Spending
-from app.fleet.stores import open_store
+from app.fleet.transport import Connect, Transport
+from app.store.opening import open_store
 
 MAX_LOGGED = 12  # models
 
@@ -36,14 +37,16 @@ class Fleet:
         self.store = open_store(config.state, clock)
         self.spending = Spending(self.store)
         self.key_limits = KeyLimits()
-        self._serving: dict[str, Trace] = {}
+        self._serving: dict[str, RequestRecord] = {}
         self._watchers: dict[Backend, asyncio.Task[None]] = {}
         self._reconfigured = asyncio.Event()
 
     def start(self) -> None:
         for backend in self.backends.values():
             if backend not in self._watchers:
-                self._watchers[backend] = asyncio.create_task(self._watch_with_speeds(backend))
+                self._watchers[backend] = asyncio.create_task(
+                    supervised("health", functools.partial(self._watch_with_speeds, backend))
+                )
 
     def reconfigure(self, config: Config) -> None:
         """An attempt under way keeps its backend, so the table is replaced and not changed."""
@@ -88,42 +91,44 @@ class Fleet:
         return all(probed.is_set() for probed in self._first_probes)
 
     @property
-    def surveyed(self) -> bool:
+    def inventoried(self) -> bool:
         return all(backend.probed.is_set() for backend in self.backends.values())
 
-    async def wait_until_surveyed(self) -> None:
+    async def wait_until_probed(self) -> None:
         for backend in list(self.backends.values()):
             await backend.probed.wait()
 
     @contextmanager
-    def serving(self, trace: Trace) -> Iterator[None]:
-        self._serving[trace.id] = trace
+    def serving(self, record: RequestRecord) -> Iterator[None]:
+        self._serving[record.id] = record
         try:
             yield
         finally:
-            del self._serving[trace.id]
+            del self._serving[record.id]
 
-    def under_way(self) -> list[Trace]:
+    def under_way(self) -> list[RequestRecord]:
         """Oldest first."""
-        return sorted(self._serving.values(), key=lambda trace: trace.began)
+        return sorted(self._serving.values(), key=lambda record: record.began)
 
     def models_wanted(self, backend: str) -> set[str]:
         """By requests under way, those between two attempts included."""
-        return {trace.model for trace in self._serving.values() if trace.backend == backend}
+        return {record.model for record in self._serving.values() if record.backend == backend}
 
     def never_answered(self) -> list[str]:
         """Backends that may hold models we have not heard of."""
-        return [name for name, backend in self.backends.items() if backend.config.discover and not backend.survey]
+        return [name for name, backend in self.backends.items() if backend.config.discover and not backend.inventory]
 
     def routes(self) -> Routes:
-        listings = {name: b.survey.models for name, b in self.backends.items() if b.survey and b.config.discover}
+        listings = {name: b.inventory.models for name, b in self.backends.items() if b.inventory and b.config.discover}
         return Routes(self.config, listings)
 
     async def resolve(self, lookup: Lookup) -> Route | None:
         """It waits for backends that are yet to be probed only if no target is known to be up."""
         route = self.routes().find(lookup)
-        if not self.surveyed and not (route and any(self.backends[each.backend].takes_work for each in route.targets)):
-            await self.wait_until_surveyed()
+        if not self.inventoried and not (
+            route and any(self.backends[each.backend].takes_work for each in route.targets)
+        ):
+            await self.wait_until_probed()
             route = self.routes().find(lookup)
         return route if route and (route.targets or route.fallbacks) else None
 
@@ -159,7 +164,7 @@ class Fleet:
             except Exception:
                 log("probe crashed", logging.ERROR, trace=True, backend=backend.name)
             after_probe()
-            windows = {name: backend.window(name) for name in (backend.survey.models if backend.survey else ())}
+            windows = {name: backend.window(name) for name in (backend.inventory.models if backend.inventory else ())}
             state = (backend.up, backend.engine, windows)
             if backend.up and (state != told or not was_up):
                 self._announce()

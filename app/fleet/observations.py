@@ -8,13 +8,14 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from app.core.candidate import MOST_TOKENS, Fix, LastTurn
-from app.core.route import Target
+from app.core.context import Target
 from app.fleet.backend import Backend
-from app.fleet.store import Store, decoded
+from app.rewrite.repairs.table import Repair
+from app.scheduling.candidate import MOST_TOKENS, LastTurn
+from app.store.memory import Store, decoded
 
 MEMORY_LIMIT_LASTS = 300  # seconds
-ASIDE_FOR = 20
+EJECTED_FOR = 20
 AFFINITY_LASTS = REPAIRS_LAST = 3600
 MAX_REPAIRS = 32  # for a target
 
@@ -27,9 +28,9 @@ class Observations:
     backends: Mapping[str, Backend]
     conversation: str = ""
     memory_limits: dict[Target, int] = field(default_factory=dict)  # in estimated tokens
-    aside: set[Target] = field(default_factory=set)
-    fixes: dict[Target, list[Fix]] = field(default_factory=dict)
-    refusals: dict[Target, list[Fix]] = field(default_factory=dict)  # fixes that a refused request could not have
+    ejected: set[Target] = field(default_factory=set)
+    fixes: dict[Target, list[Repair]] = field(default_factory=dict)
+    refusals: dict[Target, list[Repair]] = field(default_factory=dict)  # fixes that a refused request could not have
     last_turn: LastTurn | None = None
 
     async def refresh(self, targets: Iterable[Target]) -> None:
@@ -38,7 +39,7 @@ class Observations:
         *values, last_turn = await self.store.get([*keys, f"home:{self.conversation}"])
         limits = zip(targets, (decoded(value, int) or 0 for value in values[::4]), strict=True)
         self.memory_limits = {target: limit for target, limit in limits if 0 < limit <= MOST_TOKENS}
-        self.aside = {target for target, value in zip(targets, values[1::4], strict=True) if decoded(value, bool)}
+        self.ejected = {target for target, value in zip(targets, values[1::4], strict=True) if decoded(value, bool)}
         self.fixes, self.refusals = _fixes_in(targets, values[2::4]), _fixes_in(targets, values[3::4])
         self.last_turn = decoded(last_turn, LastTurn)
 
@@ -53,21 +54,21 @@ class Observations:
         self.memory_limits.pop(target, None)
         self.store.forget(self._key("wall", target))
 
-    def set_aside(self, target: Target) -> None:
-        self.aside.add(target)
-        self.store.put(self._key("aside", target), b"true", ASIDE_FOR)
+    def eject(self, target: Target) -> None:
+        self.ejected.add(target)
+        self.store.put(self._key("aside", target), b"true", EJECTED_FOR)
 
-    def take_back(self, target: Target) -> None:
-        self.aside.discard(target)
+    def readmit(self, target: Target) -> None:
+        self.ejected.discard(target)
         self.store.forget(self._key("aside", target))
 
-    def note_fixes(self, target: Target, fixes: Iterable[Fix]) -> None:
+    def note_fixes(self, target: Target, fixes: Iterable[Repair]) -> None:
         self._add("repairs", self.fixes, target, fixes)
 
-    def note_refusal(self, target: Target, fixes: Iterable[Fix]) -> None:
+    def note_refusal(self, target: Target, fixes: Iterable[Repair]) -> None:
         self._add("refuses", self.refusals, target, fixes)
 
-    def _add(self, kind: str, table: dict[Target, list[Fix]], target: Target, fixes: Iterable[Fix]) -> None:
+    def _add(self, kind: str, table: dict[Target, list[Repair]], target: Target, fixes: Iterable[Repair]) -> None:
         """Only a new one is written, so they expire, and a server that has been updated is found out."""
         known = table.get(target, [])
         if new := [fix for fix in fixes if fix not in known]:
@@ -87,6 +88,6 @@ class Observations:
         return f"{self.backends[target.backend].config.url} {target.model}"
 
 
-def _fixes_in(targets: list[Target], values: list[bytes | None]) -> dict[Target, list[Fix]]:
+def _fixes_in(targets: list[Target], values: list[bytes | None]) -> dict[Target, list[Repair]]:
     stored = zip(targets, values, strict=True)
-    return {target: (decoded(value, list[Fix]) or [])[-MAX_REPAIRS:] for target, value in stored if value}
+    return {target: (decoded(value, list[Repair]) or [])[-MAX_REPAIRS:] for target, value in stored if value}

@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import msgspec
 
-from app.core.speeds import Speeds
 from app.fleet.backend import Backend
-from app.fleet.store import Store, decoded
+from app.scheduling.speeds import Speeds
+from app.store.memory import Store, decoded
 
 KEPT_FOR = 30 * 24 * 3600  # seconds
 

@@ -16,13 +16,13 @@ from prometheus_client import (
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from app.core.records import Action, AttemptRecord, Outcome, Trace
+from app.accounts.spending import spent_table, utc_day
+from app.core.records import Action, AttemptRecord, Outcome, RequestRecord
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
-from app.fleet.performance import Performance
-from app.fleet.scheduler import UNFIT
-from app.fleet.spending import spent_table, utc_day
+from app.fleet.target_stats import Performance
+from app.scheduling.ranking import UNFIT
 from classifier import Cause, Fault, Reason
 
 SECONDS = (0.05, 0.25, 1, 2.5, 5, 10, 30, 60, 120, 300, 900)
@@ -105,23 +105,23 @@ class Metrics:
     def plugin_failed(self, plugin: str, kind: str) -> None:
         self._plugin_errors.labels(plugin, kind).inc()
 
-    def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
+    def attempt_ended(self, record: RequestRecord, attempt: AttemptRecord) -> None:
         if any(attempt.tokens):
             for kind, amount in attempt.tokens._asdict().items():
-                self._tokens.labels(trace.caller.name, attempt.model, attempt.backend, kind).inc(amount)
+                self._tokens.labels(record.caller.name, attempt.model, attempt.backend, kind).inc(amount)
         if attempt.chosen:
             self._choices.labels(attempt.backend, _without_backend(attempt.chosen)).inc()
         if (verdict := attempt.verdict) and verdict.rule != Fault.NO_SOCKETS:  # which is no failure of a backend
             self._failures.labels(attempt.backend, verdict.reason, verdict.cause or "").inc()
 
-    def request_ended(self, trace: Trace) -> None:
-        self._requests.labels(trace.route, trace.outcome).inc()
-        for action in trace.actions:
+    def request_ended(self, record: RequestRecord) -> None:
+        self._requests.labels(record.route, record.outcome).inc()
+        for action in record.actions:
             self._recoveries.labels(action).inc()
-        if trace.attempt_count:
-            self._duration.labels(trace.route).observe(trace.seconds)
-        if trace.first_output is not None:
-            self._first_token.labels(trace.route).observe(trace.first_output)
+        if record.attempt_count:
+            self._duration.labels(record.route).observe(record.seconds)
+        if record.first_output is not None:
+            self._first_token.labels(record.route).observe(record.first_output)
 
 
 class FleetGauges(Collector):
@@ -148,9 +148,9 @@ class FleetGauges(Collector):
         for fault in ("outage", "rubbish"):
             faults.add_metric([fault], store.faults[fault])
         yield faults
-        walls, aside = self.observations.memory_limits, dict.fromkeys(self.observations.aside, 1)
+        walls, ejected = self.observations.memory_limits, dict.fromkeys(self.observations.ejected, 1)
         yield _gauge("memory_wall_tokens", "The estimated prompt size that a target lately refused", TARGET, walls)
-        yield _gauge("target_set_aside", "1 while a target is set aside as broken", TARGET, aside)
+        yield _gauge("target_set_aside", "1 while a target is set aside as broken", TARGET, ejected)
 
     def _targets(self) -> Iterator[Metric]:
         """Those that a listed route leads to, as any other model's name may be a client's text."""

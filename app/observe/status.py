@@ -8,26 +8,32 @@ import asyncio
 import time
 from dataclasses import asdict
 from datetime import UTC, datetime
+from importlib.resources import files
 from itertools import zip_longest
 
-from app.core.caller import ANYONE, Caller
+from app.accounts.spending import spent_table, utc_day
+from app.accounts.usage import used_on
+from app.core.context import ANYONE, Caller, Route, Target
 from app.core.masking import Mask
-from app.core.records import AttemptRecord, Trace
-from app.core.route import Route, Target
+from app.core.records import AttemptRecord, RequestRecord
+from app.diagnostics.advice import advice, wall_of
+from app.diagnostics.cures import FREE_MEMORY, cures, is_missing
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
-from app.fleet.performance import Record
-from app.fleet.spending import spent_table, utc_day
-from app.observe.advice import advice, wall_of
-from app.observe.cures import FREE_MEMORY, cures, is_missing
-from app.observe.recent import RETRYING, RUNNING, Recent, Seen, unfinished
-from app.observe.usage import used_on
+from app.fleet.target_stats import Record
+from app.observe.history import RETRYING, RUNNING, Recent, RequestSummary, unfinished
 from classifier import Cause, Verdict
-from engines.inference import Json
+from engines.chat.json import Json
 
 ATTEMPTS_AT_EACH_END = 10
 RUNNING_LISTED = 50
+MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+PAGE_FILES = {
+    "/" + file.name.removesuffix("index.html"): (file.read_bytes(), media_type)
+    for file in (files("app.observe") / "page").iterdir()
+    if (media_type := MEDIA_TYPES.get(file.name.rpartition(".")[2]))
+}
 
 
 async def status(
@@ -38,8 +44,8 @@ async def status(
     caller: Caller = ANYONE,
     request_id: str | None = None,
 ) -> Json:
-    under_way = [trace for trace in fleet.under_way() if caller.is_admin or trace.caller.name == caller.name]
-    running = [describe_request(unfinished(trace, RUNNING), caller) for trace in under_way[:RUNNING_LISTED]]
+    under_way = [record for record in fleet.under_way() if caller.is_admin or record.caller.name == caller.name]
+    running = [describe_request(unfinished(record, RUNNING), caller) for record in under_way[:RUNNING_LISTED]]
     requests = recent.latest()
     if request_id is not None:
         requests = recent.find(request_id) or [unfinished(each, RUNNING) for each in under_way if each.id == request_id]
@@ -76,21 +82,21 @@ def _paid(backend: Backend, spent: dict[str, int] | None) -> Json | None:
 
 
 def _backend(backend: Backend, routes: list[Route], observations: Observations, mask: Mask, caller: Caller) -> Json:
-    survey, problem = backend.survey, backend.problem
+    inventory, problem = backend.inventory, backend.problem
     reachable = (target for route in routes for target in route.reachable)
     models = dict.fromkeys(target.model for target in reachable if target.backend == backend.name)
     return {
         "name": backend.name,
         "state": "up" if backend.up else "down" if problem else "starting",
         "problem": problem and _verdict(problem, mask.words(problem.message)),
-        "engine": backend.engine.name if survey else None,
+        "engine": backend.engine.name if inventory else None,
         "draining": backend.config.drain,
         "idle": not (backend.queue.running or backend.queue.waiting),
         "running": len(backend.queue.running),
         "waiting": len(backend.queue.waiting),
         "turn_tokens": backend.queue.budget,
-        "memory_used": survey.memory_used if survey and backend.up else None,  # a survey outlives an outage
-        "memory_limit": survey and survey.memory_limit,
+        "memory_used": inventory.memory_used if inventory and backend.up else None,  # a survey outlives an outage
+        "memory_limit": inventory and inventory.memory_limit,
         "models": [_target(backend, model, routes, observations, caller) for model in models],
     }
 
@@ -105,7 +111,7 @@ def _target(backend: Backend, model: str, routes: list[Route], observations: Obs
         "window": backend.window(model),
         "loaded": backend.describe(model).loaded,
         "missing": is_missing(backend, model),
-        "set_aside": target in observations.aside,
+        "set_aside": target in observations.ejected,
         "wall": wall,
         "cures": cures(backend, model, wall, routes) if wall else [],
         "prefill_speed": _rounded(speeds.prefill),
@@ -136,39 +142,39 @@ def _route(fleet: Fleet, route: Route) -> Json:
     }
 
 
-def describe_request(seen: Seen, caller: Caller = ANYONE) -> Json:
+def describe_request(seen: RequestSummary, caller: Caller = ANYONE) -> Json:
     renamed = {} if caller.is_admin else {"memory": "set_aside"}  # it would tell the size of another's prompt
-    trace, attempts = seen.trace, seen.trace.attempts
-    seconds = time.monotonic() - trace.began if seen.outcome in (RETRYING, RUNNING) else trace.seconds
+    record, attempts = seen.record, seen.record.attempts
+    seconds = time.monotonic() - record.began if seen.outcome in (RETRYING, RUNNING) else record.seconds
     if len(attempts) > 2 * ATTEMPTS_AT_EACH_END:
         attempts = attempts[:ATTEMPTS_AT_EACH_END] + attempts[-ATTEMPTS_AT_EACH_END:]
     return {
-        "id": trace.id,
+        "id": record.id,
         "time": datetime.fromtimestamp(seen.arrived, UTC).isoformat(timespec="milliseconds"),
-        "path": trace.path,
-        "key": trace.caller.name or None,
-        "model": trace.route or None,
+        "path": record.path,
+        "key": record.caller.name or None,
+        "model": record.route or None,
         "outcome": seen.outcome,
-        "status": trace.status or None,
-        "reason": trace.reason or None,
+        "status": record.status or None,
+        "reason": record.reason or None,
         "seconds": round(seconds, 3),
-        "first_output": _rounded(trace.first_output),
-        "task": trace.task or None,
-        "message": trace.message or None,
-        "prefix_changes": list(trace.prefix_changes),
-        "shortening": trace.shortening._asdict() if trace.shortening and trace.compressed else None,
-        "skipped": [{"target": target, "why": renamed.get(why, why)} for target, why in trace.skipped.items()],
-        "timeline": _timeline(trace, seconds),
-        "actions": list(dict.fromkeys(trace.actions)),
-        "compressed": trace.compressed or None,
-        "repaired": list(trace.repaired),
+        "first_output": _rounded(record.first_output),
+        "task": record.task or None,
+        "message": record.message or None,
+        "prefix_changes": list(record.prefix_changes),
+        "shortening": record.shortening._asdict() if record.shortening and record.compressed else None,
+        "skipped": [{"target": target, "why": renamed.get(why, why)} for target, why in record.skipped.items()],
+        "timeline": _timeline(record, seconds),
+        "actions": list(dict.fromkeys(record.actions)),
+        "compressed": record.compressed or None,
+        "repaired": list(record.repaired),
         "attempts": [_attempt(attempt) for attempt in attempts],
     }
 
 
-def _timeline(trace: Trace, seconds: float) -> list[Json]:
+def _timeline(record: RequestRecord, seconds: float) -> list[Json]:
     """Spans that were not kept are one, called `omitted`."""
-    spans = trace.spans
+    spans = record.phases
     return [
         {"start": round(span.start, 3), "seconds": round((after.start if after else seconds) - span.start, 3)}
         | (

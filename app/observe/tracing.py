@@ -11,9 +11,8 @@ import threading
 import time
 from typing import TYPE_CHECKING, cast
 
-from app.core.caller import Origin
 from app.core.logs import log
-from app.core.records import AttemptRecord, Outcome, Trace
+from app.core.records import AttemptRecord, Origin, Outcome, RequestRecord
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span
@@ -67,11 +66,11 @@ class Tracing:
         self._api, self._propagator = trace, TraceContextTextMapPropagator()
         self._tracer = self._provider.get_tracer("failwise")
 
-    def attempt_ended(self, trace: Trace, attempt: AttemptRecord) -> None:
-        operation, verdict, tokens = _operation(trace), attempt.verdict, attempt.tokens
+    def attempt_ended(self, record: RequestRecord, attempt: AttemptRecord) -> None:
+        operation, verdict, tokens = _operation(record), attempt.verdict, attempt.tokens
         attributes = _known(
             {
-                **_identity(trace),
+                **_identity(record),
                 "gen_ai.operation.name": operation,
                 "gen_ai.provider.name": "openai",  # the API that every backend is asked in
                 "gen_ai.request.model": attempt.model,
@@ -82,7 +81,7 @@ class Tracing:
                 "error.type": verdict.reason if verdict else None,
                 "failwise.verdict.cause": verdict.cause if verdict else None,
                 "failwise.verdict.rule": verdict.rule if verdict else None,
-                "failwise.task": trace.task,
+                "failwise.task": record.task,
                 "failwise.attempt": attempt.number,
                 "failwise.backend": attempt.backend,
                 "failwise.result": attempt.result,
@@ -90,7 +89,7 @@ class Tracing:
                 "failwise.queued_seconds": attempt.queued,
             }
         )
-        parent = self._request_span(trace.origin) if trace.origin else self._api.INVALID_SPAN
+        parent = self._request_span(record.origin) if record.origin else self._api.INVALID_SPAN
         span = self._tracer.start_span(
             f"{operation} {attempt.model}",
             self._api.set_span_in_context(parent),
@@ -102,24 +101,24 @@ class Tracing:
             span.set_status(self._api.StatusCode.ERROR)
         span.end(_epoch_ns(attempt.ended))
 
-    def request_ended(self, trace: Trace) -> None:
-        span = self._request_span(trace.origin or Origin(began=trace.began))
-        failed = trace.outcome is Outcome.FAILED
+    def request_ended(self, record: RequestRecord) -> None:
+        span = self._request_span(record.origin or Origin(began=record.began))
+        failed = record.outcome is Outcome.FAILED
         attributes = {
-            **_identity(trace),
+            **_identity(record),
             "http.request.method": "POST",
-            "http.route": trace.path,
-            "http.response.status_code": trace.status,
-            "error.type": trace.reason if failed else None,
-            "failwise.route": trace.route,
-            "failwise.outcome": trace.outcome,
-            "failwise.reason": trace.reason,
-            "failwise.attempts": trace.attempt_count,
-            "failwise.actions": ",".join(trace.actions),
-            "failwise.compressed": trace.compressed,
-            "failwise.first_output_seconds": trace.first_output,
+            "http.route": record.path,
+            "http.response.status_code": record.status,
+            "error.type": record.reason if failed else None,
+            "failwise.route": record.route,
+            "failwise.outcome": record.outcome,
+            "failwise.reason": record.reason,
+            "failwise.attempts": record.attempt_count,
+            "failwise.actions": ",".join(record.actions),
+            "failwise.compressed": record.compressed,
+            "failwise.first_output_seconds": record.first_output,
         }
-        span.update_name(f"POST {trace.path}")
+        span.update_name(f"POST {record.path}")
         span.set_attributes(_known(attributes))
         if failed:
             span.set_status(self._api.StatusCode.ERROR)
@@ -147,15 +146,15 @@ def _setting(name: str) -> str:
     return os.environ.get(f"OTEL_{name}", "").strip().lower()
 
 
-def _operation(trace: Trace) -> str:
-    if trace.task or trace.path.endswith("/chat/completions"):
+def _operation(record: RequestRecord) -> str:
+    if record.task or record.path.endswith("/chat/completions"):
         return "chat"
-    last = trace.path.rpartition("/")[2]
+    last = record.path.rpartition("/")[2]
     return OPERATIONS.get(last, last)
 
 
-def _identity(trace: Trace) -> dict[str, str]:
-    return {"failwise.request_id": trace.id, "failwise.key_name": trace.caller.name}
+def _identity(record: RequestRecord) -> dict[str, str]:
+    return {"failwise.request_id": record.id, "failwise.key_name": record.caller.name}
 
 
 def _known(attributes: dict[str, str | float | None]) -> dict[str, str | float]:

@@ -11,9 +11,10 @@ import msgspec
 
 from app.plugins.faults import Faults, Kind
 from app.plugins.limits import Limits
-from app.plugins.threads import Call, SideLoop
-from engines.context.contract import Job, Message
-from engines.context.roles import disorder
+from app.plugins.threads import PluginCall, SideLoop
+from engines.chat.messages import Message
+from engines.chat.roles import disorder
+from engines.context.contract import Job
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,8 +33,8 @@ class Clone:
         self._template, self._limits = template, limits
         self._taken = taken  # the ids of every template and living clone
         self._engine: Any = None
-        self._making: Call | None = None
-        self._latest: Call | None = None
+        self._making: PluginCall | None = None
+        self._latest: PluginCall | None = None
         self._turn = asyncio.Lock()  # First come, first served: a shutdown waits for every use that came before it.
 
     @property
@@ -79,7 +80,7 @@ class Clone:
         if not await self._succeeds("compress", call, seconds):
             return None
         given, call.value = call.value, None  # An idle clone holds no history on our account.
-        check = Call(lambda: _checked(given, job), self._template.side)
+        check = PluginCall(lambda: _checked(given, job), self._template.side)
         if not await self._succeeds("compress", check, seconds):
             return None
         result: list[Message] | str = check.value
@@ -94,11 +95,11 @@ class Clone:
         self._taken.discard(id(engine))
         self._engine = None
 
-    def _start(self, function: Callable[[], object]) -> Call:
-        self._latest = Call(function, self._template.side)
+    def _start(self, function: Callable[[], object]) -> PluginCall:
+        self._latest = PluginCall(function, self._template.side)
         return self._latest
 
-    async def _succeeds(self, kind: Kind, call: Call, seconds: float) -> bool:
+    async def _succeeds(self, kind: Kind, call: PluginCall, seconds: float) -> bool:
         if not await call.ends_within(seconds):
             self._fail(kind, f"still running after {seconds:g} s")
         elif call.error is not None:

@@ -7,7 +7,7 @@ from typing import Any
 from app.config import CompressionConfig
 from app.config.values import BUILT_IN_COMPRESSION
 from app.plugins.tasks import Task, check_key, checked_defaults
-from engines.context.contract import Message
+from engines.chat.messages import Message
 
 HOOKS = ("post_llm_call",)
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from app.plugins.faults import Faults
 from app.plugins.limits import Limits
-from app.plugins.threads import Background, Call, SideLoop
+from app.plugins.threads import Background, PluginCall, SideLoop
 
 
 class Hook:
@@ -54,13 +54,13 @@ class Hook:
             self._drop("failwise is stopping")
             raise
         try:
-            await self._watch(Call(lambda: self._callback(**copy.deepcopy(fields)), self._side), seconds)
+            await self._watch(PluginCall(lambda: self._callback(**copy.deepcopy(fields)), self._side), seconds)
         finally:
             self._turns.release()
             self._calls -= 1
             self._bytes -= size
 
-    async def _watch(self, call: Call, seconds: float) -> None:
+    async def _watch(self, call: PluginCall, seconds: float) -> None:
         try:
             in_time = await call.ends_within(seconds)
         except asyncio.CancelledError:

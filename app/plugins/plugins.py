@@ -25,14 +25,15 @@ from app.plugins.faults import Faults, Kind, LoadError
 from app.plugins.hooks import Hook
 from app.plugins.limits import Limits
 from app.plugins.tasks import COMPRESSION, Task, TaskSettings, layered
-from app.plugins.threads import Call, SideLoop, on_loop
-from engines.context.contract import ContextEngine, Job, Message
+from app.plugins.threads import PluginCall, SideLoop, on_loop
+from engines.chat.messages import Message
+from engines.context.contract import ContextEngine, Job
 from engines.context.summarize import SummarizeEngine
 from engines.context.trim import TrimEngine
 from engines.context.units import in_marked_order
 
 if TYPE_CHECKING:
-    from app.core.caller import Serving
+    from app.core.records import Serving
 
 Ask = Callable[[TaskSettings, list[Message], "Serving | None"], Awaitable[str]]
 
@@ -157,7 +158,7 @@ class Plugins:
         run_task = partial(self._run_for_plugin, asyncio.get_running_loop())
         ctx = PluginContext(faults.plugin, own, self.tasks, list(self._templates), run_task)
         side = self._new_side(faults, "hook")
-        call = Call(lambda: sources.find_register(source)(ctx), side)
+        call = PluginCall(lambda: sources.find_register(source)(ctx), side)
         in_time = await call.ends_within(self._limits.load_seconds)
         own.closed = True
         if in_time and call.error is None:

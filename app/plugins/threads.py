@@ -84,7 +84,7 @@ class SideLoop:
             self._faults.report(self._kind, "in a background task", context.get("exception"))
 
 
-class Call:
+class PluginCall:
     """One call of a plain or async function. It has ended only when the plugin's code really has."""
 
     def __init__(self, function: Callable[[], object], side: SideLoop) -> None:

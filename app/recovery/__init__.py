@@ -1,1 +1,1 @@
-"""The state machine of one request, which is pure, and the runner that performs its steps."""
+"""The loop of one request: it reads the fleet, performs the policy's steps, and keeps the record."""

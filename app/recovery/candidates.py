@@ -3,19 +3,19 @@
 import functools
 from dataclasses import dataclass
 
-from app.core.candidate import Candidate
-from app.core.request import RequestContext
-from app.core.route import Route, Target
+from app.core.context import RequestContext, Route, Target
+from app.fleet.admission import Slot
 from app.fleet.backend import Backend
 from app.fleet.observations import Observations
-from app.fleet.queue import Slot
-from app.fleet.scheduler import Work, ranked
-from app.recovery.fit import seems_too_small
+from app.policy.fit import seems_too_small
+from app.policy.state import UNTRIED, RecoveryState
 from app.recovery.forms import Forms
-from app.recovery.repairs.table import fixes_for_lack_of
-from app.recovery.state import UNTRIED, RecoveryState
+from app.rewrite.repairs.table import fixes_for_lack_of
+from app.scheduling.candidate import Candidate
+from app.scheduling.ranking import Work, ranked
 from app.upstream.payload import can_continue
-from engines.inference import Json, ModelInfo
+from engines.chat.json import Json
+from engines.inference.contract import ModelInfo
 
 UNCOUNTED_LEEWAY = 1.2  # windows
 ANSWER_ROOM = 256  # tokens that a running request is reckoned to need beyond its prompt
@@ -40,7 +40,7 @@ def candidates(
 def best_window(route: Route, seen: Observations) -> int:
     """The largest among the model's own targets that are in working order, or 0."""
     working = (
-        target for target in route.targets if seen.backends[target.backend].takes_work and target not in seen.aside
+        target for target in route.targets if seen.backends[target.backend].takes_work and target not in seen.ejected
     )
     largest = max((seen.backends[target.backend].window(target.model) or 0 for target in working), default=0)
     return min(largest, route.context_window or largest)
@@ -68,7 +68,7 @@ class View:
             down_since=backend.down_since,
             # A box finishes an answer that it began.
             is_draining=backend.config.drain and not (self.state.delivered.text and target in self.state.targets),
-            set_aside=target in seen.aside,
+            is_ejected=target in seen.ejected,
             memory_limit=seen.memory_limits.get(target),
             may_evict=backend.config.evict_idle,
             greedy_by_default=backend.engine.greedy_by_default,
@@ -95,7 +95,7 @@ class View:
             "window_is_stale": is_stale,
             "enforced": bool(generates and window and not is_stale and (is_strict or is_unsafe)),
             "leeway": 1.0 if is_strict else UNCOUNTED_LEEWAY,
-            "scale": backend.sizes.cautious_scale(target.model),
+            "token_ratio": backend.sizes.cautious_ratio(target.model),
         }
 
     def _speed(self, target: Target, backend: Backend) -> Json:
@@ -103,7 +103,7 @@ class View:
         return {
             "speeds": performance.speeds(target.model),
             "speeds_are_stale": performance.is_stale(target.model),
-            "usual_scale": backend.sizes.scale(target.model),
+            "usual_ratio": backend.sizes.token_ratio(target.model),
             "is_loaded": backend.is_loaded(target.model),
             "is_paid": bool(backend.config.paid),
             "is_remote": backend.is_remote,
@@ -122,7 +122,7 @@ class View:
 
     def _queue(self, target: Target, backend: Backend, window: int | None) -> Json:
         queue, slot = backend.queue, self.slot if self.slot and self.slot.queue is backend.queue else None
-        prompt = round(self.state.size_of(short=False) * backend.sizes.scale(target.model))
+        prompt = round(self.state.size_of(short=False) * backend.sizes.token_ratio(target.model))
         demand, has_place = min(prompt, window or prompt) + ANSWER_ROOM, bool(slot and slot.claim.model == target.model)
         return {
             "serves_conversation": queue.conversations[self.context.conversation] > bool(slot),

@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from app.core.candidate import Candidate
-from app.core.records import Shortening
-from app.core.request import RequestContext
-from app.recovery.fit import fits, seems_too_small
-from app.recovery.state import RecoveryState
-from app.recovery.steps import Compress, Evict, GiveUp, Prepare, Queue, Resume, Send, Step, Wait
-from engines.context.contract import Message
-from engines.context.messages import text_of
+from app.core.context import RequestContext
+from app.core.records import CompressionReport
+from app.policy.fit import fits, seems_too_small
+from app.policy.state import RecoveryState
+from app.policy.steps import Compress, Evict, GiveUp, Prepare, Queue, Resume, Send, Step, Wait
+from app.scheduling.candidate import Candidate
+from engines.chat.messages import Message, text_of
 
 ROLES = ("system", "developer", "user", "assistant", "tool")  # any other is the client's own text
 
@@ -50,7 +49,7 @@ def _hindrance(state: RecoveryState, candidate: Candidate) -> str:
     hindrances = {
         "draining": candidate.is_draining,
         "down": not candidate.up,
-        "set_aside": candidate.set_aside,
+        "set_aside": candidate.is_ejected,
         "unable": candidate.lacks,
         "too_small": seems_too_small(state, candidate) or not fits(state, candidate, short=False),
         "memory": candidate.memory_limit and state.size >= candidate.memory_limit,
@@ -59,18 +58,18 @@ def _hindrance(state: RecoveryState, candidate: Candidate) -> str:
     return next((name for name, holds in hindrances.items() if holds), "")
 
 
-def shortening(context: RequestContext, state: RecoveryState, *, reused: bool) -> Shortening:
+def shortening(context: RequestContext, state: RecoveryState, *, reused: bool) -> CompressionReport:
     assert state.short
     compaction, whole = state.short.compaction, context.request.messages
     made, routes = compaction.made, (context.route, *context.route.fallbacks)
     is_set = any((route.name, route.context_window) == (made.route, made.window) for route in routes)
     gone = _tally(whole[: compaction.covers]) - _tally(compaction.replacement)
-    return Shortening(
+    return CompressionReport(
         made.route,
         made.window,
         "guess" if made.window_is_guessed else "config" if is_set else "backend",
-        round(state.size * made.scale),
-        round(state.short.size * made.scale),
+        round(state.size * made.token_ratio),
+        round(state.short.size * made.token_ratio),
         len(whole),
         dict(Counter(role if role in ROLES else "other" for role, _ in gone.elements())),
         reused,

@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from app.core.candidate import Fix
-from app.core.request import Request
-from app.core.settings import Settings
-from app.recovery.flaws import resampled
-from app.recovery.repairs.table import Repaired, repaired
-from app.recovery.state import RecoveryState
-from app.recovery.steps import Offer
-from engines.inference.base import section
+from app.core.context import Settings, under
+from app.policy.flaws import resampled
+from app.policy.state import RecoveryState
+from app.policy.steps import AttemptPlan
+from app.rewrite.repairs.table import Repair, Repaired, repaired
+from engines.chat.json import section
+from engines.chat.request import Request
 
 
 class Forms:
@@ -19,19 +18,19 @@ class Forms:
     def __init__(self, request: Request) -> None:
         self._request = request
         self.opening = request.opening
-        self._repaired: dict[tuple[tuple[Fix, ...], bool, Settings | None], Repaired] = {}
+        self._repaired: dict[tuple[tuple[Repair, ...], bool, Settings | None], Repaired] = {}
 
-    def with_fixes(self, state: RecoveryState, settings: Settings | None, fixes: Iterable[Fix]) -> Repaired:
+    def with_fixes(self, state: RecoveryState, settings: Settings | None, fixes: Iterable[Repair]) -> Repaired:
         """Of the whole history."""
         key = tuple(dict.fromkeys(fixes)), bool(state.delivered.text), settings
         if key not in self._repaired:
-            self._repaired[key] = repaired(_to_be_continued(self._request.under(settings), state), key[0])
+            self._repaired[key] = repaired(_to_be_continued(under(self._request, settings), state), key[0])
         return self._repaired[key]
 
-    def of(self, offer: Offer, state: RecoveryState) -> Request:
+    def of(self, offer: AttemptPlan, state: RecoveryState) -> Request:
         if offer.short and state.short:
             short = _to_be_continued(self._request.with_messages(state.short.messages), state)
-            request = repaired(short.under(offer.candidate.settings), offer.candidate.fixes).request
+            request = repaired(under(short, offer.candidate.settings), offer.candidate.fixes).request
         else:
             request = self.with_fixes(state, offer.candidate.settings, offer.candidate.fixes).request
         if offer.candidate.is_paid and request.generates and request.body.get("stream"):

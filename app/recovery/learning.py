@@ -6,22 +6,23 @@ a prompt with media says nothing of text, a tiny prompt sets no memory limit, an
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from app.core.answer import Answer
-from app.core.candidate import Candidate, Fix
+from app.core.context import RequestContext, Target
 from app.core.logs import log
-from app.core.request import Request, RequestContext
-from app.core.route import Target
-from app.core.speeds import Timing
+from app.fleet.admission import Slot
 from app.fleet.backend import Backend
 from app.fleet.observations import Observations
-from app.fleet.queue import Slot
-from app.fleet.scheduler import meets_memory_limit
-from app.recovery.flaws import THE_MODELS_OWN
-from app.recovery.overflow import count_stopped
-from app.recovery.repairs.table import BY_NAME
+from app.policy.flaws import THE_MODELS_OWN
+from app.policy.overflow import count_stopped
+from app.rewrite.repairs.table import BY_NAME, Repair
+from app.scheduling.candidate import Candidate
+from app.scheduling.ranking import meets_memory_limit
+from app.scheduling.speeds import Timing
 from classifier import Fault, Reason, Verdict
-from engines.context.size import text_tokens
-from engines.inference.base import as_window, section
+from engines.chat.answer import Answer
+from engines.chat.json import section
+from engines.chat.request import Request
+from engines.chat.size import text_tokens
+from engines.inference.contract import as_window
 
 OPENING_UP, OPENING_A_POOL = 1.25, 1.05  # for each success; a pool's size is known, so there is little to find
 FEWEST_TOKENS = 1024  # at once, where there is no pool
@@ -42,7 +43,7 @@ THE_BOXS_FAULT = frozenset(
 
 def is_crowded(backend: Backend, slot: Slot) -> bool:
     """Other requests shared its cache, which by itself explains a lack of memory."""
-    return slot.crowd > slot.claim.tokens and backend.shared_pool(slot.claim.model) is not None
+    return slot.peak_tokens > slot.claim.tokens and backend.shared_pool(slot.claim.model) is not None
 
 
 class Learner:
@@ -53,21 +54,21 @@ class Learner:
     def starting(self, target: Target, queued: float) -> None:
         """A trial is one request, so the others keep away until it has ended."""
         self._backend(target).performance.note_queued(target.model, queued)
-        if self._backend(target).failing(target.model) >= BROKEN_AFTER and target not in self._seen.aside:
-            self._seen.set_aside(target)
+        if self._backend(target).failing(target.model) >= BROKEN_AFTER and target not in self._seen.ejected:
+            self._seen.eject(target)
 
     def answered(self, target: Target, size: float, counted: int | None) -> None:
         seen, backend = self._seen, self._backend(target)
         counted = counted if self._is_one_text() else None
-        backend.queue.open_up(OPENING_A_POOL if backend.shared_pool(target.model) else OPENING_UP)
+        backend.queue.raise_token_limit(OPENING_A_POOL if backend.shared_pool(target.model) else OPENING_UP)
         seen.note_turn(target, size, counted)
         if counted:
-            backend.sizes.learn_scale(target.model, size, counted)
+            backend.sizes.learn_ratio(target.model, size, counted)
         if meets_memory_limit(seen.memory_limits.get(target), size):
             seen.lift_memory_limit(target)
             log("memory wall fell", backend=target.backend, model=target.model)
-        if target in seen.aside:
-            seen.take_back(target)
+        if target in seen.ejected:
+            seen.readmit(target)
             if backend.failing(target.model):
                 log("target taken back", backend=target.backend, model=target.model)
         backend.note_success(target.model)
@@ -84,7 +85,7 @@ class Learner:
             if verdict.should_compress and (window := as_window(verdict.window)):
                 backend.sizes.learn_window(target.model, window, backend.describe(target.model).window)
             if self._is_one_text() and not count_stopped(verdict, verdict.window):
-                backend.sizes.learn_scale(target.model, size, verdict.prompt_tokens or 0)
+                backend.sizes.learn_ratio(target.model, size, verdict.prompt_tokens or 0)
 
     def timed(
         self, candidate: Candidate, slot: Slot, answer: Answer, seconds: float, first: float | None, opening: int
@@ -108,13 +109,13 @@ class Learner:
             performance.note_cache(target.model, prompt, answer.cached_tokens)
             performance.misses.note(target.model, context, sent, prompt, answer.cached_tokens)
 
-    def repairs_worked(self, applied: Collection[Fix], asked_for: Mapping[Target, Iterable[Fix]]) -> None:
+    def repairs_worked(self, applied: Collection[Repair], asked_for: Mapping[Target, Iterable[Repair]]) -> None:
         """Only a repair that led to an answer is remembered, and then for each target that called for it."""
         for target, fixes in asked_for.items():
             if target.backend in self._seen.backends:
                 self._seen.note_fixes(target, (f for f in fixes if f in applied and BY_NAME[f.name].is_remembered))
 
-    def cannot_serve(self, target: Target, fixes: Iterable[Fix]) -> None:
+    def cannot_serve(self, target: Target, fixes: Iterable[Repair]) -> None:
         """No answer has borne this out, so it only orders targets, and changes nobody's request."""
         self._seen.note_refusal(target, fixes)
 
@@ -139,7 +140,7 @@ class Learner:
             return
         self._blamed.add(target)
         if (failing := backend.note_failure(target.model)) >= BROKEN_AFTER:
-            self._seen.set_aside(target)
+            self._seen.eject(target)
             if failing == BROKEN_AFTER:
                 backend.queue.changed.notify()
                 log("target set aside", backend=target.backend, model=target.model)
@@ -150,11 +151,11 @@ def _tells_cache(answer: Answer) -> bool:
 
 
 def _adjust_turns(backend: Backend, slot: Slot) -> None:
-    queue, pool, others = backend.queue, backend.shared_pool(slot.claim.model), slot.crowd - slot.claim.tokens
+    queue, pool, others = backend.queue, backend.shared_pool(slot.claim.model), slot.peak_tokens - slot.claim.tokens
     if others > (0 if pool else slot.claim.tokens / 2):
         before = queue.budget
-        queue.take_turns(min(pool, slot.crowd / 2) if pool else max(FEWEST_TOKENS, slot.crowd / 2))
+        queue.limit_tokens(min(pool, slot.peak_tokens / 2) if pool else max(FEWEST_TOKENS, slot.peak_tokens / 2))
         if queue.budget != before:
             log("taking turns", backend=backend.name, tokens_at_once=queue.budget)
     elif not pool and not others:
-        queue.stop_taking_turns()  # it fails alone too, so a crowd was not the cause
+        queue.lift_token_limit()  # it fails alone too, so a crowd was not the cause

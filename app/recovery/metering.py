@@ -2,14 +2,13 @@
 
 import msgspec
 
-from app.core.answer import Answer, Relayed
 from app.core.records import Tokens
-from app.upstream.attempt import Break
-from app.upstream.output import Whole
+from app.upstream.attempt import AttemptFailed
+from app.upstream.output import AttemptCompleted
 from classifier import Fault
-from engines.context.size import text_tokens, value_tokens
-from engines.inference import Json
-from engines.inference.base import count
+from engines.chat.answer import Answer, Relayed
+from engines.chat.json import Json, count
+from engines.chat.size import text_tokens, value_tokens
 
 NEVER_SENT = (Fault.UNREACHABLE, Fault.NO_SOCKETS)
 GATEWAY_TIMEOUTS = (504, 524)  # the provider behind the gateway may have gone on
@@ -19,7 +18,7 @@ class _Usage(msgspec.Struct):
     usage: dict[str, object] | None = None
 
 
-def tokens_used(ending: Whole | Break | None, prompt: int, streamed: float) -> Tokens:
+def tokens_used(ending: AttemptCompleted | AttemptFailed | None, prompt: int, streamed: float) -> Tokens:
     """With no `ending` the attempt was cancelled. `prompt` is an estimate, and `streamed` a count of deltas."""
     if usage := _usage_of(ending):
         told = Answer([], usage)
@@ -32,7 +31,7 @@ def tokens_used(ending: Whole | Break | None, prompt: int, streamed: float) -> T
         )
         # Some providers count thinking only in the total.
         return Tokens(prompt, told.cached_tokens, max(told.output_tokens, total - prompt))
-    if isinstance(ending, Whole):
+    if isinstance(ending, AttemptCompleted):
         choices = ending.answer.choices if isinstance(ending.answer, Answer) else []
         written = (text_tokens(each.reasoning + each.text) + value_tokens(each.whole_calls or None) for each in choices)
         return Tokens(prompt, 0, round(sum(written)))
@@ -41,21 +40,21 @@ def tokens_used(ending: Whole | Break | None, prompt: int, streamed: float) -> T
     return Tokens(prompt, 0, round(max(streamed, text_tokens(ending.said) if ending else 0)))
 
 
-def tokens_billed(ending: Whole | Break | None, used: Tokens, reserved: int) -> int:
+def tokens_billed(ending: AttemptCompleted | AttemptFailed | None, used: Tokens, reserved: int) -> int:
     """Without the provider's own count, all that was reserved: it bills hidden reasoning, and answers that we left."""
     is_known = _usage_of(ending) or not any(used)
     return max(used.prompt + used.completion, 0 if is_known else reserved)
 
 
-def _did_no_work(broke: Break) -> bool:
+def _did_no_work(broke: AttemptFailed) -> bool:
     failure = broke.failure
     is_refusal = failure.fault is None and failure.status not in GATEWAY_TIMEOUTS
     return failure.fault in NEVER_SENT or (is_refusal and not broke.had_output)
 
 
-def _usage_of(ending: Whole | Break | None) -> Json | None:
+def _usage_of(ending: AttemptCompleted | AttemptFailed | None) -> Json | None:
     usage = ending and ending.usage
-    if isinstance(ending, Whole) and isinstance(ending.answer, Relayed):
+    if isinstance(ending, AttemptCompleted) and isinstance(ending.answer, Relayed):
         try:
             usage = msgspec.json.decode(ending.answer.body, type=_Usage).usage
         except (ValueError, RecursionError):  # audio, or plain text

@@ -9,54 +9,52 @@ import contextlib
 from collections.abc import AsyncGenerator
 from dataclasses import replace
 
-from app.compression.cached import cache_of
+from app.accounts.spending import Reservation
 from app.compression.compressor import Compressor
-from app.core import fingerprint
-from app.core.answer import Answer, Piece
+from app.compression.summariser import cache_of
+from app.core.context import RequestContext
 from app.core.records import Action, Tokens
-from app.core.request import RequestContext
-from app.core.settings import largest_limit
+from app.core.waiting import Interruptible, wait_for_any
+from app.fleet.admission import Slot
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.fleet.lanes import Claim
 from app.fleet.observations import Observations
-from app.fleet.queue import Slot
-from app.fleet.signals import wait_for_any
-from app.fleet.spending import Reservation
-from app.fleet.timeouts import Interruptible
-from app.recovery.diagnosis import diagnose, for_the_client, with_counts
-from app.recovery.explanation import shortening
-from app.recovery.forms import Forms
-from app.recovery.learning import Learner, is_crowded
-from app.recovery.metering import tokens_billed, tokens_used
-from app.recovery.overflow import weighed
-from app.recovery.reporter import Reporter
-from app.recovery.state import RecoveryState
-from app.recovery.steps import (
+from app.policy.overflow import reconcile_verdict
+from app.policy.state import RecoveryState
+from app.policy.steps import (
     Answered,
+    AttemptPlan,
     Compress,
     Compressed,
     Evict,
     Evicted,
     Failed,
-    Offer,
-    Outcome,
     Preparation,
     Prepare,
     Prepared,
     Queue,
     Queued,
-    Repair,
-    Repaired,
+    RepairNoted,
+    RepairStep,
+    StepResult,
     Wait,
     Waited,
 )
-from app.upstream.attempt import Break, attempt
-from app.upstream.output import Whole
-from app.upstream.payload import Dispatch
+from app.recovery.diagnosis import diagnose, for_the_client, with_counts
+from app.recovery.explanation import shortening
+from app.recovery.forms import Forms
+from app.recovery.learning import Learner, is_crowded
+from app.recovery.metering import tokens_billed, tokens_used
+from app.recovery.reporter import Reporter
+from app.rewrite import fingerprint
+from app.scheduling.fair_queue import Claim
+from app.upstream.attempt import AttemptFailed, attempt
+from app.upstream.output import AttemptCompleted
+from app.upstream.payload import UpstreamRequest
 from app.upstream.watchdog import Watchdog
-from classifier import Cause, Failure, Fault
-from engines.inference import Broken
+from classifier import Cause, Failure, Fault, UpstreamError
+from engines.chat.answer import Answer, Delta
+from engines.chat.request import largest_limit
 
 SUSPECT_COUNT = 0.5  # of the estimate
 TIMER_SLACK = 0.002  # seconds, as timers are coarser than the clock
@@ -76,7 +74,7 @@ class Performer:
         self._fleet, self._reporter, self._clock = fleet, reporter, fleet.clock
         self._learner = Learner(context.request, self.seen)
 
-    async def send(self, offer: Offer, state: RecoveryState) -> AsyncGenerator[list[Piece] | Answered | Failed]:
+    async def send(self, offer: AttemptPlan, state: RecoveryState) -> AsyncGenerator[list[Delta] | Answered | Failed]:
         """Gives the client's output as it comes, and last of all the outcome."""
         slot = self._take_slot(offer, state)
         assert slot.is_running
@@ -84,9 +82,9 @@ class Performer:
         prompt = state.tokens(offer.candidate, offer.short)
         try:
             reservation = await self._reserve(offer, state)
-        except Broken as capped:
+        except UpstreamError as capped:
             self._leave()
-            yield self._failed(offer, state, Break(capped.failure, state.delivered), None)
+            yield self._failed(offer, state, AttemptFailed(capped.failure, state.delivered), None)
             return
         if reservation and reservation.output_limit:
             offer = replace(offer, max_tokens=reservation.output_limit)
@@ -103,7 +101,7 @@ class Performer:
             watchdog.stop()
             self._leave()
             self._account(ending, tokens_used(ending, prompt, streamed), reservation)
-        if isinstance(output, Whole):
+        if isinstance(output, AttemptCompleted):
             if isinstance(output.answer, Answer) and not state.delivered.text:
                 times = watchdog.elapsed, watchdog.first_output
                 self._learner.timed(offer.candidate, slot, output.answer, *times, self.forms.opening[0])
@@ -114,7 +112,9 @@ class Performer:
         else:
             yield self._failed(offer, state, output, slot)
 
-    async def perform(self, step: Prepare | Queue | Wait | Compress | Repair | Evict, state: RecoveryState) -> Outcome:
+    async def perform(
+        self, step: Prepare | Queue | Wait | Compress | RepairStep | Evict, state: RecoveryState
+    ) -> StepResult:
         match step:
             case Prepare() | Queue():
                 return await self._get_ready(step, state)
@@ -122,16 +122,16 @@ class Performer:
                 return await self._wait(step, state)
             case Compress():
                 return await self._compress(step, state)
-            case Repair():
+            case RepairStep():
                 self._reporter.remedied()
-                return Repaired(step)
+                return RepairNoted(step)
             case Evict():
                 return await self._evict(step)
 
     def close(self) -> None:
         self._leave()
 
-    async def _reserve(self, offer: Offer, state: RecoveryState) -> Reservation | None:
+    async def _reserve(self, offer: AttemptPlan, state: RecoveryState) -> Reservation | None:
         backend, request = self._backend(offer), self.forms.of(offer, state)
         if not backend.config.paid:
             return None
@@ -142,7 +142,9 @@ class Performer:
             backend.name, backend.config.paid.daily_tokens, prompt, answers, limit
         )
 
-    def _account(self, ending: Whole | Break | None, tokens: Tokens, reservation: Reservation | None) -> None:
+    def _account(
+        self, ending: AttemptCompleted | AttemptFailed | None, tokens: Tokens, reservation: Reservation | None
+    ) -> None:
         self._reporter.used(tokens)
         if reservation:
             reservation.settle(tokens_billed(ending, tokens, reservation.tokens))
@@ -152,10 +154,10 @@ class Performer:
             self.slot.queue.leave(self.slot)
             self.slot = None
 
-    def _backend(self, offer: Offer) -> Backend:
+    def _backend(self, offer: AttemptPlan) -> Backend:
         return self.seen.backends[offer.candidate.target.backend]
 
-    def _take_slot(self, offer: Offer, state: RecoveryState) -> Slot:
+    def _take_slot(self, offer: AttemptPlan, state: RecoveryState) -> Slot:
         if not (self.slot and offer.candidate.has_place):
             self._leave()
             queue, candidate, context = self._backend(offer).queue, offer.candidate, self.context
@@ -174,9 +176,9 @@ class Performer:
             queue.enter(self.slot)
         return self.slot
 
-    def _dispatch(self, offer: Offer, state: RecoveryState) -> Dispatch:
+    def _dispatch(self, offer: AttemptPlan, state: RecoveryState) -> UpstreamRequest:
         backend, model = self._backend(offer), offer.candidate.target.model
-        return Dispatch(
+        return UpstreamRequest(
             self.forms.of(offer, state),
             model,
             backend.engine,
@@ -189,14 +191,14 @@ class Performer:
             window=backend.window(model),
         )
 
-    def _starting(self, offer: Offer, state: RecoveryState, began: float) -> None:
+    def _starting(self, offer: AttemptPlan, state: RecoveryState, began: float) -> None:
         self._reporter.starting(offer, state, began)
         if offer.short:
-            trace = self._reporter.trace
-            trace.shortening = shortening(self.context, state, reused=Action.COMPRESS not in trace.actions)
+            record = self._reporter.record
+            record.shortening = shortening(self.context, state, reused=Action.COMPRESS not in record.actions)
         self._learner.starting(offer.candidate.target, self._reporter.seconds_queued)
 
-    async def _answered(self, offer: Offer, state: RecoveryState, whole: Whole) -> Answered:
+    async def _answered(self, offer: AttemptPlan, state: RecoveryState, whole: AttemptCompleted) -> Answered:
         self._reporter.answered()
         answer, candidate, short = whole.answer, offer.candidate, state.short if offer.short else None
         counted = answer.tokens("prompt_tokens") if isinstance(answer, Answer) else None
@@ -206,15 +208,15 @@ class Performer:
         self._learner.answered(candidate.target, short.size if short else state.size, counted)
         self._learner.repairs_worked(candidate.fixes, {target: its.fixes for target, its in state.targets.items()})
         if short and self.compressor:
-            await self.compressor.confirm(short, state.scale(candidate))
+            await self.compressor.confirm(short, state.token_ratio(candidate))
         if whole.has_rescued_call:
             self._reporter.remedied(Action.RESCUE_CALL)
         return for_the_client(offer, state, whole)
 
-    def _failed(self, offer: Offer, state: RecoveryState, broke: Break, slot: Slot | None) -> Failed:
+    def _failed(self, offer: AttemptPlan, state: RecoveryState, broke: AttemptFailed, slot: Slot | None) -> Failed:
         backend, target, size = self._backend(offer), offer.candidate.target, state.size_of(offer.short)
         found = with_counts(backend.classify(broke.failure), broke, backend.window(target.model))
-        verdict = weighed(state, offer, found, broke.had_output)
+        verdict = reconcile_verdict(state, offer, found, broke.had_output)
         diagnosis = diagnose(verdict, broke, self.forms.of(offer, state), state.of(offer.candidate).verdict)
         if diagnosis.impossible:
             self._learner.cannot_serve(target, diagnosis.impossible)
@@ -244,7 +246,7 @@ class Performer:
             diagnosis.is_unexplained,
         )
 
-    async def _get_ready(self, step: Prepare | Queue, state: RecoveryState) -> Outcome:
+    async def _get_ready(self, step: Prepare | Queue, state: RecoveryState) -> StepResult:
         """A failure here counts as an attempt, though the request itself was never sent."""
         offer, began = step.offer, self._clock()
         try:
@@ -253,7 +255,7 @@ class Performer:
                 and step.may_be_refused
                 and self._backend(offer).queue.refuses(self.context.caller.id)
             ):
-                raise Broken(QUEUE_IS_FULL)
+                raise UpstreamError(QUEUE_IS_FULL)
             slot = self._take_slot(offer, state)
             slot.wait = Interruptible()
             with slot.wait:
@@ -262,12 +264,12 @@ class Performer:
                 timed_out = not slot.is_running and not await self._wait_for_news(slot, step.next_round_in)
                 self._reporter.queued(self._clock() - began)
                 return Queued(self._clock() - began, ends_round=timed_out)
-        except Broken as broken:
+        except UpstreamError as broken:
             failure = broken.failure
         slot_left = self.slot
         self._leave()
         self._starting(offer, state, began)
-        return self._failed(offer, state, Break(failure, state.delivered), slot_left)
+        return self._failed(offer, state, AttemptFailed(failure, state.delivered), slot_left)
 
     async def _wait_for_news(self, slot: Slot, seconds: float | None) -> bool:
         queues = {self.seen.backends[target.backend].queue for target in self.context.route.reachable}
@@ -280,7 +282,7 @@ class Performer:
             case Preparation.PROBE:
                 await backend.probe()
                 if backend.problem and backend.problem.rule == Fault.UNREACHABLE:
-                    raise Broken.by(Fault.UNREACHABLE, backend.problem.message)
+                    raise UpstreamError.by(Fault.UNREACHABLE, backend.problem.message)
             case Preparation.LOAD:
                 began = self._clock()
                 await backend.load(model, timeout)
@@ -304,12 +306,12 @@ class Performer:
     async def _compress(self, step: Compress, state: RecoveryState) -> Compressed:
         assert self.compressor
         self._leave()  # the summary may need that slot
-        trace, began = self._reporter.trace, self._clock()
-        trace.compressed = self.compressor.engine  # a heartbeat may send the headers meanwhile
+        record, began = self._reporter.record, self._clock()
+        record.compressed = self.compressor.engine  # a heartbeat may send the headers meanwhile
         try:
             short = await self.compressor.compress(step.room, state.short, cache_of(self.context, self.seen))
         finally:
-            trace.compressed = ""
+            record.compressed = ""
         if short:
             self._reporter.remedied(Action.COMPRESS)
         return Compressed(short, self._clock() - began)

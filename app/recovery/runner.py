@@ -5,34 +5,33 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import AsyncExitStack, aclosing
 from dataclasses import replace
 
+from app.accounts.keys import after_edit
 from app.compression.compressor import Compressor
-from app.core.answer import Answer, Piece, Relayed
+from app.core.context import RequestContext, Route, under
 from app.core.masking import Mask
-from app.core.records import Observer, Trace
-from app.core.request import RequestContext
-from app.core.route import Route
+from app.core.records import Observer, RequestRecord
 from app.fleet.fleet import Fleet
-from app.fleet.key_limits import after_edit
-from app.recovery.candidates import best_window, candidates
-from app.recovery.performer import Performer
-from app.recovery.policy import next_step
-from app.recovery.reporter import Reporter
-from app.recovery.state import RecoveryState
-from app.recovery.steps import (
+from app.policy.next_step import next_step
+from app.policy.state import RecoveryState
+from app.policy.steps import (
     Accept,
     Answered,
     Compressed,
     GiveUp,
-    Outcome,
     Queued,
     Recalled,
     Reconfigured,
     Resume,
     Send,
+    StepResult,
     Waited,
 )
-from app.recovery.transitions import after
+from app.policy.transitions import after
+from app.recovery.candidates import best_window, candidates
+from app.recovery.performer import Performer
+from app.recovery.reporter import Reporter
 from classifier import Failure, Fault, Reason, Verdict
+from engines.chat.answer import Answer, Delta, Relayed
 
 CompressorFor = Callable[[RequestContext], Compressor | None]
 KEY_WITHDRAWN = Verdict(Reason.AUTH, rule="key-withdrawn")
@@ -48,22 +47,27 @@ class GaveUp(Exception):
 
 class Runner:
     def __init__(
-        self, fleet: Fleet, observer: Observer, context: RequestContext, trace: Trace, compressor_for: CompressorFor
+        self,
+        fleet: Fleet,
+        observer: Observer,
+        context: RequestContext,
+        record: RequestRecord,
+        compressor_for: CompressorFor,
     ) -> None:
         self._fleet, self._version, self._compressor_for = fleet, context.version, compressor_for
-        self._reporter = Reporter(observer, trace, fleet.clock)
+        self._reporter = Reporter(observer, record, fleet.clock)
         self._performer = Performer(fleet, self._reporter, context, compressor_for(context))
 
-    async def outputs(self) -> AsyncGenerator[list[Piece] | Answer | Relayed]:
+    async def outputs(self) -> AsyncGenerator[list[Delta] | Answer | Relayed]:
         """A streaming client's pieces as they come, and last the whole answer. Raises GaveUp."""
         performer, limits, arrived = self._performer, self._fleet.key_limits, self._fleet.clock()
-        outcome: list[Piece] | Answered | Outcome
+        outcome: list[Delta] | Answered | StepResult
         if limits.refuses(performer.context.caller):
             raise GaveUp(Verdict(Reason.OVERLOADED, rule=Fault.QUEUE_FULL), None, performer.context.mask)
         async with AsyncExitStack() as stack:
-            stack.enter_context(self._fleet.serving(self._reporter.trace))
+            stack.enter_context(self._fleet.serving(self._reporter.record))
             if performer.context.caller.max_concurrency:
-                self._reporter.trace.begin("key_limit")
+                self._reporter.record.begin("key_limit")
                 await stack.enter_async_context(limits.place(performer.context.caller))
                 self._reporter.queued(self._fleet.clock() - arrived)
             stack.callback(self._reporter.close)
@@ -90,8 +94,8 @@ class Runner:
                 state = after(state, outcome)
                 if isinstance(outcome, Waited | Queued | Compressed):  # others may have learned something meanwhile
                     await performer.seen.refresh(performer.context.route.reachable)
-        if outcome.owed:
-            yield outcome.owed
+        if outcome.unsent:
+            yield outcome.unsent
         yield outcome.answer
 
     async def answer(self) -> Answer | Relayed:
@@ -106,7 +110,7 @@ class Runner:
             context.request.size,
             context.config.retry,
             self._fleet.clock(),
-            context.request.under(context.route.settings).asked_output,
+            under(context.request, context.route.settings).asked_output,
             context.route.overflow_to_fallback,
             random.random(),
             may_compress=compressor is not None,
@@ -135,7 +139,7 @@ class Runner:
         performer.context = context = replace(
             old, lookup=lookup, route=route, config=config, mask=old.mask | fleet.mask
         )
-        performer.seen.backends, self._reporter.trace.route = fleet.backends, route.name
+        performer.seen.backends, self._reporter.record.route = fleet.backends, route.name
         if is_edited:
             performer.compressor = self._compressor_for(context)
             edited = frozenset(name for name, its in old.config.backends.items() if config.backends.get(name) != its)

@@ -5,20 +5,19 @@ import logging
 from dataclasses import replace
 from typing import NoReturn
 
-from app.compression.cached import CachedPrompt
+from app.accounts.keys import after_edit
 from app.compression.compressor import Compressor
-from app.compression.summariser import summary_request
-from app.core.answer import Answer, new_id
-from app.core.caller import ANYONE, Serving
+from app.compression.summariser import CachedPrompt, summary_request
+from app.core.context import ANYONE, STALE, Lookup, RequestContext, Route
 from app.core.logs import log
-from app.core.records import Observer, Trace
-from app.core.request import STALE, Endpoint, Request, RequestContext, chat_size
-from app.core.route import Lookup, Route
+from app.core.records import Observer, RequestRecord, Serving
 from app.fleet.fleet import Fleet
-from app.fleet.key_limits import after_edit
 from app.plugins import TaskSettings
 from app.recovery.runner import Runner
-from engines.context.contract import SUMMARY_TASK, Job, Message
+from engines.chat.answer import Answer, new_id
+from engines.chat.messages import Message
+from engines.chat.request import Endpoint, Request, chat_size
+from engines.context.contract import SUMMARY_TASK, Job
 from engines.context.trim import TrimEngine
 
 SAME_MODEL = "auto"
@@ -54,9 +53,9 @@ async def ask(
         )
         if cached:  # or the box would seem to have read it all, at a speed that it does not have
             context = replace(context, conversation=cached.cache.conversation)
-        trace = Trace("", id=new_id("task_"), route=route.name, caller=context.caller, task=task.key)
-        trace.origin = serving.origin if serving else None
-        answer = await Runner(fleet, observer, context, trace, _trimmer).answer()
+        record = RequestRecord("", id=new_id("task_"), route=route.name, caller=context.caller, task=task.key)
+        record.origin = serving.origin if serving else None
+        answer = await Runner(fleet, observer, context, record, _trimmer).answer()
     assert isinstance(answer, Answer)
     if is_summary and answer.choices[0].finish_reason == "length":
         raise TaskFailed("the summary was cut short")
@@ -69,7 +68,7 @@ async def _route_for(fleet: Fleet, task: TaskSettings, serving: Serving | None) 
     # The request that it is for may be holding the last of its key's places.
     caller = replace(serving.caller, max_concurrency=None) if serving else ANYONE
     if task.model != SAME_MODEL:
-        await fleet.wait_until_surveyed()  # a listed name goes before backend/model
+        await fleet.wait_until_probed()  # a listed name goes before backend/model
         lookup = Lookup(task.model, from_config=True, caller=caller)
         if route := await fleet.resolve(lookup):
             return lookup, route

@@ -14,7 +14,18 @@ from app.simulator import one_shot
 from app.simulator.answer import Answer
 from app.simulator.completion import Completion
 from app.simulator.engines import ENGINES
-from app.simulator.faults import Abort, Break, ErrorIn200, Fault, Frozen, MemoryRefusal, Raw, Reply, Script, SlowPrefill
+from app.simulator.faults import (
+    Abort,
+    AttemptFailed,
+    ErrorIn200,
+    Fault,
+    Frozen,
+    MemoryRefusal,
+    Raw,
+    Reply,
+    Script,
+    SlowPrefill,
+)
 from app.simulator.prompt import count_tokens, template_complaint
 from app.simulator.settings import Settings
 from app.simulator.state import Json, Model, Received
@@ -170,7 +181,7 @@ class Box(Settings):
                 reply = Reply(200, fault.body or self.engine.memory_error())
             case Abort():
                 reply = self.engine.error(500, fault.message or self.engine.abort_message)
-            case Break():  # there is no stream to break, so any other break drops the connection
+            case AttemptFailed():  # there is no stream to break, so any other break drops the connection
                 wire.close()
                 return
         await wire.reply(reply)

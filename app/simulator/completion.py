@@ -8,8 +8,8 @@ from app.simulator.bad_answers import spoil
 from app.simulator.engines.generic import Generic
 from app.simulator.faults import (
     Abort,
+    AttemptFailed,
     BadAnswer,
-    Break,
     CleanEnd,
     Cut,
     ErrorIn200,
@@ -49,8 +49,8 @@ class Completion:
         if isinstance(fault, ErrorIn200):
             await self._error_in_200(fault.body or self._engine.memory_error())
         elif self._request.stream:
-            await self._stream(fault if isinstance(fault, Break) else None)
-        elif not isinstance(fault, Break) or await self._survives_unstreamed(fault):
+            await self._stream(fault if isinstance(fault, AttemptFailed) else None)
+        elif not isinstance(fault, AttemptFailed) or await self._survives_unstreamed(fault):
             await self._whole()
 
     async def _open(self) -> None:
@@ -86,7 +86,7 @@ class Completion:
         reply = self._frames.whole(self._generation, content) | {"usage": self._usage()} | self._answer.extra
         await self._wire.reply(Reply(200, reply))
 
-    async def _stream(self, fault: Break | None) -> None:
+    async def _stream(self, fault: AttemptFailed | None) -> None:
         await self._open()
         engine = self._engine
         output = list(
@@ -109,7 +109,7 @@ class Completion:
             await asyncio.sleep(self._box.pace)
             await self._wire.write(event(self._frames.chunk(delta)))
 
-    async def _survives(self, fault: Break) -> bool:
+    async def _survives(self, fault: AttemptFailed) -> bool:
         match fault:
             case Stall():
                 await self._wait(fault.seconds, keepalives=fault.keepalives)
@@ -125,7 +125,7 @@ class Completion:
                 self._wire.close()
         return not self._wire.finished
 
-    async def _survives_unstreamed(self, fault: Break) -> bool:
+    async def _survives_unstreamed(self, fault: AttemptFailed) -> bool:
         match fault:
             case Garbage():
                 await self._wire.reply(Reply(200, fault.data))

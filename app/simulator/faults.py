@@ -48,33 +48,33 @@ class Frozen:
 
 
 @dataclass(frozen=True)
-class Break:
+class AttemptFailed:
     """A fault in mid-answer, after this many deltas of output or after the last one."""
 
     after: int = 0
 
 
 @dataclass(frozen=True)
-class Abort(Break):
+class Abort(AttemptFailed):
     """The engine gives up and says so in its own way. By default, for lack of memory."""
 
     message: str | None = None
 
 
 @dataclass(frozen=True)
-class Cut(Break):
+class Cut(AttemptFailed):
     """The connection drops, as when the process is killed."""
 
 
 @dataclass(frozen=True)
-class CleanEnd(Break):
+class CleanEnd(AttemptFailed):
     """The HTTP body ends properly, with no finish reason."""
 
     done: bool = False  # send [DONE] first
 
 
 @dataclass(frozen=True)
-class Stall(Break):
+class Stall(AttemptFailed):
     """No output for a while or for good."""
 
     seconds: float = float("inf")
@@ -82,7 +82,7 @@ class Stall(Break):
 
 
 @dataclass(frozen=True)
-class Garbage(Break):
+class Garbage(AttemptFailed):
     """These bytes take the place of one delta, and the stream goes on."""
 
     data: bytes = b'data: {"choices": [{"del\n\n'
@@ -125,7 +125,7 @@ class CutCall(BadAnswer):
     """The last call has half of its arguments, though the finish reason is `tool_calls`."""
 
 
-Fault = Reply | MemoryRefusal | ErrorIn200 | SlowPrefill | Raw | Frozen | Break | BadAnswer
+Fault = Reply | MemoryRefusal | ErrorIn200 | SlowPrefill | Raw | Frozen | AttemptFailed | BadAnswer
 
 
 @dataclass

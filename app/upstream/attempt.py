@@ -12,36 +12,36 @@ from dataclasses import dataclass
 import httpx
 from msgspec.structs import replace
 
-from app.core.answer import Delivered, Piece
+from app.core.waiting import time_limit
 from app.fleet.backend import JSON, Backend
-from app.fleet.network import NETWORK_ERRORS, as_broken, body_of
-from app.fleet.timeouts import time_limit
-from app.upstream.continuation import CannotContinue
+from app.fleet.transport import NETWORK_ERRORS, as_upstream_error, body_of
+from app.output.continuation import CannotContinue
+from app.output.guards.base import InvalidAnswer
 from app.upstream.decoders import Decoder, decoder_for
-from app.upstream.guards.base import Flaw
-from app.upstream.output import Whole
-from app.upstream.payload import Dispatch, payload
+from app.upstream.output import AttemptCompleted
+from app.upstream.payload import UpstreamRequest, payload
 from app.upstream.watchdog import Watchdog
-from classifier import MAX_BODY, Failure, Fault
-from engines.inference import Broken, Json
+from classifier import MAX_BODY, Failure, Fault, UpstreamError
+from engines.chat.answer import Delivered, Delta
+from engines.chat.json import Json
 
 ERROR_BODY_TIMEOUT = 5
 
 
 @dataclass(frozen=True, slots=True)
-class Break:
+class AttemptFailed:
     failure: Failure
     delivered: Delivered  # all that the client has, of this attempt and those before
     had_output: bool = False  # the model had begun, whether or not any of that was sent
     cannot_continue: bool = False  # asking this target to continue again would be no use
     said: str = ""  # by the model in this attempt, which an error may quote
-    usable: Whole | None = None  # the flawed answer, where the client could use it
+    usable: AttemptCompleted | None = None  # the flawed answer, where the client could use it
     usage: Json | None = None  # as the backend told it, if the answer came to its end
 
 
 async def attempt(
-    backend: Backend, dispatch: Dispatch, watchdog: Watchdog
-) -> AsyncGenerator[list[Piece] | Whole | Break]:
+    backend: Backend, dispatch: UpstreamRequest, watchdog: Watchdog
+) -> AsyncGenerator[list[Delta] | AttemptCompleted | AttemptFailed]:
     request, decoder = dispatch.request, None
     watchdog.expects_bytes = not (dispatch.engine.buffers_tool_calls and request.body.get("tools"))
     try:
@@ -66,21 +66,25 @@ async def attempt(
                     watchdog.progressed()
         whole = dataclasses.replace(decoder.whole(), usage=decoder.usage)
         ending = _break(whole.flaw, dispatch, decoder, whole) if whole.flaw else whole
-    except Broken as broken:
+    except UpstreamError as broken:
         ending = _break(broken, dispatch, decoder)
     except NETWORK_ERRORS as error:
-        ending = _break(as_broken(error), dispatch, decoder)
+        ending = _break(as_upstream_error(error), dispatch, decoder)
     yield ending
 
 
-def _break(broken: Broken, dispatch: Dispatch, decoder: Decoder | None, usable: Whole | None = None) -> Break:
+def _break(
+    broken: UpstreamError, dispatch: UpstreamRequest, decoder: Decoder | None, usable: AttemptCompleted | None = None
+) -> AttemptFailed:
     if decoder is None:
-        return Break(broken.failure, dispatch.delivered)
+        return AttemptFailed(broken.failure, dispatch.delivered)
     delivered = decoder.delivered
-    if isinstance(broken, Flaw) and broken.spoils_text and delivered.text:
+    if isinstance(broken, InvalidAnswer) and broken.spoils_text and delivered.text:
         delivered = replace(delivered, is_exact=False)
     is_lasting = isinstance(broken, CannotContinue) and not broken.by_chance
-    return Break(broken.failure, delivered, decoder.progress > 0, is_lasting, decoder.said, usable, decoder.usage)
+    return AttemptFailed(
+        broken.failure, delivered, decoder.progress > 0, is_lasting, decoder.said, usable, decoder.usage
+    )
 
 
 async def _next_bytes(body: AsyncGenerator[bytes], decoder: Decoder, watchdog: Watchdog) -> bytes | None:
@@ -90,7 +94,7 @@ async def _next_bytes(body: AsyncGenerator[bytes], decoder: Decoder, watchdog: W
     try:
         with watchdog:
             data = await anext(body, None)
-    except (Broken, *NETWORK_ERRORS):
+    except (UpstreamError, *NETWORK_ERRORS):
         if decoder.finished:
             return None
         raise
@@ -101,17 +105,17 @@ async def _next_bytes(body: AsyncGenerator[bytes], decoder: Decoder, watchdog: W
 async def _check_status(response: httpx.Response) -> None:
     status = response.status_code
     if 300 <= status < 400:
-        raise Broken.by(Fault.GARBLED, f"a redirect ({status}), which is not followed: check the backend's url")
+        raise UpstreamError.by(Fault.GARBLED, f"a redirect ({status}), which is not followed: check the backend's url")
     if status != 200:
-        raise Broken(Failure(status, dict(response.headers), await _error_body(response)))
+        raise UpstreamError(Failure(status, dict(response.headers), await _error_body(response)))
     if response.headers.get("content-encoding", "identity") != "identity":
-        raise Broken.by(Fault.GARBLED, "the reply is compressed, though we asked for no encoding")
+        raise UpstreamError.by(Fault.GARBLED, "the reply is compressed, though we asked for no encoding")
 
 
 async def _error_body(response: httpx.Response) -> bytes:
     """As much as comes: the status still tells something if the body breaks off, trickles or never ends."""
     body = bytearray()
-    with contextlib.suppress(Broken, *NETWORK_ERRORS), time_limit(ERROR_BODY_TIMEOUT, Failure()):
+    with contextlib.suppress(UpstreamError, *NETWORK_ERRORS), time_limit(ERROR_BODY_TIMEOUT, Failure()):
         async for part in body_of(response):
             body += part
             if len(body) >= MAX_BODY:

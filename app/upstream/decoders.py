@@ -5,14 +5,14 @@ from abc import ABC, abstractmethod
 
 from msgspec.structs import replace
 
-from app.core.answer import Answer, Delivered, Piece
-from app.upstream.output import Output, Whole
-from app.upstream.payload import Dispatch
-from app.upstream.reader import MAX_ANSWER, StreamReader
-from app.upstream.relay import MAX_REPLY, checked_reply
-from app.upstream.shapes import whole_reply
-from classifier import Fault
-from engines.inference import Broken, Json
+from app.upstream.output import AttemptCompleted, Output
+from app.upstream.payload import UpstreamRequest
+from classifier import Fault, UpstreamError
+from engines.chat.answer import Answer, Delivered, Delta
+from engines.chat.json import Json
+from engines.inference.wire.relay import MAX_REPLY, checked_reply
+from engines.inference.wire.shapes import whole_reply
+from engines.inference.wire.stream import MAX_ANSWER, StreamReader
 
 
 class Decoder(ABC):
@@ -23,7 +23,7 @@ class Decoder(ABC):
     done = False  # nothing more is worth reading
     usage: Json | None = None  # once the answer has come to its end
 
-    def __init__(self, dispatch: Dispatch) -> None:
+    def __init__(self, dispatch: UpstreamRequest) -> None:
         self._dispatch = dispatch
 
     @property
@@ -35,14 +35,14 @@ class Decoder(ABC):
         return ""
 
     @abstractmethod
-    def feed(self, data: bytes | None) -> list[Piece]:
+    def feed(self, data: bytes | None) -> list[Delta]:
         """The pieces that go to the client now. None is the end of the body."""
 
     @abstractmethod
-    def whole(self) -> Whole: ...
+    def whole(self) -> AttemptCompleted: ...
 
 
-def decoder_for(dispatch: Dispatch, content_type: str) -> Decoder:
+def decoder_for(dispatch: UpstreamRequest, content_type: str) -> Decoder:
     if not dispatch.request.generates:
         return RelayDecoder(dispatch, content_type)
     is_json = "json" in content_type and "ndjson" not in content_type
@@ -54,40 +54,42 @@ def decoder_for(dispatch: Dispatch, content_type: str) -> Decoder:
 class BufferingDecoder(Decoder):
     limit = MAX_ANSWER
 
-    def __init__(self, dispatch: Dispatch) -> None:
+    def __init__(self, dispatch: UpstreamRequest) -> None:
         super().__init__(dispatch)
         self._body = bytearray()
 
-    def feed(self, data: bytes | None) -> list[Piece]:
+    def feed(self, data: bytes | None) -> list[Delta]:
         self._body += data or b""
         if len(self._body) > self.limit:
-            raise Broken.by(Fault.GARBLED, f"a reply of more than {self.limit} bytes")
+            raise UpstreamError.by(Fault.GARBLED, f"a reply of more than {self.limit} bytes")
         return []
 
 
 class RelayDecoder(BufferingDecoder):
     limit = MAX_REPLY
 
-    def __init__(self, dispatch: Dispatch, content_type: str) -> None:
+    def __init__(self, dispatch: UpstreamRequest, content_type: str) -> None:
         super().__init__(dispatch)
         self._content_type = content_type
 
-    def whole(self) -> Whole:
+    def whole(self) -> AttemptCompleted:
         dispatch = self._dispatch
-        return Whole(checked_reply(dispatch.request, dispatch.model, bytes(self._body), self._content_type), [])
+        return AttemptCompleted(
+            checked_reply(dispatch.request, dispatch.model, bytes(self._body), self._content_type), []
+        )
 
 
 class CompletionDecoder(BufferingDecoder):
     """A completion that comes in one piece, even if a stream was asked for."""
 
-    def whole(self) -> Whole:
+    def whole(self) -> AttemptCompleted:
         answer = whole_reply(bytes(self._body), self._dispatch.engine.may_omit_finish_reason)
         self.usage = answer.usage
         return Output(self._dispatch).finish(answer, whole_reply=True)
 
 
 class StreamDecoder(Decoder):
-    def __init__(self, dispatch: Dispatch) -> None:
+    def __init__(self, dispatch: UpstreamRequest) -> None:
         super().__init__(dispatch)
         request, engine = dispatch.request, dispatch.engine
         self._reader = StreamReader(
@@ -106,14 +108,14 @@ class StreamDecoder(Decoder):
     def said(self) -> str:
         return self._reader.said
 
-    def feed(self, data: bytes | None) -> list[Piece]:
+    def feed(self, data: bytes | None) -> list[Delta]:
         reader = self._reader
         pieces = reader.feed(data)
         self.progress, self.finished, self.done = reader.progress, reader.finished, reader.done
         self.usage = reader.usage if reader.finished else None
         return self._output.take(pieces, reader.arguments)
 
-    def whole(self) -> Whole:
+    def whole(self) -> AttemptCompleted:
         whole, dispatch = self._output.finish(self._reader.answer()), self._dispatch
         if dispatch.request.body.get("stream") or not dispatch.engine.strips_whole_replies:
             return whole

@@ -4,19 +4,18 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from app.core.answer import Delivered
-from app.core.request import Endpoint, Request
-from app.core.settings import OUTPUT_LIMITS
-from engines.context.contract import Message
-from engines.context.messages import text_of
-from engines.inference import Engine, Json, ModelInfo
+from engines.chat.answer import Delivered
+from engines.chat.json import Json
+from engines.chat.messages import Message, text_of
+from engines.chat.request import OUTPUT_LIMITS, Endpoint, Request
+from engines.inference.contract import Engine, ModelInfo
 
 # Output under these follows rules that we cannot check a continuation against.
 CONSTRAINTS = ("grammar", "structured_outputs", "guided_json", "guided_regex", "guided_choice", "guided_grammar")
 
 
 @dataclass(frozen=True, slots=True)
-class Dispatch:
+class UpstreamRequest:
     """A request, made ready for one target."""
 
     request: Request  # compressed and repaired, where it has to be
@@ -49,7 +48,7 @@ def can_continue(request: Request, engine: Engine, info: ModelInfo) -> bool:
     )
 
 
-def payload(dispatch: Dispatch) -> bytes:
+def payload(dispatch: UpstreamRequest) -> bytes:
     request = dispatch.request
     if form := request.form:
         data = memoryview(form.data)
@@ -61,7 +60,7 @@ def payload(dispatch: Dispatch) -> bytes:
     return msgspec.json.encode(body)
 
 
-def _set_generation(body: Json, dispatch: Dispatch) -> None:
+def _set_generation(body: Json, dispatch: UpstreamRequest) -> None:
     request, engine, delivered = dispatch.request, dispatch.engine, dispatch.delivered
     if dispatch.asks_for_stream:
         body |= {**engine.stream_fields, "stream": True}

@@ -3,7 +3,7 @@
 import math
 
 from app.config import TimeoutsConfig
-from app.fleet.timeouts import Timeout
+from app.core.waiting import Timeout
 from classifier import Failure, Fault
 
 AFTER_FINISH = 3  # seconds for the usage to follow the finish reason

@@ -15,7 +15,7 @@ from pathlib import Path
 
 import aiohttp
 
-from app.fleet.network import IDLE_CONNECTION
+from app.fleet.transport import IDLE_CONNECTION
 from bench import boxes, client
 from bench.answers import Json
 from bench.processes import Usage, failwise

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from engines.context.contract import Job, Message
+from engines.chat.messages import Message, text_of
+from engines.chat.size import BYTES_PER_TOKEN
+from engines.context.contract import Job
 from engines.context.cuts import head, size_of, tail
 from engines.context.digest import SPEAKERS, fitted
-from engines.context.messages import text_of
-from engines.context.size import BYTES_PER_TOKEN
 
 MOST_CALLS = 16  # a local prefill takes minutes
 LONGEST_ANSWER = 2048  # tokens; the caller allows this many, or a quarter of the window
@@ -62,7 +62,7 @@ class Sizes:
 
 def sizes_for(job: Job, prose_size: int) -> Sizes:
     answer = min(job.task_room // 4, LONGEST_ANSWER)
-    bytes_per_token = BYTES_PER_TOKEN / job.scale
+    bytes_per_token = BYTES_PER_TOKEN / job.token_ratio
     summary = min(prose_size, int(answer * bytes_per_token))
     room = job.task_room * WINDOW_SHARE - answer - job.count(request("", [], summary))
     return Sizes(summary, int(room * bytes_per_token) - summary)

@@ -2,11 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-from engines.context.size import message_tokens
-
-Message = dict[str, Any]
+from engines.chat.messages import Message
+from engines.chat.size import message_tokens
 
 SUMMARY_TASK = "compression"  # the built-in auxiliary task
 
@@ -16,7 +15,7 @@ class Job:
     """One request to shorten a history. Plugins may rely on `budget`, `count` and `run_task`."""
 
     budget: int  # tokens that the messages may take, as `count` counts them
-    scale: float  # the model's real tokens for each estimated one
+    token_ratio: float  # the model's real tokens for each estimated one
     run_task: Callable[[str, list[Message]], Awaitable[str]]
     task_room: int = 0  # the summariser's window, as `count` counts
     # Puts an instruction after this message of the history, to a box that has cached it. Empty where none has.
@@ -24,7 +23,7 @@ class Job:
 
     def count(self, messages: Iterable[Message]) -> int:
         """Additive: the count of a history is the sum of its messages' counts."""
-        return sum(int(message_tokens(message) * self.scale) + 1 for message in messages)
+        return sum(int(message_tokens(message) * self.token_ratio) + 1 for message in messages)
 
 
 class ContextEngine(Protocol):

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from engines.context.contract import Message
+from engines.chat.messages import REASONING_FIELDS, Message, calls_of, is_media, part_text, parts_of, text_part
+from engines.chat.size import BYTES_PER_TOKEN, MEDIA_TOKENS
 from engines.context.cuts import fair_share, size_of, tail, without_middle
-from engines.context.messages import calls_of, is_media, part_text, parts_of, text_part
-from engines.context.size import BYTES_PER_TOKEN, MEDIA_TOKENS, REASONING_FIELDS
 
 NO_MEDIA = "[An attachment was removed.]"
 ARGUMENT_SIZE = 240  # a string up to this size is a path or a command, which is worth more than it costs
@@ -18,16 +17,16 @@ _JSON = json.JSONDecoder()
 
 
 @dataclass(frozen=True, slots=True)
-class Cut:
+class Reduction:
     excess: int
     tool: str = ""  # whose result the message is
     listing_limit: int = 0  # bytes of identifiers that a stub may keep even though the excess is not met
 
 
-Loss = Callable[[Message, Cut], Message]
+Loss = Callable[[Message, Reduction], Message]
 
 
-def drop_reasoning(message: Message, cut: Cut) -> Message:
+def drop_reasoning(message: Message, cut: Reduction) -> Message:
     excess = cut.excess
     for field in REASONING_FIELDS:
         if excess > 0 and message["role"] == "assistant" and (thought := message.get(field)):
@@ -40,7 +39,7 @@ def drop_reasoning(message: Message, cut: Cut) -> Message:
     return message
 
 
-def drop_media(message: Message, cut: Cut) -> Message:
+def drop_media(message: Message, cut: Reduction) -> Message:
     excess, parts = cut.excess, []
     for part in parts_of(message):
         if excess > 0 and is_media(part):
@@ -50,11 +49,11 @@ def drop_media(message: Message, cut: Cut) -> Message:
     return message if excess == cut.excess else {**message, "content": parts}
 
 
-def stub_result(message: Message, cut: Cut) -> Message:
+def stub_result(message: Message, cut: Reduction) -> Message:
     return cut_text(message, cut) if message["role"] == "tool" else message
 
 
-def cut_text(message: Message, cut: Cut) -> Message:
+def cut_text(message: Message, cut: Reduction) -> Message:
     parts = parts_of(message)
     text = "\n".join(filter(None, map(part_text, parts)))
     size = sum(size_of(part_text(part)) for part in parts)
@@ -67,7 +66,7 @@ def cut_text(message: Message, cut: Cut) -> Message:
     return {**message, "content": [text_part(short), *(part for part in parts if not part_text(part))]}
 
 
-def cut_arguments(message: Message, cut: Cut) -> Message:
+def cut_arguments(message: Message, cut: Reduction) -> Message:
     if message["role"] != "assistant":
         return message
     calls = calls_of(message)
@@ -90,7 +89,9 @@ def _long_strings(arguments: str) -> list[tuple[int, int, int]]:
     return spans
 
 
-def _with_capped_strings(call: dict[str, Any], spans: list[tuple[int, int, int]], cap: int, cut: Cut) -> dict[str, Any]:
+def _with_capped_strings(
+    call: dict[str, Any], spans: list[tuple[int, int, int]], cap: int, cut: Reduction
+) -> dict[str, Any]:
     arguments, pieces, done = call["function"]["arguments"], [], 0
     for start, end, size in spans:
         if size > cap:

@@ -6,16 +6,16 @@
 from dataclasses import dataclass, field
 from math import ceil
 
-from engines.context.contract import Job, Message
+from engines.chat.labels import label_of, labelled, unlabelled
+from engines.chat.messages import Message, calls_of, parts_of, text_of, text_part
+from engines.chat.roles import OPENING
+from engines.chat.size import BYTES_PER_TOKEN
+from engines.context.contract import Job
 from engines.context.cuts import fair_share, head, size_of
 from engines.context.digest import digest_message, is_digest, is_filler, record
 from engines.context.identifiers import Ledger, identifiers
-from engines.context.labels import label_of, labelled, unlabelled
-from engines.context.losses import Cut, Loss, cut_arguments, cut_text, drop_media, drop_reasoning, stub_result
-from engines.context.messages import calls_of, parts_of, text_of, text_part
-from engines.context.roles import OPENING
-from engines.context.size import BYTES_PER_TOKEN
-from engines.context.units import Standing, Unit, in_marked_order, joined, protected, split
+from engines.context.losses import Loss, Reduction, cut_arguments, cut_text, drop_media, drop_reasoning, stub_result
+from engines.context.units import Standing, Unit, assembled, in_marked_order, protected, split
 
 __all__ = ["Plan", "in_marked_order", "plan", "protected"]
 
@@ -92,7 +92,7 @@ class _Draft:
         """Returns the tokens that it saved."""
         message = unit.messages[i]
         tool = calls_of(unit.messages[0])[i - 1]["function"]["name"] if i else ""
-        cut = Cut(ceil(excess / self.job.scale * BYTES_PER_TOKEN) + 1, tool, listing_limit)
+        cut = Reduction(ceil(excess / self.job.token_ratio * BYTES_PER_TOKEN) + 1, tool, listing_limit)
         label = label_of(message)  # no cut may take it, or the text would pass for the user's
         shorter = labelled(loss(unlabelled(message), cut), label) if label else loss(message, cut)
         saved = 0 if shorter is message else max(self.job.count([message]) - self.job.count([shorter]), 0)
@@ -141,12 +141,12 @@ class _Draft:
                 self._fold(unit)
 
     def _plan(self) -> Plan:
-        history = joined(self.units, digest_message("", ""))
+        history = assembled(self.units, digest_message("", ""))
         holders = (i for i, each in enumerate(history) if each["role"] == "user" and _EMPTY_DIGEST in parts_of(each))
         place = next(holders, None)
         spare = self.job.budget - self.job.count(history)
         if place is None or spare < 0:
-            return Plan(joined(self.units, None))
+            return Plan(assembled(self.units, None))
         size = self._bytes(spare)
         shown = {word for message in history for word in _identifiers_in(message)}
         listing = self.ledger.listing(size, without=shown)
@@ -161,16 +161,16 @@ class _Draft:
 
     def _measured_excess(self) -> int:
         """Exact, where `excess` is a running figure that knows nothing of merged neighbours."""
-        return self.job.count(joined(self.units, None)) - self.job.budget
+        return self.job.count(assembled(self.units, None)) - self.job.budget
 
     def _digest_tokens(self, folded: int, share: float) -> int:
         """What the digest of `folded` tokens should get, within this share of the room."""
-        listing = min(self.ledger.size / BYTES_PER_TOKEN * self.job.scale, self.room * LISTING_SHARE)
+        listing = min(self.ledger.size / BYTES_PER_TOKEN * self.job.token_ratio, self.room * LISTING_SHARE)
         prose = min(folded * PROSE_RATIO, self.room * PROSE_SHARE)
         return self.frame + ceil(min(listing + prose, self.room * share))
 
     def _bytes(self, tokens: float) -> int:
-        return max(int(tokens / self.job.scale * BYTES_PER_TOKEN) - 1, 0)
+        return max(int(tokens / self.job.token_ratio * BYTES_PER_TOKEN) - 1, 0)
 
 
 def _identifiers_in(message: Message) -> list[str]:

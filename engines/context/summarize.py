@@ -4,8 +4,9 @@ import asyncio
 import logging
 from dataclasses import dataclass
 
+from engines.chat.messages import Message
 from engines.context.briefing import Sizes, carries_on, closing, portions, request, sizes_for, summary_in
-from engines.context.contract import SUMMARY_TASK, Job, Message
+from engines.context.contract import SUMMARY_TASK, Job
 from engines.context.cuts import size_of
 from engines.context.digest import excerpts, fitted, is_digest, is_excerpt, lines_of
 from engines.context.pipeline import Plan, plan

@@ -2,7 +2,8 @@
 
 import asyncio
 
-from engines.context.contract import Job, Message
+from engines.chat.messages import Message
+from engines.context.contract import Job
 from engines.context.digest import excerpts
 from engines.context.pipeline import plan
 

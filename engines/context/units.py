@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from engines.context.contract import Message
-from engines.context.digest import GAP, is_digest, is_filler
-from engines.context.labels import INSTRUCTION, REFERENCE, label_of, labelled, unmerged
-from engines.context.messages import calls_of, parts_of, text_part
-from engines.context.roles import INSTRUCTION_ROLES, OPENING, in_order, opening_instructions, units_of
+from engines.chat.labels import GAP, INSTRUCTION, REFERENCE, label_of, labelled, unmerged
+from engines.chat.messages import Message, calls_of, parts_of, text_part
+from engines.chat.roles import INSTRUCTION_ROLES, OPENING, in_order, opening_instructions, units_of
+from engines.context.digest import is_digest, is_filler
 
 
 class Standing(Enum):
@@ -31,12 +30,12 @@ def protected(messages: list[Message]) -> list[Message]:
 
     It is in strict order, so its count includes the labels and the opening turn that this may take.
     """
-    return joined([unit for unit in split(messages) if unit.standing is Standing.PROTECTED], None)
+    return assembled([unit for unit in split(messages) if unit.standing is Standing.PROTECTED], None)
 
 
 def in_marked_order(messages: list[Message]) -> list[Message]:
     """As `in_order`, but a later run can still tell late instructions and orphan results from the user's words."""
-    return joined(split(messages), None)
+    return assembled(split(messages), None)
 
 
 def split(messages: list[Message]) -> list[Unit]:
@@ -56,7 +55,7 @@ def split(messages: list[Message]) -> list[Unit]:
     return [*system, *body, *prefill]
 
 
-def joined(units: list[Unit], digest: Message | None) -> list[Message]:
+def assembled(units: list[Unit], digest: Message | None) -> list[Message]:
     """The units that are left, in order, with the digest where the last folded one stood."""
     place = max((i for i, unit in enumerate(units) if unit.standing is Standing.FOLDED), default=-1)
     messages: list[Message] = []

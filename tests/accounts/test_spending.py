@@ -2,16 +2,15 @@
 
 import pytest
 
-from app.core.answer import Answer, Delivered
+from app.accounts.spending import ALIVE_FOR, Spending
 from app.core.records import Tokens
-from app.core.request import Endpoint, Request
-from app.fleet.spending import ALIVE_FOR, Spending
-from app.fleet.store import MemoryStore
 from app.recovery.metering import tokens_billed, tokens_used
-from app.upstream.attempt import Break
-from app.upstream.output import Whole
-from classifier import Failure, Fault
-from engines.inference import Broken
+from app.store.memory import MemoryStore
+from app.upstream.attempt import AttemptFailed
+from app.upstream.output import AttemptCompleted
+from classifier import Failure, Fault, UpstreamError
+from engines.chat.answer import Answer, Delivered
+from engines.chat.request import Endpoint, Request
 
 
 class Clock:
@@ -22,7 +21,7 @@ class Clock:
 
 
 async def refusal(spending, *request):
-    with pytest.raises(Broken) as refused:
+    with pytest.raises(UpstreamError) as refused:
         await spending.reserve("cloud", *request)
     return refused.value.failure.fault
 
@@ -64,19 +63,24 @@ def test_a_batch_reserves_all_its_inputs():
 
 def test_thinking_that_only_the_total_counts_is_charged():
     usage = {"prompt_tokens": 20, "completion_tokens": 424, "total_tokens": 1016}
-    assert tokens_used(Whole(Answer([]), [], usage=usage), 999, 0) == Tokens(20, 0, 996)
+    assert tokens_used(AttemptCompleted(Answer([]), [], usage=usage), 999, 0) == Tokens(20, 0, 996)
 
 
 @pytest.mark.parametrize(
     ("ending", "billed"),
     [
-        (Break(Failure(429), Delivered()), 0),
-        (Break(Failure(fault=Fault.UNREACHABLE), Delivered()), 0),
-        (Break(Failure(504), Delivered()), 5000),
-        (Break(Failure(fault=Fault.DROPPED), Delivered()), 5000),
-        (Break(Failure(fault=Fault.LOOP), Delivered(), had_output=True), 5000),
-        (Break(Failure(fault=Fault.LOOP), Delivered(), usage={"prompt_tokens": 90, "completion_tokens": 700}), 790),
-        (Whole(Answer([]), []), 5000),
+        (AttemptFailed(Failure(429), Delivered()), 0),
+        (AttemptFailed(Failure(fault=Fault.UNREACHABLE), Delivered()), 0),
+        (AttemptFailed(Failure(504), Delivered()), 5000),
+        (AttemptFailed(Failure(fault=Fault.DROPPED), Delivered()), 5000),
+        (AttemptFailed(Failure(fault=Fault.LOOP), Delivered(), had_output=True), 5000),
+        (
+            AttemptFailed(
+                Failure(fault=Fault.LOOP), Delivered(), usage={"prompt_tokens": 90, "completion_tokens": 700}
+            ),
+            790,
+        ),
+        (AttemptCompleted(Answer([]), []), 5000),
         (None, 5000),
     ],
 )

@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from app.fleet import queue
-from app.fleet.lanes import Claim, Lanes
+from app.fleet import admission as queue
+from app.scheduling.fair_queue import Claim, FairQueue
 from bench.simulation import Simulation
 
 
@@ -29,7 +29,7 @@ async def test_a_seed_gives_the_same_run():
 
 @pytest.mark.parametrize("field", ["arrived", "tokens"])
 async def test_a_queue_in_order_of_arrival_or_size_is_caught(monkeypatch, field):
-    monkeypatch.setattr(Lanes, "_turn", lambda _, slot: getattr(slot.claim, field))
+    monkeypatch.setattr(FairQueue, "_turn", lambda _, slot: getattr(slot.claim, field))
     assert (await simulated()).starved()
 
 
@@ -39,7 +39,7 @@ async def test_a_loaded_model_that_always_goes_first_is_caught(monkeypatch):
 
 
 def test_a_request_that_needs_a_load_is_not_passed_for_ever_by_its_own_key():
-    lanes, rare = Lanes(lambda claim: claim), Claim("rare", 1, 0, 1, "ann")
+    lanes, rare = FairQueue(lambda claim: claim), Claim("rare", 1, 0, 1, "ann")
     for claim in (rare, Claim("common", 1, 0, 1, "ann"), Claim("common", 1, 0, 1, "bob")):
         lanes.add(claim)
     for now in range(1, 10_000):

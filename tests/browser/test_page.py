@@ -5,8 +5,8 @@ import re
 
 from playwright.async_api import expect
 
-from app.observe.page_files import PAGE_FILES
-from app.observe.recent import LISTED
+from app.observe.history import LISTED
+from app.observe.status import PAGE_FILES
 from app.simulator import MemoryRefusal, Reply
 from tests.support.chat import conversation, error
 

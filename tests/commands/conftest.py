@@ -9,20 +9,20 @@ import pytest
 import yaml
 
 from app.cli import main
-from engines.inference import ports
+from engines.inference import registry
 from tests.support.process import clean_environment, free_port
 
-LAUNCHER = "from engines.inference import ports; ports.USUAL_PORTS = {}; from app.cli import main; exit(main())"
+LAUNCHER = "from engines.inference import registry; registry.USUAL_PORTS = {}; from app.cli import main; exit(main())"
 
 
 @pytest.fixture(autouse=True)
 def usual_ports(monkeypatch):
     """usual_ports(*boxes) makes theirs the usual ports, and gives a command that runs failwise with the same."""
-    monkeypatch.setattr(ports, "USUAL_PORTS", {})
+    monkeypatch.setattr(registry, "USUAL_PORTS", {})
 
     def use(*boxes):
-        ports.USUAL_PORTS |= {f"server{n}": (getattr(each, "port", each),) for n, each in enumerate(boxes)}
-        return [sys.executable, "-c", LAUNCHER.format(ports.USUAL_PORTS)]
+        registry.USUAL_PORTS |= {f"server{n}": (getattr(each, "port", each),) for n, each in enumerate(boxes)}
+        return [sys.executable, "-c", LAUNCHER.format(registry.USUAL_PORTS)]
 
     return use
 

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from app.cli import COMMANDS
-from engines.inference.ports import USUAL_PORTS
+from engines.inference.registry import USUAL_PORTS
 from tests.support.process import ROOT
 
 PAGE = (ROOT / "docs/commands.md").read_text(encoding="utf-8")

@@ -9,7 +9,7 @@ import pytest
 from app.commands.nearby import look_nearby
 from app.config import Listen
 from app.simulator import TEXT, Reply
-from engines.inference import ports
+from engines.inference import registry
 from tests.support.chat import text_of
 from tests.support.process import ROOT, eventually, free_port
 
@@ -40,7 +40,7 @@ async def test_only_an_inference_server_counts(box, usual_ports, listing, is_fou
 
 async def test_a_shared_port_is_one_server_and_a_second_port_is_looked_at(box):
     a, b = await box("omlx"), await box("llamacpp")
-    ports.USUAL_PORTS |= {"one": (a.port,), "two": (a.port, b.port)}
+    registry.USUAL_PORTS |= {"one": (a.port,), "two": (a.port, b.port)}
     nearby = await look_nearby(ANY_PORT)
     assert nearby.servers == [a.url, b.url]
     assert f"{a.port} (one, two), {b.port} (two)" in nearby.nothing_found

@@ -6,13 +6,13 @@ import time
 
 import pytest
 
+from app.accounts.spending import utc_day
+from app.accounts.usage import DailyUsage
 from app.cli import main
-from app.core.caller import Caller
-from app.core.records import AttemptRecord, Tokens, Trace
-from app.fleet.spending import utc_day
-from app.fleet.state_file import StateFile
-from app.fleet.store import MemoryStore
-from app.observe.usage import DailyUsage
+from app.core.context import Caller
+from app.core.records import AttemptRecord, RequestRecord, Tokens
+from app.store.memory import MemoryStore
+from app.store.sqlite import StateFile
 from tests.support.process import eventually, free_port
 from tests.support.proxy import backend
 
@@ -33,10 +33,10 @@ def usage(monkeypatch, tmp_path, capsys):
 
 def test_each_form_has_the_sums_and_names_stay_text(usage, monkeypatch):
     store = MemoryStore(time.monotonic)
-    monkeypatch.setattr("app.fleet.stores.open_store", lambda *_: store)
+    monkeypatch.setattr("app.store.opening.open_store", lambda *_: store)
     for result in ("failed", "ok"):
         attempt = AttemptRecord(1, "a", NAME, 0, result, tokens=Tokens(600, 5, 7))
-        DailyUsage(store).attempt_ended(Trace("/", caller=Caller(name="ann")), attempt)
+        DailyUsage(store).attempt_ended(RequestRecord("/", caller=Caller(name="ann")), attempt)
     row = {
         "day": utc_day(),
         "key": "ann",

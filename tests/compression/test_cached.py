@@ -5,16 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.compression.cached import Cache, cache_of, cached_prompt
-from app.core.candidate import LastTurn
-from app.core.route import Target
+from app.compression.summariser import Cache, cache_of, cached_prompt
+from app.core.context import Target
 from app.fleet.observations import Observations
+from app.scheduling.candidate import LastTurn
 from tests.support.chat import chat_request, conversation
 
 TARGET = Target("a", "m")
 
 
-def cache_at(up=True, is_remote=False, is_loaded=True, window=8000, aside=(), targets=(TARGET,), ceiling=None):
+def cache_at(up=True, is_remote=False, is_loaded=True, window=8000, ejected=(), targets=(TARGET,), ceiling=None):
     backend = SimpleNamespace(
         up=up,
         is_remote=is_remote,
@@ -22,7 +22,7 @@ def cache_at(up=True, is_remote=False, is_loaded=True, window=8000, aside=(), ta
         window=lambda model: window,
         config=SimpleNamespace(url="url"),
     )
-    seen = Observations(None, {"a": backend}, aside=set(aside), last_turn=LastTurn("url m", 1000, 1500))
+    seen = Observations(None, {"a": backend}, ejected=set(ejected), last_turn=LastTurn("url m", 1000, 1500))
     route = SimpleNamespace(targets=targets, context_window=ceiling)
     return cache_of(SimpleNamespace(route=route, conversation="c"), seen)
 
@@ -39,7 +39,7 @@ def test_the_cache_is_where_the_last_turn_was_answered():
         {"up": False},
         {"is_loaded": False},
         {"window": None},
-        {"aside": [TARGET]},
+        {"ejected": [TARGET]},
         {"targets": [Target("a", "other")]},
     ],
     ids=lambda facts: next(iter(facts)),

@@ -5,13 +5,13 @@ import msgspec
 import pytest
 from hypothesis import given
 
-from app.compression.compaction import Room
 from app.compression.compressor import Compressor
 from app.compression.remembered import KEPT_FOR, Compactions
-from app.core.fingerprint import opening
-from app.core.prefix import split
-from app.fleet.store import MemoryStore
-from engines.context.roles import disorder
+from app.rewrite.compaction import TokenBudget
+from app.rewrite.fingerprint import opening
+from app.rewrite.prefix import split
+from app.store.memory import MemoryStore
+from engines.chat.roles import disorder
 from engines.context.trim import TrimEngine
 from tests.context.histories import histories
 from tests.support.chat import chat_request, conversation
@@ -33,8 +33,8 @@ class Memory:
         chat = chat_request(messages)
         return Compressor(chat, "trim", self.compress, None, history=self.compactions.of(scope, messages, chat.size))
 
-    async def shortened(self, messages, window=2000, scale=1.0):
-        short = await self.compressor(messages).compress(Room("m", window, False, scale), None)
+    async def shortened(self, messages, window=2000, token_ratio=1.0):
+        short = await self.compressor(messages).compress(TokenBudget("m", window, False, token_ratio), None)
         return short and short.messages
 
     async def recalled(self, messages, scope="key", window=0):
@@ -120,7 +120,7 @@ async def test_a_long_user_message_just_before_the_question_is_cut():
 async def test_an_overflow_is_remembered_only_while_its_cause_stays_in_the_history():
     memory, earlier = Memory(), conversation(1200)[:-1]
     pasted = [*earlier, {"role": "user", "content": "31415 " * 300}]
-    await memory.shortened(pasted, window=3000, scale=1.6)
+    await memory.shortened(pasted, window=3000, token_ratio=1.6)
     assert (await memory.compressor(pasted + NEXT_TURN).recall(0)).proves_overflow
     taken_back = memory.compressor(earlier + NEXT_TURN[1:])
     recalled = await taken_back.recall(0)

@@ -8,7 +8,7 @@ import pytest
 
 from app.config import load_config
 from app.fleet.fleet import Fleet
-from app.reload import Reloader, stamp_of
+from app.server.reload import Reloader, stamp_of
 from app.service import Service
 from tests.support.process import eventually
 

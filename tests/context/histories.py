@@ -17,11 +17,11 @@ FILLERS = ["lorem ipsum ", "记忆不足不是上下文太长。", "память
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 
 
-def job(budget=0, scale=1.0):
+def job(budget=0, token_ratio=1.0):
     async def no_model(key, messages):
         raise AssertionError("trim called a model")
 
-    return Job(budget, scale, no_model)
+    return Job(budget, token_ratio, no_model)
 
 
 def say(role, content, **fields):

@@ -7,13 +7,13 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from engines.chat.labels import HEADER
+from engines.chat.messages import parts_of, text_of
 from engines.context.briefing import MOST_CALLS
 from engines.context.contract import Job
-from engines.context.digest import HEADER
-from engines.context.messages import parts_of, text_of
-from engines.context.pipeline import in_marked_order, protected
 from engines.context.summarize import SummarizeEngine
 from engines.context.trim import TrimEngine
+from engines.context.units import in_marked_order, protected
 from tests.context.histories import (
     IMAGE,
     PROSE,
@@ -57,7 +57,7 @@ each_engine = pytest.mark.parametrize("engine", ENGINES)
 quick = settings(seeded, max_examples=50)
 
 
-def shortened(engine, messages, budget, scale=1.0):
+def shortened(engine, messages, budget, token_ratio=1.0):
     built_in, summariser = ENGINES[engine]
     asked = []
 
@@ -65,7 +65,7 @@ def shortened(engine, messages, budget, scale=1.0):
         asked.append(request)
         return summariser(request)
 
-    work = Job(budget, scale, run_task, ROOM)
+    work = Job(budget, token_ratio, run_task, ROOM)
     short = asyncio.run(built_in.compress(messages, work))
     assert len(asked) <= {"trim": 0, "failing summariser": 1}.get(engine, MOST_CALLS)
     for request in asked:
@@ -76,8 +76,8 @@ def shortened(engine, messages, budget, scale=1.0):
     return short
 
 
-def budget_for(messages, share, scale=1.0):
-    floor, whole = (job(scale=scale).count(each(messages)) for each in (protected, in_marked_order))
+def budget_for(messages, share, token_ratio=1.0):
+    floor, whole = (job(token_ratio=token_ratio).count(each(messages)) for each in (protected, in_marked_order))
     assume(whole > floor)
     return floor + int((whole - floor) * share)
 
@@ -92,12 +92,12 @@ def assert_protected_parts_are_in(short, messages):
 @each_engine
 @quick
 @given(histories(), shares, scales)
-def test_the_result_fits_is_strict_and_keeps_what_is_protected(engine, messages, share, scale):
-    untouched, budget = copy.deepcopy(messages), budget_for(messages, share, scale)
-    short = shortened(engine, messages, budget, scale)
+def test_the_result_fits_is_strict_and_keeps_what_is_protected(engine, messages, share, token_ratio):
+    untouched, budget = copy.deepcopy(messages), budget_for(messages, share, token_ratio)
+    short = shortened(engine, messages, budget, token_ratio)
     assert_protected_parts_are_in(short, messages)
     assert messages == untouched
-    assert shortened(engine, untouched, budget, scale) == short
+    assert shortened(engine, untouched, budget, token_ratio) == short
 
 
 @each_engine

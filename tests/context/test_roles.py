@@ -4,8 +4,8 @@ import re
 import pytest
 from hypothesis import given
 
-from engines.context.messages import text_of
-from engines.context.roles import NO_RESULT, OPENING, ORPHAN_LABEL, disorder, in_order
+from engines.chat.messages import text_of
+from engines.chat.roles import NO_RESULT, OPENING, ORPHAN_LABEL, disorder, in_order
 from tests.context.histories import (
     IMAGE,
     assert_strict,

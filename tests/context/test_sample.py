@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from engines.context.size import sample_of
+from engines.chat.sample import sample_of
 
 PROSE, FIGURES = "lorem ipsum dolor ", "3141592653,"
 

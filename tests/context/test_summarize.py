@@ -3,11 +3,11 @@ import re
 
 import pytest
 
+from engines.chat.labels import FOOTER, HEADER, unmerged
+from engines.chat.messages import text_of
 from engines.context.briefing import MOST_CALLS, summary_in
 from engines.context.contract import Job
-from engines.context.digest import FOOTER, HEADER, is_digest
-from engines.context.labels import unmerged
-from engines.context.messages import text_of
+from engines.context.digest import is_digest
 from engines.context.summarize import SummarizeEngine
 from engines.context.trim import TrimEngine
 from tests.context.histories import (

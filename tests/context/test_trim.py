@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from engines.context.digest import GAP, HEADER
-from engines.context.labels import unmerged
-from engines.context.messages import parts_of, text_of
-from engines.context.pipeline import plan, protected
+from engines.chat.labels import GAP, HEADER, unmerged
+from engines.chat.messages import parts_of, text_of
+from engines.context.pipeline import plan
 from engines.context.trim import TrimEngine
+from engines.context.units import protected
 from tests.context.histories import (
     FILLERS,
     FIRST,
@@ -32,8 +32,8 @@ from tests.support.process import ROOT
 count = job().count
 
 
-def trim(messages, budget, scale=1.0):
-    return asyncio.run(TrimEngine().compress(messages, job(budget, scale)))
+def trim(messages, budget, token_ratio=1.0):
+    return asyncio.run(TrimEngine().compress(messages, job(budget, token_ratio)))
 
 
 def test_protected_parts():

@@ -6,10 +6,10 @@ import sys
 
 import pytest
 
-from app.core.line_writer import MAX_WAITING
+from app.core.line_writer import MAX_QUEUED_LINES
 from tests.support.process import ROOT
 
-LINES = 3 * MAX_WAITING
+LINES = 3 * MAX_QUEUED_LINES
 START = "import os, sys; from app.core import logs; logs.configure('json', serving=True)\n"
 FLOOD = f"for n in range({LINES}): logs.log('line', n=n, pad='x' * 200)\n"
 

@@ -4,10 +4,10 @@ import copy
 
 import pytest
 
-from app.core.prefix import FRAGMENTS, MAX_TOOLS, in_known_order, split
-from engines.context.labels import REFERENCE, labelled
-from engines.context.messages import text_of, text_part
-from engines.context.roles import disorder
+from app.rewrite.prefix import FRAGMENTS, MAX_TOOLS, in_known_order, split
+from engines.chat.labels import REFERENCE, labelled
+from engines.chat.messages import text_of, text_part
+from engines.chat.roles import disorder
 
 LEFT = "<total_tokens>900 tokens left</total_tokens>"
 LINES = {"Claude Code": LEFT, "pi": "Current date and time: Tuesday, March 10, 2026 at 02:03:04 PM GMT+1"}

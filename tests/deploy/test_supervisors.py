@@ -11,7 +11,7 @@ import yaml
 
 from app.config import load_config
 from app.plugins.limits import Limits
-from app.server import DRAIN
+from app.server.uvicorn import DRAIN
 from app.simulator import TEXT
 from tests.deploy.parts import DEPLOY, read_yaml
 from tests.support.chat import QUESTION, text_of

@@ -7,8 +7,8 @@ import pytest
 from app.api.dialects.messages import MessagesDialect
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError
-from engines.context.messages import text_of
-from engines.context.roles import disorder
+from engines.chat.messages import text_of
+from engines.chat.roles import disorder
 
 DATA = "data:application/pdf;base64,JVBE"
 URL = "https://files.test/a.pdf"

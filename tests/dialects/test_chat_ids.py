@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from app.api.dialects.chat import ChatDialect
-from app.upstream.shapes import whole_reply
+from engines.inference.wire.shapes import whole_reply
 from tests.support.chat import QUESTION
 
 

@@ -8,7 +8,7 @@ from pydantic import TypeAdapter
 
 from app.api.dialects.messages import MessagesDialect
 from app.api.errors import ApiError, overloaded
-from app.core.answer import Answer, Choice, Piece
+from engines.chat.answer import Answer, Choice, Delta
 
 EVENT = TypeAdapter(RawMessageStreamEvent)
 
@@ -28,7 +28,7 @@ def whole(usage=None, **choice):
 
 def test_late_reasoning_opens_a_new_block_and_every_block_is_stopped():
     stream = dialect()
-    pieces = [Piece("a", "reasoning"), Piece("b"), Piece("c"), Piece("", "", extra={"x": 1}), Piece("d", "reasoning")]
+    pieces = [Delta("a", "reasoning"), Delta("b"), Delta("c"), Delta("", "", extra={"x": 1}), Delta("d", "reasoning")]
     answer = Answer([Choice(tool_calls=calls('{"n": 1}', ""), finish_reason="tool_calls")])
     lines = (stream.opening() + stream.output(pieces) + stream.ending(answer)).splitlines()
     events = [EVENT.validate_json(line.removeprefix(b"data: ")) for line in lines[1::3]]

@@ -14,9 +14,9 @@ from app.api.dialects.messages import MessagesDialect
 from app.api.dialects.messages.history import TOOL_FAILED
 from app.api.errors import ApiError
 from app.simulator.prompt import template_complaint
-from engines.context.messages import is_media, parts_of, text_of
-from engines.context.pipeline import protected
-from engines.context.roles import disorder
+from engines.chat.messages import is_media, parts_of, text_of
+from engines.chat.roles import disorder
+from engines.context.units import protected
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 READ = {"name": "read", "description": "Reads.", "input_schema": {"type": "object"}}

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from app.output.continuation import lost_space
 from app.simulator import TEXT
-from app.upstream.prefill import lost_space
 from tests.support.chat import QUESTION
 
 

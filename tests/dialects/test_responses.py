@@ -10,9 +10,9 @@ from openai.types.responses import Response, ResponseStreamEvent
 
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError, overloaded
-from app.core.answer import Answer, Choice, Piece
 from app.simulator import TEXT, Abort, MemoryRefusal, SlowPrefill, ToolCall
 from app.simulator import Answer as Script
+from engines.chat.answer import Answer, Choice, Delta
 from tests.support.chat import QUESTION, conversation
 
 MODELS = {get_args(m.model_fields["type"].annotation)[0]: m for m in get_args(get_args(ResponseStreamEvent)[0])}
@@ -74,7 +74,7 @@ def test_the_whole_order_of_events():
 
 
 def test_each_change_of_voice_opens_an_item():
-    pieces = [Piece("A"), Piece("B"), Piece("Hm.", "reasoning"), Piece("C"), Piece("", "", extra={"refusal": "No."})]
+    pieces = [Delta("A"), Delta("B"), Delta("Hm.", "reasoning"), Delta("C"), Delta("", "", extra={"refusal": "No."})]
     first, thought, second, refusal = played(Choice(), pieces, reasoning={"summary": "auto"})[1]["output"]
     assert (first["content"][0]["text"], second["content"][0]["text"]) == ("AB", "C")
     assert thought["summary"] == [{"type": "summary_text", "text": "Hm."}]
@@ -128,7 +128,7 @@ def test_usage_is_the_backends_or_else_an_estimate():
 
 def test_a_failure_finishes_no_item():
     dialect = ResponsesDialect({"input": "Hi"})
-    begun = dialect.opening() + dialect.output([Piece("Once")]) + dialect.heartbeat()
+    begun = dialect.opening() + dialect.output([Delta("Once")]) + dialect.heartbeat()
     events = parsed(begun + dialect.failure(overloaded("busy")))
     assert names_of(events)[-3:] == ["output_text.delta", "in_progress", "failed"]
     response = events[-1]["response"]

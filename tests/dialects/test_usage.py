@@ -3,7 +3,7 @@ import json
 import pytest
 
 from app.api.dialects.chat import CompletionsDialect
-from app.core.answer import Answer, Choice
+from engines.chat.answer import Answer, Choice
 
 
 def usage(prompt, choices=1):

@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from engines.inference import KNOWN, Engine
-from engines.inference.abilities import Ability, abilities
+from engines.inference.contract import Engine
+from engines.inference.registry import KNOWN, Ability, abilities
 
 PAGE = (Path(__file__).parents[2] / "docs/engines.md").read_text()
 HEAD, _, *BODY = (line.strip("| ").split(" | ") for line in re.findall(r"(?m)^\|.*$", PAGE))

@@ -5,7 +5,7 @@ import re
 from app.api.application import create_app
 from app.config import Config
 from app.fleet.fleet import Fleet
-from app.reload import NEED_A_RESTART
+from app.server.reload import NEED_A_RESTART
 from app.service import Service
 from tests.deploy.parts import ALERTS, LABEL_VALUES, registered_metrics
 from tests.docs.manual import code, rows

@@ -5,7 +5,7 @@ import pytest
 from app.simulator import Reply
 from app.simulator.engines.generic import Generic
 from app.simulator.state import Model
-from engines.inference import ENGINES
+from engines.inference.registry import ENGINES
 
 TURN = [{"role": "user", "content": "Say more of the sea. " * 20}, {"role": "assistant", "content": "It is wide."}]
 

@@ -4,7 +4,8 @@ import json
 
 import httpx
 
-from engines.inference import ENGINES, ModelInfo
+from engines.inference.contract import ModelInfo
+from engines.inference.registry import ENGINES
 from tests.support.mocked import mocked_fleet
 
 WINDOWS = {"m": 32768, "cold": 2048, "unset": None}
@@ -35,7 +36,7 @@ async def test_it_is_not_taken_for_ollama_though_it_gives_that_greeting():
 async def test_a_probe_tells_windows_and_what_is_loaded_and_loads_nothing():
     backend, router = localai()
     await backend.probe()
-    assert backend.survey.models == {
+    assert backend.inventory.models == {
         "m": ModelInfo(32768, loaded=True),
         "cold": ModelInfo(2048, loaded=False),
         "unset": ModelInfo(None, loaded=False),
@@ -54,7 +55,7 @@ async def test_a_release_without_ollamas_routes_tells_only_its_list():
     backend, router = localai()
     router["ps"].respond(404)
     await backend.probe()
-    assert (backend.up, backend.survey.models["m"]) == (True, ModelInfo())
+    assert (backend.up, backend.inventory.models["m"]) == (True, ModelInfo())
 
 
 async def test_it_counts_with_the_models_tokenizer():

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from engines.inference import ENGINES, Broken, Page, recognise
-from engines.inference.mlxlm import OUTPUT_LIMIT
+from classifier import UpstreamError
+from engines.inference.adapters.mlxlm import OUTPUT_LIMIT
+from engines.inference.contract import ProbeResponse
+from engines.inference.registry import ENGINES, recognise
 
 MLX = ENGINES["mlxlm"]
 PYTHON = {"server": "BaseHTTP/0.6 Python/3.11.7"}
@@ -14,12 +16,12 @@ ROW = {"id": "org/m", "object": "model", "created": 1}
 
 
 def listing(*rows, headers=PYTHON | CORS):
-    return Page(200, headers, json.dumps({"object": "list", "data": rows}).encode())
+    return ProbeResponse(200, headers, json.dumps({"object": "list", "data": rows}).encode())
 
 
 def health(status):
     async def call(path, body=None):
-        return Page(status if path == "/health" else 404, {}, b"")
+        return ProbeResponse(status if path == "/health" else 404, {}, b"")
 
     return call
 
@@ -39,16 +41,16 @@ async def test_it_is_told_from_other_python_servers(page, engine):
 
 
 async def test_a_dead_generation_thread_fails_the_probe():
-    with pytest.raises(Broken):
-        await MLX.survey(health(503), listing(ROW))
+    with pytest.raises(UpstreamError):
+        await MLX.take_inventory(health(503), listing(ROW))
 
 
 @pytest.mark.parametrize(
     ("page", "names"),
-    [(listing(ROW), ["org/m"]), (listing(), ["default_model"]), (Page(200, {}, b""), ["default_model"])],
+    [(listing(ROW), ["org/m"]), (listing(), ["default_model"]), (ProbeResponse(200, {}, b""), ["default_model"])],
 )
 async def test_it_has_a_model_even_when_it_lists_none(page, names):
-    assert list((await MLX.survey(health(200), page)).models) == names
+    assert list((await MLX.take_inventory(health(200), page)).models) == names
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from uuid import uuid4
 import httpx
 import pytest
 
-from engines.inference import ENGINES
+from engines.inference.registry import ENGINES
 from tests.support.chat import QUESTION
 from tests.support.mocked import mocked_fleet
 

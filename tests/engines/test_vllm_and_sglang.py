@@ -5,7 +5,7 @@ import pytest
 from app.simulator import TEXT, Answer, Cut, Reply
 from app.simulator.engines.generic import Generic, trailing_assistant_text
 from app.simulator.prompt import count_tokens
-from engines.inference import ENGINES
+from engines.inference.registry import ENGINES
 from tests.support.chat import QUESTION, conversation, text_of
 
 WINDOW, POOL = 8192, 2042

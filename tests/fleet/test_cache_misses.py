@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.core.caller import ANYONE, Caller
-from app.core.request import Endpoint, Request
+from app.core.context import ANYONE, Caller
 from app.fleet.cache_misses import CONVERSATIONS, LASTS, TURNS, CacheMisses, Change, change_between, hashes_of
+from engines.chat.request import Endpoint, Request
 
 A, B, C = ({"type": "function", "function": {"name": name}} for name in "abc")
 

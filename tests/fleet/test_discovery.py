@@ -1,8 +1,8 @@
 import httpx
 import pytest
 
-from app.core.route import Target
-from app.fleet.network import is_local, proxy_for
+from app.core.context import Target
+from app.fleet.transport import is_local, proxy_for
 from classifier import Cause, Reason
 from tests.support.mocked import mocked_fleet
 
@@ -149,7 +149,7 @@ async def test_a_profile_is_never_unloaded_and_keeps_its_base_loaded(ours, idle)
 
 
 async def test_a_model_that_stays_loaded_is_not_said_to_be_evicted(monkeypatch, caplog):
-    monkeypatch.setattr("engines.inference.base.UNLOAD_POLLS", 2)
+    monkeypatch.setattr("engines.inference.contract.UNLOAD_POLLS", 2)
     states = {"models": [{"id": "big", "loaded": True, "pinned": False}]}
     _, backend, router = await probed(OMLX | {"/v1/models/status": states, "/api/status": {"active_requests": 0}})
     router.post("/v1/models/big/unload").respond(202)

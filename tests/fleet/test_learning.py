@@ -6,15 +6,14 @@ import contextlib
 import pytest
 
 from app.config import Config
-from app.core.records import Observer, Trace
-from app.core.request import RequestContext
-from app.core.route import Lookup
+from app.core.context import Lookup, RequestContext
+from app.core.records import Observer, RequestRecord
 from app.fleet import backend as backend_module
+from app.fleet.admission import Slot
 from app.fleet.fleet import Fleet
-from app.fleet.lanes import Claim
-from app.fleet.observations import ASIDE_FOR, MEMORY_LIMIT_LASTS
-from app.fleet.queue import Slot
+from app.fleet.observations import EJECTED_FOR, MEMORY_LIMIT_LASTS
 from app.recovery.runner import GaveUp, Runner
+from app.scheduling.fair_queue import Claim
 from app.simulator import Answer, Frozen, MemoryRefusal, Model, Reply, SlowPrefill, Stall
 from tests.support.chat import QUESTION, chat_request, conversation, error
 from tests.support.process import eventually
@@ -36,7 +35,7 @@ class Bench:
 
     async def ask(self, messages=QUESTION, conversation="", model="m"):
         """The backends that were asked, in order."""
-        fleet, lookup, trace = self.fleet, Lookup(model), Trace("")
+        fleet, lookup, trace = self.fleet, Lookup(model), RequestRecord("")
         route = await fleet.resolve(lookup)
         context = RequestContext(
             chat_request(messages), lookup, route, fleet.config, fleet.mask, fleet.version, conversation
@@ -82,10 +81,10 @@ async def test_a_green_but_broken_box_is_set_aside_and_given_trials(box, bench):
     a.fail(error(500, "Compute error."), times=None)
     fleet = await bench(a, b)
     assert [await fleet.ask() for _ in range(4)] == ["ab", "ab", "ab", "b"]
-    fleet.now += ASIDE_FOR
+    fleet.now += EJECTED_FOR
     assert [await fleet.ask() for _ in range(2)] == ["ab", "b"]
     a.heal()
-    fleet.now += ASIDE_FOR
+    fleet.now += EJECTED_FOR
     assert [await fleet.ask() for _ in range(2)] == ["a", "a"]
 
 
@@ -215,7 +214,7 @@ async def test_a_tiny_prompt_or_one_with_an_image_teaches_no_size(box, bench, me
     a.fail(MemoryRefusal())
     fleet = await bench(a, b)
     assert [await fleet.ask(messages), await fleet.ask(LARGE)] == ["ab", "a"]
-    assert fleet.fleet.backends["b"].sizes.scale("m") == 1
+    assert fleet.fleet.backends["b"].sizes.token_ratio("m") == 1
 
 
 async def test_a_batch_with_one_opening_spreads_over_the_boxes(box, bench):
@@ -240,7 +239,7 @@ async def test_a_request_keeps_its_turn_while_ollama_loads_its_model(box, bench)
 async def test_a_request_waits_for_one_of_two_boxes_that_both_take_turns(box, bench, spare):
     fleet, held = await bench(await box("omlx"), await box("omlx")), []
     for backend in fleet.fleet.backends.values():
-        backend.queue.take_turns(1000 + spare)
+        backend.queue.limit_tokens(1000 + spare)
         held.append(Slot(backend.queue, Claim("m", 1000, -1)))
         backend.queue.enter(held[-1])
     asking = asyncio.create_task(fleet.ask())

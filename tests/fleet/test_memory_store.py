@@ -1,4 +1,4 @@
-from app.fleet.store import MAX_ENTRIES, PACKED_UP_TO, MemoryStore
+from app.store.memory import MAX_ENTRIES, PACKED_UP_TO, MemoryStore
 
 
 async def test_it_is_bounded_in_bytes_and_drops_what_was_used_least_lately():

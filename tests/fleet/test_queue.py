@@ -2,12 +2,10 @@ import asyncio
 
 import pytest
 
-from app.fleet.lanes import Claim
-from app.fleet.queue import LEAST_PATIENCE, MAX_WAITING, TURNS_LAST, AdmissionQueue, Slot
-from app.fleet.signals import wait_for_any
-from app.fleet.timeouts import Interruptible
-from classifier import Failure
-from engines.inference import Broken
+from app.core.waiting import Interruptible, wait_for_any
+from app.fleet.admission import LEAST_PATIENCE, TURNS_LAST, AdmissionQueue, Slot
+from app.scheduling.fair_queue import MAX_WAITING, Claim
+from classifier import Failure, UpstreamError
 
 
 class OneAtATime:
@@ -60,17 +58,17 @@ def test_every_member_of_a_crowd_knows_that_it_was_not_alone():
     queue = AdmissionQueue(None, lambda: 0, OneAtATime())
     for slot in reversed([joined(queue) for _ in range(8)]):
         queue.leave(slot)
-        assert slot.crowd > slot.claim.tokens
+        assert slot.peak_tokens > slot.claim.tokens
 
 
 def test_turns_let_small_requests_by_then_open_up_and_lapse():
     now = [0]
     queue = AdmissionQueue(None, lambda: now[0], OneAtATime())
-    queue.take_turns(4096)
+    queue.limit_tokens(4096)
     assert queue.has_room(10**6), "a request that is alone always runs"
     joined(queue, 2000)
     assert (queue.has_room(2500), queue.has_room(300)) == (False, True)
-    queue.open_up(1.25)
+    queue.raise_token_limit(1.25)
     assert queue.has_room(2500)
     now[0] = TURNS_LAST
     assert queue.budget is None
@@ -83,7 +81,7 @@ async def test_a_box_that_is_asleep_ends_both_the_running_and_the_waiting():
         slot.wait = Interruptible()
     queue.interrupt_all(Failure(body="asleep"))
     for slot in slots:
-        with pytest.raises(Broken), slot.wait:
+        with pytest.raises(UpstreamError), slot.wait:
             pass
 
 

@@ -1,9 +1,9 @@
 import pytest
 
-from app.core.candidate import Candidate, LastTurn
-from app.core.route import Target
-from app.core.speeds import Speeds, Timing, learned
-from app.fleet.scheduler import Work, ranked
+from app.core.context import Target
+from app.scheduling.candidate import Candidate, LastTurn
+from app.scheduling.ranking import Work, ranked
+from app.scheduling.speeds import Speeds, Timing, learned
 
 CACHED = {"last_turn": LastTurn("", 2000, None)}
 WORK = Work(2000, 2000, None, lambda candidate: candidate.window == 10)
@@ -21,8 +21,8 @@ SHORT_OF_MEMORY = {"memory_limit": 1500}
         ({}, {**CACHED, "serves_conversation": True, "load": 1}, "ba"),
         ({}, {**CACHED, "serves_conversation": True, "full": True}, "ab"),
         (CACHED | SHORT_OF_MEMORY, {}, "ba"),
-        ({"set_aside": True}, SHORT_OF_MEMORY, "ba"),
-        ({"up": False}, {"set_aside": True}, "ba"),
+        ({"is_ejected": True}, SHORT_OF_MEMORY, "ba"),
+        ({"up": False}, {"is_ejected": True}, "ba"),
         ({"window": 10, **CACHED}, SHORT_OF_MEMORY, "ba"),
     ],
 )

@@ -2,9 +2,8 @@ import sys
 
 import pytest
 
-from app.upstream.shapes import decode_completion
-from classifier import Fault
-from engines.inference import Broken
+from classifier import Fault, UpstreamError
+from engines.inference.wire.shapes import decode_completion
 from fuzz import chat, envelopes, sse
 from fuzz.mutation import encoded
 from fuzz.requests import PROSE
@@ -29,7 +28,7 @@ def test_a_reply_that_only_just_decodes_does_not_overflow_the_stack_later(reply)
 
 def test_a_reply_may_be_nested_128_levels_deep():
     assert decode_completion(b'{"x":%b}' % nested(128))["x"]
-    with pytest.raises(Broken) as caught:
+    with pytest.raises(UpstreamError) as caught:
         decode_completion(b'{"x":%b}' % nested(129))
     assert caught.value.failure.fault is Fault.GARBLED
 

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from app.core.answer import Answer, Choice, Piece, joined
-from app.upstream.guards.base import Flaw
-from app.upstream.guards.chain import Guards
+from app.output.guards.base import InvalidAnswer
+from app.output.guards.chain import Guards
+from engines.chat.answer import Answer, Choice, Delta, joined
 from tests.support.chat import chat_request
 
 
@@ -20,10 +20,10 @@ class Reading:
         try:
             for part in parts:
                 self.read += len(part)
-                self.early += guards.take([Piece(part, field)])
+                self.early += guards.take([Delta(part, field)])
             guards.take_arguments((0, call["function"]["arguments"]) for call in calls)
             rest, answer, borne = guards.finish(Answer([Choice(**said, tool_calls=list(calls), finish_reason=finish)]))
-        except Flaw as flaw:
+        except InvalidAnswer as flaw:
             self.flaw = flaw.failure.fault
         else:
             self.sent, self.choice, self.borne = (

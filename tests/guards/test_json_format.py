@@ -1,9 +1,9 @@
 import pytest
 
-from app.core.answer import Choice, Piece, joined
-from app.core.request import Endpoint, Request
-from app.upstream.guards.base import Flaw
-from app.upstream.guards.json_format import JsonGuard
+from app.output.guards.base import InvalidAnswer
+from app.output.guards.json_format import JsonGuard
+from engines.chat.answer import Choice, Delta, joined
+from engines.chat.request import Endpoint, Request
 
 SCHEMA = {"type": "object", "properties": {"secret": {"type": "string"}}, "required": ["secret"]}
 GOOD, WRONG = '{"secret": "a ``` b"}', '{"secret": 1}'
@@ -22,7 +22,7 @@ def read(text, fields=STRICT, prefill="", delivered="", finish_reason="stop", **
     results = set()
     for size in range(1, min(len(text), 40) + 2):
         guard = JsonGuard(request(fields, prefill), delivered)
-        sent = "".join(joined(guard.take([Piece(text[i : i + size])])) for i in range(0, len(text), size))
+        sent = "".join(joined(guard.take([Delta(text[i : i + size])])) for i in range(0, len(text), size))
         ending = guard.finish(Choice(text=delivered + text, finish_reason=finish_reason, **choice))
         assert ending.choice.text == delivered + sent + joined(ending.pieces)
         results.add((sent, joined(ending.pieces), ending.flaw is not None))
@@ -41,8 +41,8 @@ def test_json_streams_as_it_comes(text):
 
 
 def test_reasoning_is_not_held_and_opens_nothing():
-    thought = Piece("Let me see", "reasoning_content")
-    assert JsonGuard(request(STRICT)).take([thought, Piece("{")]) == [thought, Piece("{")]
+    thought = Delta("Let me see", "reasoning_content")
+    assert JsonGuard(request(STRICT)).take([thought, Delta("{")]) == [thought, Delta("{")]
 
 
 @pytest.mark.parametrize("form", ["```json\n%s\n```", "\n```\n%s\n```\n", "````JSON\r\n%s\r\n````", "```json%s"])
@@ -60,7 +60,7 @@ def test_a_cut_answer_loses_only_its_fence(text, kept):
 @pytest.mark.parametrize("fields", [OBJECT, LOOSE, STRICT])
 @pytest.mark.parametrize("text", [f"Sure! {GOOD}", f"{GOOD} Done.", GOOD[:-1], '{"secret": NaN}', "```\nsecret\n```"])
 def test_what_does_not_parse_is_an_error(text, fields):
-    with pytest.raises(Flaw) as caught:
+    with pytest.raises(InvalidAnswer) as caught:
         read(text, fields)
     assert caught.value.spoils_text and "secret" not in caught.value.failure.body
 
@@ -74,7 +74,7 @@ def test_a_breach_of_a_schema_that_is_not_strict_is_tolerable(fields):
 
 
 def test_a_breach_of_a_strict_schema_is_an_error():
-    with pytest.raises(Flaw) as caught:
+    with pytest.raises(InvalidAnswer) as caught:
         read(WRONG)
     assert caught.value.failure.body == "The answer's JSON breaks a 'type' rule of its format"
 
@@ -94,7 +94,7 @@ def test_an_empty_text_is_not_its_finding():
 
 def test_a_continuation_is_judged_with_what_was_delivered():
     assert read(GOOD[14:], delivered=GOOD[:14]) == (GOOD[14:], "", False)
-    with pytest.raises(Flaw):
+    with pytest.raises(InvalidAnswer):
         read(GOOD, delivered=GOOD[:14])
 
 
@@ -104,7 +104,7 @@ def test_a_prefill_is_part_of_the_answer(prefill, rest, echoes):
     text = prefill * echoes + rest
     sent, held, has_flaw = read(text, prefill=prefill)
     assert (sent + held, has_flaw) == (text, False)
-    with pytest.raises(Flaw):
+    with pytest.raises(InvalidAnswer):
         read(text.replace("}", ""), prefill=prefill)
 
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from app.upstream.schema_check import breach
+from app.output.guards.schema_check import breach
 from tests.support.process import ROOT
 
 A, B = {"pattern": "^a"}, {"pattern": "^b"}
@@ -95,5 +95,5 @@ def test_no_reference_is_fetched(tmp_path):
 
 
 def test_the_library_is_not_loaded_until_it_is_needed():
-    code = "import sys, app.upstream.guards.json_format; sys.exit('jsonschema' in sys.modules)"
+    code = "import sys, app.output.guards.json_format; sys.exit('jsonschema' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from app.core.answer import Choice, Piece, joined
-from app.upstream.call_formats.scanner import MAX_HELD
-from app.upstream.guards.text_calls import TextCallGuard
+from app.output.call_formats.scanner import MAX_HELD
+from app.output.guards.text_calls import TextCallGuard
+from engines.chat.answer import Choice, Delta, joined
 from fuzz.text_calls import ARGUMENTS, CALLS, ENVELOPE, outcome, request_for, split
 
 WRITE = ("write", {"path": "a", "n": 1})
@@ -107,7 +107,7 @@ def test_an_inline_think_block_is_reasoning():
 
 
 def test_reasoning_is_released_before_the_text_that_follows_it():
-    guard, pieces = TextCallGuard(request_for()), [Piece(XML, "reasoning"), Piece("No.")]
+    guard, pieces = TextCallGuard(request_for()), [Delta(XML, "reasoning"), Delta("No.")]
     choice = Choice(text="No.", reasoning=XML, finish_reason="stop")
     assert guard.take(pieces) == pieces and guard.finish(choice) == ([], choice, None)
 
@@ -115,7 +115,7 @@ def test_reasoning_is_released_before_the_text_that_follows_it():
 @pytest.mark.parametrize(("arguments", "left"), [(ARGUMENTS, ""), ("{}", XML)])
 def test_nothing_is_added_to_structured_calls(arguments, left):
     guard, calls = TextCallGuard(request_for()), [{"function": {"name": "write", "arguments": arguments}}]
-    guard.take([Piece(XML)])
+    guard.take([Delta(XML)])
     pieces, choice, _ = guard.finish(Choice(text=XML, tool_calls=calls, finish_reason="tool_calls"))
     assert joined(pieces) == choice.text == left and choice.tool_calls == calls
 
@@ -146,13 +146,13 @@ def test_bare_values_get_their_types_from_the_schema(schema, text, value):
 def test_text_is_held_only_while_it_may_be_a_call():
     guard = TextCallGuard(request_for())
     parts = ["We", " call", " a <", " b", " <tool_call>", " tags so", "\n", XML, "\nOr"]
-    sent = [joined(guard.take([Piece(part)])) for part in parts]
+    sent = [joined(guard.take([Delta(part)])) for part in parts]
     assert sent == ["We", " call", " a ", "< b", " ", "<tool_call> tags so", "\n", "", f"{XML}\nOr"]
 
 
 def test_holding_is_bounded():
     text = XML.replace("1", "x" * MAX_HELD)
-    assert joined(TextCallGuard(request_for()).take([Piece(text)])) == text
+    assert joined(TextCallGuard(request_for()).take([Delta(text)])) == text
 
 
 def test_an_example_stays_text_and_an_announced_call_does_not():

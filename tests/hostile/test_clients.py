@@ -12,7 +12,7 @@ from tests.support.process import ROOT, eventually
 from tests.support.wire import said
 
 IMPATIENT = """
-import sys, app.cli, app.connection as connection, app.api.exchange as client
+import sys, app.cli, app.server.uvicorn as connection, app.api.exchange as client
 connection.CHECK_EVERY, connection.MAX_IDLE, connection.MAX_STUCK = 0.2, 1, 2
 client.BODY_PAUSE, client.BODY_TIME = 1, 2
 sys.exit(app.cli.main())

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import httpx
 
 from app.api.application import create_app
-from app.api.joining import GRACE
+from app.api.detached import GRACE
 from app.core.logs import TextLines, logger
 from app.fleet.fleet import Fleet
 from app.service import Service

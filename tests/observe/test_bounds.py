@@ -1,10 +1,9 @@
 """What the page remembers stays small, and is forgotten in time."""
 
-from app.core.records import SPANS_AT_EACH_END, AttemptRecord, Outcome, Trace
-from app.observe.hour import Hour
-from app.observe.recent import RUNNING, unfinished
+from app.core.records import PHASES_AT_EACH_END, AttemptRecord, Outcome, RequestRecord
+from app.diagnostics.troubles import KEPT, LASTS, Troubles
+from app.observe.history import RUNNING, Hour, unfinished
 from app.observe.status import describe_request
-from app.observe.troubles import KEPT, LASTS, Troubles
 from classifier import Cause, Reason, Verdict
 
 
@@ -16,9 +15,9 @@ def refusal(tokens, model="m"):
 def test_the_hour_holds_sixty_minutes_and_the_waits_of_answers_alone():
     hour = Hour()
     for minute in range(100):
-        hour.count(Trace("/", outcome=Outcome.OK, seconds=9, first_output=1), 60 * minute)
-        hour.count(Trace("/", outcome=Outcome.RECOVERED, seconds=3), 60 * minute)
-        hour.count(Trace("/", outcome=Outcome.FAILED, seconds=50), 60 * minute)
+        hour.count(RequestRecord("/", outcome=Outcome.OK, seconds=9, first_output=1), 60 * minute)
+        hour.count(RequestRecord("/", outcome=Outcome.RECOVERED, seconds=3), 60 * minute)
+        hour.count(RequestRecord("/", outcome=Outcome.FAILED, seconds=50), 60 * minute)
     figures = [(each["failed"], each["mean_wait"], each["longest_wait"]) for each in hour.minutes(60 * 109)]
     assert figures == [(1, 2, 3)] * 50 + [(0, None, None)] * 10
 
@@ -26,7 +25,7 @@ def test_the_hour_holds_sixty_minutes_and_the_waits_of_answers_alone():
 def test_the_size_behind_advice_moves_only_when_the_advice_would_fail():
     troubles, sizes = Troubles(), []
     for tokens in (10_000, 8000, 20_000, 7000):
-        troubles.note(Trace("/"), refusal(tokens), 0)
+        troubles.note(RequestRecord("/"), refusal(tokens), 0)
         sizes += [each.refused_tokens for each in troubles.lasting(0)]
     assert sizes == [10_000, 10_000, 10_000, 7000]
 
@@ -34,14 +33,14 @@ def test_the_size_behind_advice_moves_only_when_the_advice_would_fail():
 def test_troubles_are_capped_and_pass():
     troubles = Troubles()
     for number in range(2 * KEPT):
-        troubles.note(Trace("/"), refusal(1, str(number)), 0)
+        troubles.note(RequestRecord("/"), refusal(1, str(number)), 0)
     assert (len(troubles.lasting(LASTS)), troubles.lasting(LASTS + 1)) == (KEPT, [])
 
 
 def test_a_long_timeline_keeps_its_two_ends():
-    trace = Trace("/")
+    trace = RequestRecord("/")
     for _ in range(500):
         trace.begin("attempt", "a/m")
         trace.count_attempt()
     kept = [span["attempt"] for span in describe_request(unfinished(trace, RUNNING))["timeline"]]
-    assert kept == [*range(1, SPANS_AT_EACH_END), None, *range(501 - SPANS_AT_EACH_END, 501)]
+    assert kept == [*range(1, PHASES_AT_EACH_END), None, *range(501 - PHASES_AT_EACH_END, 501)]

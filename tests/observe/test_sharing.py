@@ -1,8 +1,8 @@
 """What is reported of a shared lab, and to whom."""
 
-from app.core.caller import ANYONE, Caller
-from app.core.records import Outcome, Trace
-from app.observe.recent import KEPT, RecentByKey
+from app.core.context import ANYONE, Caller
+from app.core.records import Outcome, RequestRecord
+from app.observe.history import KEPT, RecentByKey
 from app.simulator import MemoryRefusal, Reply
 from tests.service.test_team import QUICK, key, keys
 from tests.support.chat import conversation
@@ -22,10 +22,10 @@ async def report(proxy, name, **query):
 
 def test_others_traffic_does_not_push_out_a_keys_own_list():
     recent, ann = RecentByKey(), Caller(name="ann", is_admin=False)
-    recent.request_ended(own := Trace("/", caller=ann, outcome=Outcome.OK))
+    recent.request_ended(own := RequestRecord("/", caller=ann, outcome=Outcome.OK))
     for _ in range(KEPT):
-        recent.request_ended(Trace("/", caller=Caller(name="bob"), outcome=Outcome.OK))
-    assert [seen.trace for seen in recent.seen_by(ann).latest()] == [own]
+        recent.request_ended(RequestRecord("/", caller=Caller(name="bob"), outcome=Outcome.OK))
+    assert [seen.record for seen in recent.seen_by(ann).latest()] == [own]
     assert not recent.seen_by(ANYONE).find(own.id)
 
 

@@ -7,13 +7,14 @@ import re
 import httpx
 import pytest
 
-from app.core.records import AttemptRecord, Observer, Outcome, Trace
-from app.core.route import Target
-from app.observe.recent import KEPT, LISTED, Recent
+from app.core.context import Target
+from app.core.records import AttemptRecord, Observer, Outcome, RequestRecord
+from app.observe.history import KEPT, LISTED, Recent
 from app.observe.status import describe_request, status
 from app.simulator import Frozen, MemoryRefusal, Reply
 from classifier import Reason, Verdict
-from engines.inference import ENGINES, ModelInfo, Survey
+from engines.inference.contract import Inventory, ModelInfo
+from engines.inference.registry import ENGINES
 from tests.support.chat import conversation, error
 from tests.support.mocked import mocked_fleet
 from tests.support.process import ROOT, eventually
@@ -31,20 +32,23 @@ def keys_in(value):
 
 
 def test_failures_outlast_a_flood():
-    recent, troubled = Recent(), [Trace("/", outcome=Outcome.FAILED), Trace("/", outcome=Outcome.RECOVERED)]
-    flood = [Trace("/", outcome=outcome) for _ in range(KEPT + 1) for outcome in (Outcome.OK, Outcome.REJECTED)]
+    recent, troubled = (
+        Recent(),
+        [RequestRecord("/", outcome=Outcome.FAILED), RequestRecord("/", outcome=Outcome.RECOVERED)],
+    )
+    flood = [RequestRecord("/", outcome=outcome) for _ in range(KEPT + 1) for outcome in (Outcome.OK, Outcome.REJECTED)]
     for trace in troubled + flood:
         recent.request_ended(trace)
-    listed = [seen.trace.id for seen in recent.latest()]
+    listed = [seen.record.id for seen in recent.latest()]
     assert len(listed) == 2 + LISTED["ok"] + LISTED["rejected"]
     assert {flood[-1].id, *(trace.id for trace in troubled)} <= set(listed)
     assert [len(recent.find(trace.id)) for trace in flood[:4]] == [0, 0, 1, 1]
 
 
 def test_a_long_retry_is_shown_once_by_its_two_ends_and_a_task_is_not_kept():
-    recent, trace = Recent(), Trace("/")
+    recent, trace = Recent(), RequestRecord("/")
     observer = Observer(recent)
-    observer.attempt_ended(Trace("", task="title"), failure())
+    observer.attempt_ended(RequestRecord("", task="title"), failure())
     for number in range(1, 101):
         observer.attempt_ended(trace, failure(number))
     [shown] = map(describe_request, recent.latest())
@@ -69,11 +73,11 @@ async def test_a_wall_offers_only_cures_that_would_help(engine, other_loaded, ev
     )
     backend = fleet.backends["a"]
     backend.engine = ENGINES[engine]
-    backend.survey = Survey({"m": ModelInfo(32768, True), "other": ModelInfo(4096, other_loaded)})
-    backend.sizes.learn_scale("m", 1000, 2000)
+    backend.inventory = Inventory({"m": ModelInfo(32768, True), "other": ModelInfo(4096, other_loaded)})
+    backend.sizes.learn_ratio("m", 1000, 2000)
     observations = await fleet.observations()
     observations.limit_memory(Target("a", "m"), wall / 2)
-    observations.set_aside(Target("a", "other"))
+    observations.eject(Target("a", "other"))
 
     walled, other = (await status(fleet, None, [], Recent()))["backends"][0]["models"]
     assert (walled["wall"], walled["set_aside"]) == (wall, False)

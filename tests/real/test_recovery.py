@@ -71,7 +71,7 @@ async def test_a_whole_prompt_is_counted_exactly(llama):
     server, request = await llama(), chat_request(conversation(600))
     fleet = Fleet(Config.model_validate({"backends": {"a": server.url}}))
     await fleet.backends["a"].probe()
-    scale = await fleet.backends["a"].measure("smol", request, 60)
+    token_ratio = await fleet.backends["a"].measure("smol", request, 60)
     await fleet.aclose()
     reply = await server.http.post("/v1/chat/completions", json={**request.body, "max_tokens": 1})
-    assert round(scale * request.size) == reply.json()["usage"]["prompt_tokens"]
+    assert round(token_ratio * request.size) == reply.json()["usage"]["prompt_tokens"]

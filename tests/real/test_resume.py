@@ -2,7 +2,7 @@
 
 import json
 
-from app.upstream.continuation import OPENING_LENGTH
+from app.output.continuation import OPENING_LENGTH
 
 STORY = [{"role": "user", "content": "Tell me a long story about a lighthouse keeper."}]
 

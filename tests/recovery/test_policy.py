@@ -6,14 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.compression.compaction import Shortened
 from app.config import RetryConfig
-from app.core.answer import Delivered
-from app.core.candidate import Candidate, LastTurn
-from app.core.route import Target
-from app.recovery.policy import next_step
-from app.recovery.state import RecoveryState
-from app.recovery.steps import (
+from app.core.context import Target
+from app.policy.next_step import next_step
+from app.policy.state import RecoveryState
+from app.policy.steps import (
     Compress,
     Compressed,
     Failed,
@@ -28,8 +25,11 @@ from app.recovery.steps import (
     Wait,
     Waited,
 )
-from app.recovery.transitions import after
+from app.policy.transitions import after
+from app.rewrite.compaction import CompressedHistory
+from app.scheduling.candidate import Candidate, LastTurn
 from classifier import Cause, Reason, Verdict
+from engines.chat.answer import Delivered
 
 MEMORY = Verdict(Reason.OVERLOADED, Cause.MEMORY_CEILING)
 CRASH = Verdict(Reason.SERVER_ERROR)
@@ -67,7 +67,7 @@ class Play:
                     self.now, outcome = self.now + seconds, Waited()
                 case Compress(room):
                     self.steps.append("compress")
-                    outcome = Compressed(Shortened([], 0.6 * room.window / room.scale, None, True))
+                    outcome = Compressed(CompressedHistory([], 0.6 * room.window / room.token_ratio, None, True))
                 case GiveUp(verdict):
                     self.verdict = verdict
                     return self
@@ -188,7 +188,7 @@ def test_a_place_in_a_queue_is_given_up_only_for_room_or_for_a_box_that_works():
     waiting = {"full": True, "has_place": True}
     assert step({"full": True}, waiting) == (Queue, "b")
     assert step({}, waiting) == (Send, "a")
-    assert step({"full": True}, waiting | {"set_aside": True}) == (Queue, "a")
+    assert step({"full": True}, waiting | {"is_ejected": True}) == (Queue, "a")
 
 
 def test_a_queued_request_still_has_its_next_round_on_an_idle_target():

@@ -5,13 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.core.candidate import Fix
-from app.core.settings import OUTPUT_LIMITS
-from app.recovery.repairs import fields, schemas
-from app.recovery.repairs.refusal import Refusal, plain
-from app.recovery.repairs.table import RULES, cure_for, repaired
+from app.rewrite.repairs import fields, schemas
+from app.rewrite.repairs.table import REPAIR_RULES, Repair, repaired, repairs_for
 from classifier import Failure, classify
-from engines.context.messages import text_of
+from classifier.refusals import Refusal, plain
+from engines.chat.messages import text_of
+from engines.chat.request import OUTPUT_LIMITS
 from tests.docs.manual import rows
 from tests.recovery.refusals import CASES, FORCED, IMAGE, PDF, after_a_call, after_showing, tool
 from tests.support.chat import QUESTION, chat_request
@@ -19,7 +18,7 @@ from tests.support.chat import QUESTION, chat_request
 
 def cure(wording, body):
     failure = Failure(400, body=json.dumps({"error": {"message": wording}}))
-    return cure_for(Refusal(classify(failure), failure), chat_request(**body))
+    return repairs_for(Refusal(classify(failure), failure), chat_request(**body))
 
 
 @pytest.mark.parametrize(("case", "wording"), [(case, wording) for case in CASES for wording in case.wordings])
@@ -35,7 +34,7 @@ def test_each_refusal_gets_its_repair(case, wording):
 
 
 def test_every_row_has_a_case_and_is_in_the_manual_with_its_loss():
-    changing = {rule.name: rule.loses or "Nothing" for rule in RULES if rule.name != "tools"}
+    changing = {rule.name: rule.loses or "Nothing" for rule in REPAIR_RULES if rule.name != "tools"}
     assert {case.name for case in CASES} == changing.keys()
     assert [(row[0].strip("`"), row[3]) for row in rows("repairs.md", "The repairs")] == list(changing.items())
 
@@ -109,8 +108,8 @@ ARGUMENTS = {
     "media": ["image", "file"],
     "schema_keyword": sorted(schemas.CONSTRAINTS | schemas.ANNOTATIONS),
 }
-FIXES = st.sampled_from(RULES).flatmap(
-    lambda rule: st.builds(Fix, st.just(rule.name), st.sampled_from(ARGUMENTS.get(rule.name, [""])))
+FIXES = st.sampled_from(REPAIR_RULES).flatmap(
+    lambda rule: st.builds(Repair, st.just(rule.name), st.sampled_from(ARGUMENTS.get(rule.name, [""])))
 )
 
 
@@ -136,7 +135,7 @@ def test_no_repair_loses_what_is_never_dropped(messages, schema, choice, fixes):
     request = chat_request(messages, tools=tools, tool_choice=choice, response_format=wanted, max_tokens=9, stop="END")
     digests = dict.fromkeys(("schema", "strict"), schemas.schemas_digest(request))
     digests["tool_choice"] = fields.choice_and_thinking(request)
-    fixes = [Fix(name, digests.get(name, argument)) for name, argument in fixes]
+    fixes = [Repair(name, digests.get(name, argument)) for name, argument in fixes]
     after = repaired(request, fixes).request
 
     assert (after.asked_output, after.body["stop"], after.wants_json) == (9, "END", True)

@@ -1,6 +1,6 @@
 import pytest
 
-from app.core.settings import Settings
+from app.core.context import Settings
 
 OPTIONS = "chat_template_kwargs"
 

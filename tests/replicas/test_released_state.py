@@ -7,7 +7,7 @@ import httpx
 
 from app.api.application import create_app
 from app.config import Config
-from app.core.route import Target
+from app.core.context import Target
 from app.fleet.fleet import Fleet
 from app.service import Service
 from tests.support.chat import conversation
@@ -34,7 +34,7 @@ async def test_its_compaction_memory_limit_and_affinity_are_used(redis):
     service = Service(Fleet(Config.model_validate(config), lambda url: httpx.MockTransport(box)))
     transport, key = httpx.ASGITransport(create_app(service)), {"x-api-key": "old-client-key"}
     async with service.running(), httpx.AsyncClient(transport=transport, base_url="http://here", headers=key) as client:
-        await service.fleet.wait_until_surveyed()
+        await service.fleet.wait_until_probed()
         assert list((await service.fleet.observations()).memory_limits) == [Target("a", "m")]
         for _ in range(2):
             reply = await client.post("/v1/chat/completions", json={"model": "m", "messages": history})

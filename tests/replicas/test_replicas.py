@@ -8,8 +8,8 @@ import signal
 import sys
 import time
 
-from app.fleet.stores import open_store
 from app.simulator import TEXT, Answer, MemoryRefusal, Stall
+from app.store.opening import open_store
 from tests.deploy.parts import DEPLOY, program
 from tests.support.chat import QUESTION, Streamed, conversation
 from tests.support.process import ROOT, Server, eventually, free_port

@@ -8,11 +8,11 @@ import time
 
 import pytest
 
+from app.accounts.spending import spent_table, utc_day
 from app.config import ConfigError
 from app.config.loader import load_config
-from app.fleet.spending import spent_table, utc_day
-from app.fleet.store import MAX_ENTRIES
-from app.fleet.stores import open_store
+from app.store.memory import MAX_ENTRIES
+from app.store.opening import open_store
 from tests.replicas.test_replicas import LONG, NEXT_TURN, load_on, some_more
 from tests.support.process import eventually
 

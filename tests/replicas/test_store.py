@@ -9,8 +9,8 @@ import time
 import pytest
 
 from app.config import ConfigError
-from app.fleet import shared_store
-from app.fleet.stores import open_store
+from app.store import valkey as shared_store
+from app.store.opening import open_store
 from tests.deploy.parts import program
 from tests.support.process import eventually, free_port
 from tests.support.redis import Redis

@@ -10,7 +10,7 @@ import pytest
 
 from app.config import Config
 from app.fleet.fleet import Fleet
-from app.server import Server, listen_on
+from app.server.uvicorn import Server, listen_on
 from app.service import Service
 from app.simulator import Abort, Cut, Frozen, Garbage, MemoryRefusal, Raw, Stall
 from tests.support.process import eventually
@@ -41,7 +41,7 @@ async def serving(box):
     service = Service(Fleet(Config.model_validate(settings)))
     server, listener = Server(service), listen_on(service.config.listen)
     async with server.lifespan():
-        await service.fleet.wait_until_surveyed()
+        await service.fleet.wait_until_probed()
         server.config.load()
         state = {"config": server.config, "server_state": server.server_state, "app_state": {}}
         loop = asyncio.get_running_loop()

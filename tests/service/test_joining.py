@@ -10,9 +10,9 @@ from tests.support.chat import answer
 from tests.support.process import ROOT, eventually
 
 QUICK = """
-import functools, runpy, app.server
-from app.api.joining import Patience
-app.server.create_app = functools.partial(app.server.create_app, patience=Patience({}, {}))
+import functools, runpy, app.server.uvicorn
+from app.api.detached import DetachPolicy
+app.server.uvicorn.create_app = functools.partial(app.server.uvicorn.create_app, patience=DetachPolicy({}, {}))
 runpy.run_module("app", run_name="__main__")
 """
 OTHER_KEY = {"Authorization": "Bearer second-key"}

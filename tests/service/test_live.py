@@ -9,10 +9,10 @@ import httpx
 import pytest
 import yaml
 
-from app.api.origins import origin_matches
+from app.api.cors import origin_matches
 from app.config import load_config
 from app.fleet.fleet import Fleet
-from app.reload import Reloader
+from app.server.reload import Reloader
 from app.service import Service
 from app.simulator import TEXT, MemoryRefusal, Stall
 from tests.support.chat import conversation

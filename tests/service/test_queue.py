@@ -1,6 +1,6 @@
 import asyncio
 
-from app.fleet.queue import MAX_WAITING
+from app.scheduling.fair_queue import MAX_WAITING
 from app.simulator import Frozen
 from tests.support.chat import QUESTION
 from tests.support.process import eventually

@@ -7,7 +7,7 @@ import pytest
 
 from app.config import TimeoutsConfig
 from app.upstream import attempt as upstream
-from app.upstream.payload import Dispatch
+from app.upstream.payload import UpstreamRequest
 from app.upstream.watchdog import Watchdog
 from classifier import Cause, Reason, classify
 from tests.support.chat import chat_request
@@ -26,9 +26,11 @@ async def attempt(reply, engine="generic", max_tokens=None, **fields):
     fleet, router = mocked_fleet(backends={"a": {"url": "http://a.test", "engine": engine, "api_key": "box-key"}})
     route = router.post("/v1/chat/completions").mock(side_effect=[reply])
     backend = fleet.backends["a"]
-    dispatch = Dispatch(chat_request(**{**REQUEST, **fields}), "m", backend.engine, backend.describe("m"), max_tokens)
+    dispatch = UpstreamRequest(
+        chat_request(**{**REQUEST, **fields}), "m", backend.engine, backend.describe("m"), max_tokens
+    )
     [end] = [output async for output in upstream.attempt(backend, dispatch, Watchdog(TimeoutsConfig()))]
-    return classify(end.failure) if isinstance(end, upstream.Break) else end.answer, route.calls.last.request
+    return classify(end.failure) if isinstance(end, upstream.AttemptFailed) else end.answer, route.calls.last.request
 
 
 async def test_the_request_goes_as_written_but_for_the_model_and_the_key():

@@ -8,12 +8,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from app.core.answer import Answer, Choice, Delivered, Piece, joined
-from app.upstream.continuation import CannotContinue
+from app.output.continuation import CannotContinue
 from app.upstream.output import Output
-from app.upstream.payload import Dispatch
-from app.upstream.reader import StreamReader
-from engines.inference import ENGINES, Broken, ModelInfo
+from app.upstream.payload import UpstreamRequest
+from classifier import UpstreamError
+from engines.chat.answer import Answer, Choice, Delivered, Delta, joined
+from engines.inference.contract import ModelInfo
+from engines.inference.registry import ENGINES
+from engines.inference.wire.stream import StreamReader
 from tests.support.chat import chat_request
 from tests.support.wire import ABORT_EVENT, ABORT_TEXT, STOP, said
 
@@ -22,7 +24,7 @@ OMLX, LLAMA = ENGINES["omlx"], ENGINES["llamacpp"]
 
 def output_for(delivered, engine, holds=True, stops=(), is_json=False):
     request = chat_request(stream=True, stop=list(stops), response_format={"type": "json_object"} if is_json else None)
-    return Output(Dispatch(request, "m", engine, ModelInfo(), None, delivered, resumes=True, continuable=holds))
+    return Output(UpstreamRequest(request, "m", engine, ModelInfo(), None, delivered, resumes=True, continuable=holds))
 
 
 def stream(engine, tokens, is_continuation, breaks_after, shares_delta):
@@ -51,10 +53,10 @@ def client_reads(tokens, attempts):
         read += joined(output.take(reader.feed(data + (b"" if breaks_after is None else ABORT_EVENT))))
         try:
             answer = reader.answer()
-        except Broken:
+        except UpstreamError:
             delivered = output.delivered
             continue
-        return read + joined(output.finish(answer).owed)
+        return read + joined(output.finish(answer).unsent)
     raise AssertionError("no attempt finished")
 
 
@@ -85,7 +87,7 @@ def test_every_cut_joins_exactly(tokens, first, second):
 
 
 def pieces(*texts):
-    return [Piece(text) for text in texts]
+    return [Delta(text) for text in texts]
 
 
 def broken_after(*texts, then=LLAMA, **options):
@@ -97,7 +99,7 @@ def broken_after(*texts, then=LLAMA, **options):
 def finished(output, *texts, reason="stop", usage=None):
     early = output.take(pieces(*texts))
     whole = output.finish(Answer([Choice(finish_reason=reason)], usage))
-    return joined(early + whole.owed), whole.answer
+    return joined(early + whole.unsent), whole.answer
 
 
 OPENING = ["The", " lighthouse", " keeper", " climbed", " the", " stairs"]
@@ -127,7 +129,7 @@ def test_a_shorter_repeat_is_the_models_own():
 
 def test_fresh_thinking_is_a_fresh_start():
     with pytest.raises(CannotContinue):
-        broken_after(*OPENING).take([Piece("Let me see", "reasoning_content")])
+        broken_after(*OPENING).take([Delta("Let me see", "reasoning_content")])
 
 
 def test_a_continuation_that_adds_nothing_is_not_a_whole_answer():

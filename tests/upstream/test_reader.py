@@ -1,9 +1,8 @@
 import pytest
 
-from app.core.answer import joined
-from app.upstream.reader import StreamReader
-from classifier import Cause, Reason, classify
-from engines.inference import Broken
+from classifier import Cause, Reason, UpstreamError, classify
+from engines.chat.answer import joined
+from engines.inference.wire.stream import StreamReader
 from tests.support.wire import ABORT_EVENT, ABORT_TEXT, DONE, STOP, delta, event, said
 
 
@@ -12,7 +11,7 @@ def read(*parts, **options):
     pieces = [piece for part in (*parts, None) for piece in reader.feed(part)]
     try:
         return pieces, reader.answer()
-    except Broken as broken:
+    except UpstreamError as broken:
         return pieces, classify(broken.failure)
 
 

@@ -7,8 +7,8 @@ One in the user's latest message is refused, as an answer without it would only 
 from collections.abc import Sequence
 
 from app.api.errors import ApiError
-from engines.context.messages import text_part
-from engines.inference import Json
+from engines.chat.json import Json
+from engines.chat.messages import text_part
 
 MAX_NAMED = 300  # characters of a name or URL in a note
 

@@ -5,8 +5,8 @@ from abc import ABC, abstractmethod
 import msgspec
 
 from app.api.errors import ApiError
-from app.core.answer import Answer, Piece
-from engines.inference import Json
+from engines.chat.answer import Answer, Delta
+from engines.chat.json import Json
 
 
 class Dialect(ABC):
@@ -41,7 +41,7 @@ class Dialect(ABC):
     def opening(self) -> bytes: ...
 
     @abstractmethod
-    def output(self, pieces: list[Piece]) -> bytes: ...
+    def output(self, pieces: list[Delta]) -> bytes: ...
 
     @abstractmethod
     def heartbeat(self) -> bytes: ...

@@ -5,14 +5,14 @@ from typing import Any
 
 import msgspec
 
+from app.api.body import check_shape, optional, required
 from app.api.dialects.base import Dialect, data_event
 from app.api.dialects.outcome import tokens_of
 from app.api.errors import ApiError, bad_request
-from app.api.parsing import check_shape, optional, required
-from app.core.answer import CONTENT, Answer, Choice, Piece, new_id
-from app.core.request import chat_size
-from engines.context.size import longest_input
-from engines.inference import Json
+from engines.chat.answer import CONTENT, Answer, Choice, Delta, new_id
+from engines.chat.json import Json
+from engines.chat.request import chat_size
+from engines.chat.size import longest_input
 
 
 class CallShape(msgspec.Struct):
@@ -81,10 +81,10 @@ class ChatDialect(Dialect):
     def opening(self) -> bytes:
         return self._chunk({"role": "assistant", CONTENT: ""})
 
-    def output(self, pieces: list[Piece]) -> bytes:
+    def output(self, pieces: list[Delta]) -> bytes:
         return b"".join([self._piece(piece) for piece in pieces])
 
-    def _piece(self, piece: Piece) -> bytes:
+    def _piece(self, piece: Delta) -> bytes:
         delta = {piece.field: piece.text} if piece.text else {}
         if piece.extra:
             delta.update(piece.extra)

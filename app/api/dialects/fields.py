@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from app.api.body import checked, optional, required
 from app.api.errors import ApiError, bad_request
-from app.api.parsing import checked, optional, required
-from engines.inference import Json
+from engines.chat.json import Json
 
 MAX_QUOTED = 80  # characters of a client's own words that an error repeats
 

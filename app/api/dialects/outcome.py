@@ -5,17 +5,16 @@ from math import ceil
 from typing import NamedTuple
 
 from app.api.errors import ApiError
-from app.core.answer import CUT_SHORT, Answer, Choice, Piece
-from app.core.request import chat_size
-from app.upstream.shapes import arguments_of
-from engines.context.size import text_tokens, value_tokens
-from engines.inference import Json
+from engines.chat.answer import CUT_SHORT, Answer, Choice, Delta
+from engines.chat.json import Json, arguments_of
+from engines.chat.request import chat_size
+from engines.chat.size import text_tokens, value_tokens
 
 LENGTH, FILTERED = CUT_SHORT
 BROKEN_CALL = "the model wrote a tool call that has no name, or whose arguments are not a JSON object"
 
 
-class Call(NamedTuple):
+class ToolCall(NamedTuple):
     """It has no id: boxes count theirs from 1 in each answer, and Claude Code drops a call whose id it has seen."""
 
     name: str
@@ -23,16 +22,16 @@ class Call(NamedTuple):
     fields: Json | None  # None only for raw input
 
 
-class Outcome(NamedTuple):
+class Conclusion(NamedTuple):
     cut_by: str | None  # LENGTH or FILTERED
-    calls: list[Call]
+    calls: list[ToolCall]
 
 
 def broken_answer(why: str) -> ApiError:
     return ApiError(502, f"Server error: {why}.", "server_error", "server_error")
 
 
-def spoken(pieces: Iterable[Piece]) -> Iterator[tuple[str, str]]:
+def spoken(pieces: Iterable[Delta]) -> Iterator[tuple[str, str]]:
     """Each text, after its kind: thinking, text or refusal."""
     for piece in pieces:
         if piece.text:
@@ -41,7 +40,7 @@ def spoken(pieces: Iterable[Piece]) -> Iterator[tuple[str, str]]:
             yield "refusal", refusal
 
 
-def outcome_of(answer: Answer, is_raw: Callable[[Call], bool] = lambda call: False) -> Outcome:
+def conclusion_of(answer: Answer, is_raw: Callable[[ToolCall], bool] = lambda call: False) -> Conclusion:
     """Clients run any call that they get. So one that was cut is left out, and one that is broken raises ApiError."""
     choice = answer.choices[0]
     calls = [_call(**each["function"]) for each in choice.whole_calls]
@@ -49,11 +48,11 @@ def outcome_of(answer: Answer, is_raw: Callable[[Call], bool] = lambda call: Fal
     whole = [call for call in calls if call.name and (call.fields is not None or is_raw(call))]
     if len(whole) < len(calls) and not cut_by:
         raise broken_answer(BROKEN_CALL)
-    return Outcome(cut_by, whole)
+    return Conclusion(cut_by, whole)
 
 
-def _call(name: str, arguments: str) -> Call:
-    return Call(name, arguments if arguments.strip() else "{}", arguments_of(arguments))
+def _call(name: str, arguments: str) -> ToolCall:
+    return ToolCall(name, arguments if arguments.strip() else "{}", arguments_of(arguments))
 
 
 def tokens_of(answer: Answer, request: Json, prompt_size: Callable[[Json], float] = chat_size) -> tuple[int, int]:

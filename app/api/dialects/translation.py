@@ -4,11 +4,10 @@ import msgspec
 
 from app.api.dialects.fields import without_none
 from app.api.errors import bad_request
-from engines.context.contract import Message
-from engines.context.labels import REFERENCE, labelled
-from engines.context.messages import BREAK, is_media, part_text, text_part
+from engines.chat.json import Json
+from engines.chat.labels import REFERENCE, labelled
+from engines.chat.messages import BREAK, Message, is_media, part_text, text_part
 from engines.context.units import in_marked_order
-from engines.inference import Json
 
 SEE_NEXT = "[The {} is in the next message.]"
 

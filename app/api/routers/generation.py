@@ -7,6 +7,7 @@ from fastapi import APIRouter
 from fastapi.responses import JSONResponse, Response
 
 from app.api import conversation
+from app.api.body import optional
 from app.api.dependencies import INFERENCE, Admitted
 from app.api.dialects.base import Dialect
 from app.api.dialects.chat import ChatDialect, CompletionsDialect
@@ -17,16 +18,16 @@ from app.api.errors import ApiError
 from app.api.exchange import Exchange
 from app.api.headers import encoded
 from app.api.models import find_route
-from app.api.openapi import BOOLEAN, EVENTS, INTEGER, JSON, OBJECTS, TEXT_OR_ARRAY, described
-from app.api.parsing import optional
 from app.api.prefix import with_prefix_kept
 from app.api.reply import Reply, context_for
-from app.core.answer import Answer
-from app.core.request import Endpoint, Request, RequestContext, chat_size
-from app.core.route import Lookup
-from classifier import Fault
-from engines.context.size import BYTES_PER_TOKEN, longest_input
-from engines.inference import Broken, Json
+from app.api.routers.openapi import BOOLEAN, EVENTS, INTEGER, JSON, OBJECTS, TEXT_OR_ARRAY, described
+from app.core.context import Lookup, RequestContext
+from app.core.records import Serving
+from classifier import Fault, UpstreamError
+from engines.chat.answer import Answer
+from engines.chat.json import Json
+from engines.chat.request import Endpoint, Request, chat_size
+from engines.chat.size import BYTES_PER_TOKEN, longest_input
 
 OPTIONS = {"stream": BOOLEAN, "max_tokens": INTEGER}
 CHAT = described({"messages": OBJECTS}, OPTIONS | {"tools": OBJECTS}, gives=(JSON, EVENTS))
@@ -68,10 +69,12 @@ async def count_tokens(exchange: Admitted) -> Response:
     body, fleet = await exchange.json_body(), exchange.service.fleet
     size = chat_size(to_prompt(body))
     route = await find_route(fleet, Lookup(body["model"], caller=exchange.caller))
-    scale = next((fleet.backends[target.backend].sizes.scale(target.model) for target in route.reachable), 1.0)
-    exchange.trace.route = route.name
-    exchange.trace.answered()
-    response = JSONResponse({"input_tokens": ceil(size * scale)})
+    token_ratio = next(
+        (fleet.backends[target.backend].sizes.token_ratio(target.model) for target in route.reachable), 1.0
+    )
+    exchange.record.route = route.name
+    exchange.record.answered()
+    response = JSONResponse({"input_tokens": ceil(size * token_ratio)})
     response.raw_headers += encoded(exchange.reply_headers())
     return response
 
@@ -103,18 +106,18 @@ def _check(dialect: Dialect, answer: Answer) -> None:
     try:
         dialect.check(answer)
     except ApiError as error:
-        raise Broken.by(Fault.BAD_CALL, error.message) from None
+        raise UpstreamError.by(Fault.BAD_CALL, error.message) from None
 
 
 def _call_hooks(exchange: Exchange, context: RequestContext, body: Json, answer: Answer) -> None:
-    trace, choice, plugins = exchange.trace, answer.choices[0], exchange.service.plugins
+    record, choice, plugins = exchange.record, answer.choices[0], exchange.service.plugins
     told = conversation.fields(exchange.headers, body)
     fields = {
-        "request_id": trace.id,
+        "request_id": record.id,
         "key_name": context.caller.name,
-        "model": trace.model,
-        "backend": trace.backend,
-        "attempts": trace.attempt_count,
+        "model": record.model,
+        "backend": record.backend,
+        "attempts": record.attempt_count,
         "messages": context.request.messages,
         "assistant_response": choice.text,
         "tool_calls": choice.whole_calls,
@@ -122,4 +125,6 @@ def _call_hooks(exchange: Exchange, context: RequestContext, body: Json, answer:
         "context_engine": plugins.engine_name(context.conversation),
         **{name: context.mask.own_keys(value) for name, value in told.items()},
     }
-    plugins.after_answer(fields, context.serving, int(context.request.size * BYTES_PER_TOKEN))
+    plugins.after_answer(
+        fields, Serving(context.route.name, context.caller), int(context.request.size * BYTES_PER_TOKEN)
+    )

@@ -5,7 +5,7 @@ from fastapi.responses import JSONResponse, Response
 
 from app.api.dependencies import TheExchange, client_key
 from app.api.models import describe, find_route
-from app.core.route import Lookup
+from app.core.context import Lookup
 
 router = APIRouter(prefix="/models", tags=["models"], dependencies=[Depends(client_key)])
 
@@ -14,7 +14,7 @@ router = APIRouter(prefix="/models", tags=["models"], dependencies=[Depends(clie
 async def list_models(exchange: TheExchange) -> Response:
     """The names that this key may ask for, each with its largest window."""
     fleet, started = exchange.service.fleet, exchange.service.started
-    await fleet.wait_until_surveyed()
+    await fleet.wait_until_probed()
     listed = [describe(fleet, route, started) for route in fleet.routes().offered_to(exchange.caller)]
     return JSONResponse({"object": "list", "data": listed, "has_more": False})
 

@@ -8,8 +8,7 @@ from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.requests import Request as HttpRequest
 
 from app.api.dependencies import TheExchange, TheService, admin_only, allowed_host, allowed_origin, client_key
-from app.observe.page_files import PAGE_FILES
-from app.observe.status import status
+from app.observe.status import PAGE_FILES, status
 
 PAGE_HEADERS = {
     "content-security-policy": (

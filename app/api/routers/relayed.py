@@ -6,16 +6,16 @@ import msgspec
 from fastapi import APIRouter
 from fastapi.responses import Response
 
+from app.api.body import check_shape, required
 from app.api.dependencies import INFERENCE, Admitted
 from app.api.errors import bad_request
 from app.api.exchange import Exchange
 from app.api.models import only_model
 from app.api.multipart import with_field
-from app.api.openapi import FORM, JSON, STRING, TEXT_OR_ARRAY, described
-from app.api.parsing import check_shape, required
 from app.api.reply import Reply, context_for
-from app.core.request import Endpoint, Form, Request
-from engines.context.size import longest_input, value_tokens
+from app.api.routers.openapi import FORM, JSON, STRING, TEXT_OR_ARRAY, described
+from engines.chat.request import Endpoint, MultipartBody, Request
+from engines.chat.size import longest_input, value_tokens
 
 ARRAY = {"type": "array", "items": {}}
 FILE = {"type": "string", "contentMediaType": "application/octet-stream"}
@@ -65,7 +65,7 @@ async def transcriptions(exchange: Admitted) -> Response:
     if not (content_type.isascii() and content_type.isprintable()):
         raise bad_request("The Content-Type header has characters that are not allowed.")
     data, span = with_field(data, content_type, "model")
-    form = Form(data, content_type, span)
+    form = MultipartBody(data, content_type, span)
     model = data[span].decode(errors="replace") or await only_model(exchange.service.fleet, exchange.caller)
     return await _relay(exchange, model, Request(Endpoint.TRANSCRIPTIONS, {}, 0, form=form))
 

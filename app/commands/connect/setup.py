@@ -13,13 +13,14 @@ from dataclasses import dataclass, replace
 from app.commands.nearby import PATIENCE, WANTS_A_KEY, is_failwise, local_url, look_nearby, no_backends
 from app.config import BackendConfig, Config, ConfigError, NoBackends, find_config, load_config
 from app.config.addresses import LOOPBACK_FOR
-from app.core.route import Route
+from app.core.context import Route
+from app.diagnostics.cures import is_missing
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.fleet.network import Transport
-from app.observe.cures import is_missing
-from engines.inference import Broken, Page
-from engines.inference.base import rows
+from app.fleet.transport import Transport
+from classifier import UpstreamError
+from engines.chat.json import rows
+from engines.inference.contract import ProbeResponse
 
 KEY_VARIABLE = "FAILWISE_KEY"
 LONGEST_TIMER = 2**31 // 1000  # seconds; beyond it a JavaScript timer fires at once
@@ -112,12 +113,12 @@ async def _from_running(bare: Config, wanted: str | None) -> Setup:
     return replace(_setup(bare, windows, wanted, [note]), needs_key=needs_key)
 
 
-async def _listing(url: str, key: str | None) -> Page:
+async def _listing(url: str, key: str | None) -> ProbeResponse:
     backend = Backend(url, BackendConfig(url=url, api_key=key), Transport(url), time.monotonic, PATIENCE)
     try:
         async with contextlib.aclosing(backend), asyncio.timeout(LISTS_WITHIN):
             return await backend.call("/v1/models")
-    except (Broken, TimeoutError):
+    except (UpstreamError, TimeoutError):
         raise ConfigError(f"the failwise at {url} did not list its models") from None
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import httpx
 
-from engines.inference import Json
+from engines.chat.json import Json
 
 
 @dataclass(slots=True)

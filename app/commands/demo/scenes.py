@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from app.commands.demo.heard import Heard
 from app.simulator import TEXT, Answer, Cut, Fault, LeakedCall, Loop, MemoryRefusal, ToolCall
-from engines.inference import Json
+from engines.chat.json import Json
 
 
 @dataclass(frozen=True, slots=True)

@@ -14,11 +14,11 @@ from app.commands.demo.heard import Heard, ask
 from app.commands.demo.scenes import SCENES, Scene
 from app.config import Config
 from app.fleet.fleet import Fleet
-from app.server import Server, base_url, listen_on
+from app.server.uvicorn import Server, base_url, listen_on
 from app.service import Service
 from app.simulator import Answer, Box, Received
 from app.simulator.pair import MODEL, two_boxes
-from engines.inference import Json
+from engines.chat.json import Json
 
 PATIENCE = 5  # seconds of silence
 
@@ -107,7 +107,7 @@ async def _serving(service: Service) -> AsyncIterator[str]:
     server, listener = _Server(service), listen_on(service.config.listen)
     server.config.timeout_graceful_shutdown = 1
     async with server.lifespan():
-        await service.fleet.wait_until_surveyed()
+        await service.fleet.wait_until_probed()
         serving = asyncio.create_task(server.serve([listener]))
         try:
             yield base_url(listener)

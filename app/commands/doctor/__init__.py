@@ -95,7 +95,7 @@ async def _try(backend: Backend, named: list[str], mask: Mask, config: Config) -
     """One model after another, and the loaded ones first: loading the next may push them out."""
     if backend.config.paid or backend.config.drain:
         return [ok(f"not tried, as it is {'draining' if backend.config.drain else 'paid'}")]
-    listed = backend.survey.models if backend.survey and backend.config.discover else {}
+    listed = backend.inventory.models if backend.inventory and backend.config.discover else {}
     findings = []
     for model in dict.fromkeys([*(name for name, info in listed.items() if info.loaded), *named]):
         findings += await Trial(backend, model, mask, config.timeouts).run()

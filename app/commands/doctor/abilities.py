@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from app.commands.doctor.findings import Finding, note, ok
 from app.fleet.backend import Backend
-from engines.inference.abilities import Ability, abilities
+from engines.inference.registry import Ability, abilities
 
 WORDS = {
     Ability.WINDOW: "read the window",
@@ -19,7 +19,7 @@ WORDS = {
 
 def check_abilities(backend: Backend, models: list[str]) -> Iterator[Finding]:
     able = abilities(backend.engine, [backend.describe(name) for name in models])
-    if backend.survey and backend.survey.any_name:  # its one model is the one that we need
+    if backend.inventory and backend.inventory.any_name:  # its one model is the one that we need
         able -= {Ability.UNLOAD}
     can = ", ".join(WORDS[ability] for ability in Ability if ability in able)
     yield ok(f"{backend.engine.title}: failwise can {can or 'retry and fall back'}")

@@ -7,8 +7,8 @@ from app.commands.doctor.abilities import check_abilities
 from app.commands.doctor.findings import Finding, counted, ok, problem, warning
 from app.commands.doctor.privacy import check_privacy
 from app.core.masking import Mask
+from app.diagnostics.cures import NOT_AN_API, cure_for
 from app.fleet.backend import Backend
-from app.observe.cures import NOT_AN_API, cure_for
 from classifier import Cause, Reason, Verdict
 
 MAX_SHOWN = 20  # models
@@ -25,7 +25,7 @@ def check_backend(backend: Backend, mask: Mask, resumes: bool, named: set[str]) 
         yield from check_privacy(backend)
         return
     yield ok(f"reachable; engine {backend.engine.name}; {'key not refused' if backend.config.api_key else 'no key'}")
-    listed = list(backend.survey.models if backend.survey else ())
+    listed = list(backend.inventory.models if backend.inventory else ())
     if not listed and not named:
         yield warning("it lists no models", f"install one there, or {NOT_AN_API}")
     elif not backend.config.discover and not named:
@@ -44,8 +44,8 @@ def check_backend(backend: Backend, mask: Mask, resumes: bool, named: set[str]) 
 
 def _may_answer_to(backend: Backend, name: str) -> bool:
     """A mistyped name says nothing about the engine."""
-    survey = backend.survey
-    return not (survey and survey.models) or backend.engine.describe(survey, name) is not None
+    inventory = backend.inventory
+    return not (inventory and inventory.models) or backend.engine.describe(inventory, name) is not None
 
 
 def _why_down(backend: Backend, verdict: Verdict, mask: Mask) -> Finding:

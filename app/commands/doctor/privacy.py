@@ -12,7 +12,7 @@ import httpx
 
 from app.commands.doctor.findings import Finding, note
 from app.fleet.backend import Backend
-from app.fleet.network import is_local
+from app.fleet.transport import is_local
 
 NO_ROUTE = "[Errno 65]"  # EHOSTUNREACH, as macOS numbers it
 CURE = (

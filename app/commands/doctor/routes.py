@@ -6,13 +6,13 @@ from fnmatch import fnmatchcase
 import httpx
 
 from app.commands.doctor.findings import Finding, ok, problem, warning
-from app.core.route import Target
+from app.core.context import Target
+from app.diagnostics.cures import name_cure
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.fleet.network import is_local
-from app.observe.cures import name_cure
+from app.fleet.transport import is_local
 from app.plugins.tasks import DEFAULT_MODEL
-from engines.inference import GENERIC
+from engines.inference.registry import GENERIC
 
 MAX_NAMED = 3  # of the ids that take an alias's names
 
@@ -58,7 +58,7 @@ def check_aliases(fleet: Fleet) -> Iterator[Finding]:
 
 def _taken_from(alias: str, backend: Backend) -> list[str]:
     """A pattern is not meant for the models of one's own box. An unknown engine may be a gateway to a cloud."""
-    listed = backend.survey.models if backend.survey and backend.config.discover else {}
+    listed = backend.inventory.models if backend.inventory and backend.config.discover else {}
     is_own_box = backend.engine is not GENERIC and is_local(httpx.URL(backend.config.url).host)
     return [
         name for name in listed if name in (alias, f"{alias}:latest") or (not is_own_box and fnmatchcase(name, alias))
@@ -67,20 +67,20 @@ def _taken_from(alias: str, backend: Backend) -> list[str]:
 
 def _check_target(fleet: Fleet, place: str, target: Target) -> Finding:
     backend = fleet.backends[target.backend]
-    if not backend.survey:
+    if not backend.inventory:
         return warning(f"{place}: {target} was not checked", f"see {backend.name} above")
-    if target.model in backend.survey.models:
+    if target.model in backend.inventory.models:
         return ok(f"{place}: {target} is listed")
-    if backend.engine.describe(backend.survey, target.model):
+    if backend.engine.describe(backend.inventory, target.model):
         return ok(f"{place}: {target} is not listed, but {backend.name} answers to that name")
-    if not backend.survey.models:
+    if not backend.inventory.models:
         return warning(f"{place}: {target} was not checked, as {backend.name} lists no models", "run with --try")
-    return problem(f"{place}: {target} is not listed", name_cure(target.model, backend.survey.models))
+    return problem(f"{place}: {target} is not listed", name_cure(target.model, backend.inventory.models))
 
 
 def _leads_nowhere(fleet: Fleet, place: str, name: str) -> Finding:
     if silent := fleet.never_answered():
         return warning(f"{place}: no backend that is up lists {name}", f"see {', '.join(silent)} above")
-    listed = [f"{b.name}/{model}" for b in fleet.backends.values() if b.survey for model in b.survey.models]
+    listed = [f"{b.name}/{model}" for b in fleet.backends.values() if b.inventory for model in b.inventory.models]
     known = [each for each in (*fleet.routes().names(), *listed) if each != name]
     return problem(f"{place}: no backend lists {name}", name_cure(name, known))

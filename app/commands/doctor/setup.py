@@ -14,9 +14,9 @@ from app.commands.nearby import is_failwise, local_url
 from app.config import Config, ConfigError, Listen
 from app.core import logs
 from app.core.masking import Mask
-from app.fleet.stores import open_store
 from app.plugins import Plugins
-from app.server import listen_on
+from app.server.uvicorn import listen_on
+from app.store.opening import open_store
 
 STATE_WRITES_WITHIN = 0.5  # seconds
 

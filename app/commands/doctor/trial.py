@@ -10,17 +10,17 @@ from dataclasses import dataclass, replace
 from app.commands.doctor.backends import told
 from app.commands.doctor.findings import Finding, note, ok, problem, warning
 from app.config import TimeoutsConfig
-from app.core.answer import Delivered, Piece
 from app.core.masking import Mask
-from app.core.request import Endpoint, Request, chat_size
+from app.diagnostics.cures import cure_for
 from app.fleet.backend import Backend
-from app.observe.cures import cure_for
-from app.upstream.attempt import Break, attempt
-from app.upstream.continuation import OPENING_LENGTH
-from app.upstream.holdback import Holdback
-from app.upstream.payload import Dispatch
+from app.output.continuation import OPENING_LENGTH
+from app.output.holdback import Holdback
+from app.upstream.attempt import AttemptFailed, attempt
+from app.upstream.payload import UpstreamRequest
 from app.upstream.watchdog import Watchdog
 from classifier import Reason
+from engines.chat.answer import Delivered, Delta
+from engines.chat.request import Endpoint, Request, chat_size
 
 QUESTION = {"role": "user", "content": "Describe the sea in one long sentence."}
 MAX_TOKENS = 24
@@ -38,7 +38,7 @@ class Trial:
     async def run(self) -> list[Finding]:
         model, started = self.model, time.monotonic()
         begun = await self._send(self._dispatch(MAX_TOKENS, thinks=False))
-        if isinstance(begun, Break):
+        if isinstance(begun, AttemptFailed):
             return [self._no_answer(begun)]
         findings = [ok(f"{model} answered in {time.monotonic() - started:.1f} s")]
         if not self.backend.describe(model).continues:
@@ -50,7 +50,7 @@ class Trial:
             findings.append(warning(text, "none; it may be a thinking model"))
         return [*findings, await self._try_thinking()]
 
-    def _no_answer(self, broken: Break) -> Finding:
+    def _no_answer(self, broken: AttemptFailed) -> Finding:
         verdict = self.backend.classify(broken.failure)
         if verdict.reason in NO_CHAT:
             text = f"{self.model} takes no chat ({told(verdict, self.mask)})"
@@ -62,7 +62,7 @@ class Trial:
         window = self.backend.window(self.model)
         limit = min(MAX_THINKING_TOKENS, window // 2) if window else MAX_THINKING_TOKENS
         begun = await self._send(self._dispatch(limit, thinks=True), hangs_up=True)
-        if isinstance(begun, Break):
+        if isinstance(begun, AttemptFailed):
             verdict = self.backend.classify(begun.failure)
             text = f"{self.model} did not answer when free to think ({told(verdict, self.mask)})"
             return warning(text, cure_for(verdict))
@@ -76,7 +76,7 @@ class Trial:
         first = self._dispatch(begun.tokens + MAX_TOKENS, thinks=thinks)
         rest = await self._send(replace(first, request=replace(first.request, prefills=True), delivered=begun))
         what = "a thinking answer" if thinks else "an answer"
-        if not isinstance(rest, Break):
+        if not isinstance(rest, AttemptFailed):
             return ok(f"{self.model} continued {what} from its middle")
         verdict = self.backend.classify(rest.failure)
         if rest.cannot_continue:
@@ -84,22 +84,22 @@ class Trial:
             return warning(f"{self.model}{', after thinking' if thinks else ''}: {verdict.message}", cure)
         return warning(f"{self.model} did not continue {what} ({told(verdict, self.mask)})", cure_for(verdict))
 
-    def _dispatch(self, limit: int, *, thinks: bool) -> Dispatch:
+    def _dispatch(self, limit: int, *, thinks: bool) -> UpstreamRequest:
         backend, model = self.backend, self.model
         body = {"model": model, "messages": [QUESTION], "max_tokens": limit, "temperature": 0, "stream": True}
         request = Request(Endpoint.CHAT, body, chat_size(body), streams=True, thinks=thinks)
-        return Dispatch(request, model, backend.engine, backend.describe(model), window=backend.window(model))
+        return UpstreamRequest(request, model, backend.engine, backend.describe(model), window=backend.window(model))
 
-    async def _send(self, dispatch: Dispatch, *, hangs_up: bool = False) -> Delivered | Break:
+    async def _send(self, dispatch: UpstreamRequest, *, hangs_up: bool = False) -> Delivered | AttemptFailed:
         """What a client would have, had the stream broken at the first place that it can be continued from."""
         holdback, watchdog = Holdback(Delivered(), dispatch.engine), Watchdog(self.timeouts)
         watchdog.start()
         try:
             async with contextlib.aclosing(attempt(self.backend, dispatch, watchdog)) as outputs:
                 async for output in outputs:
-                    if isinstance(output, Break):
+                    if isinstance(output, AttemptFailed):
                         return output
-                    _take_up_to_cut(holdback, output if isinstance(output, list) else output.owed)
+                    _take_up_to_cut(holdback, output if isinstance(output, list) else output.unsent)
                     if hangs_up and _can_be_continued(holdback.delivered):
                         break
         finally:
@@ -107,7 +107,7 @@ class Trial:
         return holdback.delivered
 
 
-def _take_up_to_cut(holdback: Holdback, pieces: list[Piece]) -> None:
+def _take_up_to_cut(holdback: Holdback, pieces: list[Delta]) -> None:
     for piece in pieces:
         if not _can_be_continued(holdback.delivered):
             holdback.take([piece])

@@ -1,11 +1,11 @@
 """An answer, as the parts of an Anthropic message."""
 
-from app.api.dialects.outcome import FILTERED, LENGTH, Call, Outcome, tokens_of
+from app.api.dialects.outcome import FILTERED, LENGTH, Conclusion, ToolCall, tokens_of
 from app.api.errors import ApiError
-from app.core.answer import Answer, Choice, new_id
-from engines.inference import Json
+from engines.chat.answer import Answer, Choice, new_id
+from engines.chat.json import Json
 
-CUT_SHORT = {LENGTH: "max_tokens", FILTERED: "refusal"}
+STOP_REASONS = {LENGTH: "max_tokens", FILTERED: "refusal"}
 BLOCK_TYPES = {"thinking": "thinking", "text": "text", "refusal": "text"}
 MATCHED_STOP = ("stop_reason", "matched_stop")  # where vLLM and SGLang name the stop string
 ERROR_TYPES = {
@@ -31,12 +31,12 @@ def prose_block(kind: str, text: str) -> Json:
     return {"type": kind, kind: text} | ({"signature": ""} if kind == "thinking" else {})
 
 
-def tool_block(call: Call) -> Json:
+def tool_block(call: ToolCall) -> Json:
     return {"type": "tool_use", "id": new_id("toolu_"), "name": call.name, "input": call.fields}
 
 
-def stop_of(outcome: Outcome, choice: Choice, request: Json) -> Json:
-    reason = CUT_SHORT[outcome.cut_by] if outcome.cut_by else "tool_use" if outcome.calls else None
+def stop_of(outcome: Conclusion, choice: Choice, request: Json) -> Json:
+    reason = STOP_REASONS[outcome.cut_by] if outcome.cut_by else "tool_use" if outcome.calls else None
     told = [choice.extra.get(name) for name in MATCHED_STOP]
     matched = None if reason else next((stop for stop in request.get("stop", ()) if stop in told), None)
     return {"stop_reason": reason or ("stop_sequence" if matched else "end_turn"), "stop_sequence": matched}

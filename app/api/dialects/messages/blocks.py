@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from app.api.body import optional, required
 from app.api.dialects.attachments import file_part, left_out
 from app.api.dialects.fields import objects, unsupported_type
 from app.api.errors import bad_request
-from app.api.parsing import optional, required
-from engines.context.messages import text_part
-from engines.inference import Json
+from engines.chat.json import Json
+from engines.chat.messages import text_part
 
 
 class Block(NamedTuple):

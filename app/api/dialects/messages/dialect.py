@@ -3,12 +3,11 @@
 from app.api.dialects.base import Dialect
 from app.api.dialects.messages.answer import BLOCK_TYPES, error_of, prose_block, stop_of, tool_block, usage, usage_of
 from app.api.dialects.messages.request import to_chat, wants_thinking
-from app.api.dialects.outcome import outcome_of, spoken
+from app.api.dialects.outcome import conclusion_of, spoken
 from app.api.dialects.translation import ends_in_prefill, named_event
 from app.api.errors import ApiError
-from app.core.answer import Answer, Piece, new_id
-from engines.context.messages import as_json
-from engines.inference import Json
+from engines.chat.answer import Answer, Delta, new_id
+from engines.chat.json import Json, as_json
 
 
 class MessagesDialect(Dialect):
@@ -25,10 +24,10 @@ class MessagesDialect(Dialect):
         return error_of(error)
 
     def check(self, answer: Answer) -> None:
-        outcome_of(answer)
+        conclusion_of(answer)
 
     def whole(self, answer: Answer) -> Json:
-        choice, outcome = answer.choices[0], outcome_of(answer)
+        choice, outcome = answer.choices[0], conclusion_of(answer)
         content = [prose_block(BLOCK_TYPES[voice], text) for voice, text in spoken(choice.pieces())]
         content += map(tool_block, outcome.calls)
         return self._message(content, stop_of(outcome, choice, self.request), usage_of(answer, self.request))
@@ -37,7 +36,7 @@ class MessagesDialect(Dialect):
         message = self._message([], {"stop_reason": None, "stop_sequence": None}, usage())
         return named_event({"type": "message_start", "message": message})
 
-    def output(self, pieces: list[Piece]) -> bytes:
+    def output(self, pieces: list[Delta]) -> bytes:
         events = []
         for voice, text in spoken(pieces):
             kind = BLOCK_TYPES[voice]
@@ -50,7 +49,7 @@ class MessagesDialect(Dialect):
         return named_event({"type": "ping"})
 
     def ending(self, answer: Answer) -> bytes:
-        outcome, events = outcome_of(answer), []
+        outcome, events = conclusion_of(answer), []
         for call in map(tool_block, outcome.calls):
             events += [self._stop_block(), self._start_block({**call, "input": {}})]
             events.append(self._delta({"type": "input_json_delta", "partial_json": as_json(call["input"])}))

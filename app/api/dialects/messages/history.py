@@ -1,14 +1,13 @@
 """A request's system prompt and messages, as chat messages. Each depends on itself alone, so a prefix is stable."""
 
+from app.api.body import optional, required
 from app.api.dialects.attachments import latest_message
 from app.api.dialects.fields import objects, one_of
 from app.api.dialects.messages.blocks import INSTRUCTIONS, MATERIAL, TEXT, Block, blocks_of, read_block, read_content
 from app.api.dialects.translation import content_of, tool_call, tool_result
 from app.api.errors import bad_request
-from app.api.parsing import optional, required
-from engines.context.contract import Message
-from engines.context.messages import as_json, part_text, text_part
-from engines.inference import Json
+from engines.chat.json import Json, as_json
+from engines.chat.messages import Message, part_text, text_part
 
 # Claude Code's first system line differs between conversations, which would then share no cached prefix.
 BILLING_LINE = "x-anthropic-billing-header:"

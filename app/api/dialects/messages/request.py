@@ -1,11 +1,11 @@
 """A Messages request, as a chat request. A field that is not read here is dropped."""
 
+from app.api.body import checked, optional, required
 from app.api.dialects.fields import sampling, unsupported_type
 from app.api.dialects.messages.history import history_of
 from app.api.dialects.messages.tools import tool_fields
 from app.api.dialects.translation import chat_request
-from app.api.parsing import checked, optional, required
-from engines.inference import Json
+from engines.chat.json import Json
 
 
 def to_chat(body: Json) -> Json:

@@ -1,9 +1,9 @@
 """A request's tools and its choice among them, as chat's."""
 
+from app.api.body import optional, required
 from app.api.dialects.fields import objects, one_of, unsupported, unsupported_type
 from app.api.dialects.translation import function_tool, offer
-from app.api.parsing import optional, required
-from engines.inference import Json
+from engines.chat.json import Json
 
 CHOICES = {"auto": "auto", "any": "required", "tool": "required", "none": "none"}
 # The client runs these and counts on them, but only Anthropic's models know their schemas.

@@ -1,9 +1,9 @@
 """The client's own compaction: the model writes a summary, which the client keeps in an item that it never reads."""
 
+from app.api.body import required
 from app.api.dialects.fields import unsupported
-from app.api.parsing import required
-from app.core.answer import new_id
-from engines.inference import Json
+from engines.chat.answer import new_id
+from engines.chat.json import Json
 
 MARK = "failwise-summary:"
 ASK = (

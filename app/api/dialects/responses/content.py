@@ -2,12 +2,12 @@
 
 import mimetypes
 
+from app.api.body import optional, required
 from app.api.dialects.attachments import file_part, left_out
 from app.api.dialects.fields import objects, unsupported, unsupported_type
 from app.api.errors import bad_request
-from app.api.parsing import optional, required
-from engines.context.messages import part_text, text_part
-from engines.inference import Json
+from engines.chat.json import Json
+from engines.chat.messages import part_text, text_part
 
 TEXT_FIELDS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
 CIPHERTEXT = "gAAAAA"  # how OpenAI's begins

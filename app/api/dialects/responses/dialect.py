@@ -3,12 +3,13 @@
 import time
 from collections.abc import Iterable
 
+from app.api.body import optional
 from app.api.dialects.base import Dialect
-from app.api.dialects.outcome import Outcome, broken_answer, outcome_of, spoken
+from app.api.dialects.outcome import Conclusion, broken_answer, conclusion_of, spoken
 from app.api.dialects.responses.compaction import compaction_item
 from app.api.dialects.responses.echo import echoed
 from app.api.dialects.responses.events import Events
-from app.api.dialects.responses.input import History
+from app.api.dialects.responses.input import InputReader
 from app.api.dialects.responses.output import (
     INCOMPLETE_REASONS,
     REASONING,
@@ -23,9 +24,8 @@ from app.api.dialects.responses.settings import generation_fields, refuse_storag
 from app.api.dialects.responses.tools import Toolbox
 from app.api.dialects.translation import chat_request, ends_in_prefill
 from app.api.errors import OVERFLOW_CODE, ApiError
-from app.api.parsing import optional
-from app.core.answer import Answer, Piece, new_id
-from engines.inference import Json
+from engines.chat.answer import Answer, Delta, new_id
+from engines.chat.json import Json
 
 
 class ResponsesDialect(Dialect):
@@ -33,7 +33,7 @@ class ResponsesDialect(Dialect):
         refuse_storage(body)
         self._toolbox = Toolbox()
         self._toolbox.add(optional(body, "tools", list), "tools")
-        history = History(body, self._toolbox)
+        history = InputReader(body, self._toolbox)
         self._compacts = history.wants_compaction
         fields = generation_fields(body)
         fields |= {"response_format": None} if self._compacts else self._toolbox.request_fields(body)
@@ -54,8 +54,8 @@ class ResponsesDialect(Dialect):
     def check(self, answer: Answer) -> None:
         self._outcome(answer)
 
-    def _outcome(self, answer: Answer) -> Outcome:
-        return outcome_of(answer, lambda call: is_raw_input(call, self._toolbox))
+    def _outcome(self, answer: Answer) -> Conclusion:
+        return conclusion_of(answer, lambda call: is_raw_input(call, self._toolbox))
 
     def whole(self, answer: Answer) -> Json:
         self._say(answer.choices[0].pieces())
@@ -65,7 +65,7 @@ class ResponsesDialect(Dialect):
         self._events.tell("created", response=self._response("in_progress"))
         return self.heartbeat()
 
-    def output(self, pieces: list[Piece]) -> bytes:
+    def output(self, pieces: list[Delta]) -> bytes:
         self._say(pieces)
         return self._events.take()
 
@@ -80,7 +80,7 @@ class ResponsesDialect(Dialect):
         told = {"code": error.code, "message": error.message, "type": error.kind, "param": error.param}
         return self._lifecycle(self._response("failed", output=self._events.items, error=told))
 
-    def _say(self, pieces: Iterable[Piece]) -> None:
+    def _say(self, pieces: Iterable[Delta]) -> None:
         if not self._compacts:
             for voice, text in spoken(pieces):
                 self._events.say(self._voices[voice], text)

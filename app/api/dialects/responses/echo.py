@@ -1,8 +1,7 @@
 """The settings that a response repeats. Open Responses requires each field, even where the request had none."""
 
-from app.api.parsing import optional
-from engines.inference import Json
-from engines.inference.base import section
+from app.api.body import optional
+from engines.chat.json import Json, section
 
 DEFAULTS: Json = {
     "instructions": None,

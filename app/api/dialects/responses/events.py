@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from app.api.dialects.responses.output import Voice
 from app.api.dialects.translation import named_event
-from app.core.answer import new_id
-from engines.inference import Json
+from engines.chat.answer import new_id
+from engines.chat.json import Json
 
 # For each kind of call: the field that arrives in deltas, and the name of those events.
 STREAMED_FIELDS = {

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from app.api.body import MAX_MESSAGES, optional, required
 from app.api.dialects.attachments import latest_message
 from app.api.dialects.fields import not_empty, objects, one_of, unsupported_type
 from app.api.dialects.responses import compaction
@@ -11,12 +12,9 @@ from app.api.dialects.responses.settings import NOT_STORED
 from app.api.dialects.responses.tools import CUSTOM, FUNCTION, SEARCH_TOOL, Tool, Toolbox
 from app.api.dialects.translation import content_of, tool_call, tool_result
 from app.api.errors import bad_request
-from app.api.parsing import MAX_MESSAGES, optional, required
-from app.upstream.shapes import arguments_of
-from engines.context.contract import Message
-from engines.context.labels import REFERENCE, labelled
-from engines.context.messages import BREAK, as_json, text_part
-from engines.inference import Json
+from engines.chat.json import Json, arguments_of, as_json
+from engines.chat.labels import REFERENCE, labelled
+from engines.chat.messages import BREAK, Message, text_part
 
 ROLES = ("user", "assistant", "system", "developer")
 NOT_QUOTED = ("id", "status", "encrypted_content")
@@ -36,7 +34,7 @@ HOSTED_RECORDS = frozenset(
 )
 
 
-class History:
+class InputReader:
     """One message for each item. Joining a reply's items, and putting roles in order, come later."""
 
     def __init__(self, body: Json, toolbox: Toolbox) -> None:
@@ -125,19 +123,19 @@ class History:
         return [{"role": "user", "content": compaction.summary_in(item, where)}]
 
 
-READERS: dict[str, Callable[[History, Json, str], list[Message]]] = {
-    "message": History.message,
-    "agent_message": History.agent_message,
-    "reasoning": History.reasoning,
-    "function_call": History.function_call,
-    "function_call_output": History.output,
-    "custom_tool_call": History.custom_call,
-    "custom_tool_call_output": History.output,
-    "tool_search_call": History.search_call,
-    "tool_search_output": History.search_output,
-    "additional_tools": History.additional_tools,
-    "compaction_trigger": History.compaction_trigger,
-    "compaction": History.summary,
+READERS: dict[str, Callable[[InputReader, Json, str], list[Message]]] = {
+    "message": InputReader.message,
+    "agent_message": InputReader.agent_message,
+    "reasoning": InputReader.reasoning,
+    "function_call": InputReader.function_call,
+    "function_call_output": InputReader.output,
+    "custom_tool_call": InputReader.custom_call,
+    "custom_tool_call_output": InputReader.output,
+    "tool_search_call": InputReader.search_call,
+    "tool_search_output": InputReader.search_output,
+    "additional_tools": InputReader.additional_tools,
+    "compaction_trigger": InputReader.compaction_trigger,
+    "compaction": InputReader.summary,
 }
 
 

@@ -3,12 +3,11 @@
 import re
 from dataclasses import dataclass, field
 
-from app.api.dialects.outcome import FILTERED, LENGTH, Call, tokens_of
+from app.api.dialects.outcome import FILTERED, LENGTH, ToolCall, tokens_of
 from app.api.dialects.responses.tools import CUSTOM, SEARCH, Toolbox
-from app.core.answer import Answer, new_id
-from engines.context.size import text_tokens
-from engines.inference import Json
-from engines.inference.base import count, section
+from engines.chat.answer import Answer, new_id
+from engines.chat.json import Json, count, section
+from engines.chat.size import text_tokens
 
 OPENS_AS_JSON = re.compile(r'\s*\{\s*("|$)')
 INCOMPLETE_REASONS = {LENGTH: "max_output_tokens", FILTERED: "content_filter"}
@@ -51,12 +50,12 @@ SUMMARY = Voice(
 )
 
 
-def is_raw_input(call: Call, toolbox: Toolbox) -> bool:
+def is_raw_input(call: ToolCall, toolbox: Toolbox) -> bool:
     """Models also write a custom tool's input in place of JSON. What opens as JSON and is none was cut or garbled."""
     return toolbox.called(call.name).kind == CUSTOM and not OPENS_AS_JSON.match(call.arguments)
 
 
-def call_item(call: Call, toolbox: Toolbox) -> Json:
+def call_item(call: ToolCall, toolbox: Toolbox) -> Json:
     tool = toolbox.called(call.name)
     common = {"call_id": new_id("call_"), "status": "completed"}
     if tool.kind == SEARCH:
@@ -68,7 +67,7 @@ def call_item(call: Call, toolbox: Toolbox) -> Json:
     return {"id": new_id("fc_"), "type": "function_call", **common, "arguments": call.arguments}
 
 
-def _custom_input(call: Call) -> str:
+def _custom_input(call: ToolCall) -> str:
     """Models also rename the one argument."""
     fields = call.fields or {}
     value = next(iter(fields.values())) if len(fields) == 1 else fields.get("input")

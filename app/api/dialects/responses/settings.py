@@ -1,8 +1,8 @@
 """A request's top-level settings."""
 
+from app.api.body import optional, required
 from app.api.dialects.fields import one_of, sampling, unsupported, without_none
-from app.api.parsing import optional, required
-from engines.inference import Json
+from engines.chat.json import Json
 
 NOT_STORED = "failwise stores nothing, so send the whole conversation in input"
 NEEDS_STORAGE = {

@@ -4,12 +4,12 @@ import hashlib
 import re
 from typing import NamedTuple
 
+from app.api.body import checked, optional, required
 from app.api.dialects.fields import not_empty, objects, one_of, unsupported_type
 from app.api.dialects.translation import function_tool, offer
 from app.api.errors import bad_request
-from app.api.parsing import checked, optional, required
-from engines.context.messages import BREAK, as_json
-from engines.inference import Json
+from engines.chat.json import Json, as_json
+from engines.chat.messages import BREAK
 
 FUNCTION, CUSTOM, SEARCH = "function", "custom", "tool_search"
 DEFAULT_NAMESPACE = "functions"

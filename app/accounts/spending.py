@@ -1,0 +1,120 @@
+"""What each paid backend has been asked for today, and its cap.
+
+Before an attempt, the most that it could cost is reserved in the store, in one atomic step. Afterwards that is replaced
+by what it did cost. So a burst or another replica sees it at once, and a crash errs on the side of spending less.
+
+An attempt is let in by the estimate of its prompt, and holds a token for each byte of it. So the cap can be passed only
+by the error in the estimate of the last prompt. If the store cannot say what is spent, nothing is sent.
+"""
+
+import asyncio
+import functools
+import time
+import uuid
+from dataclasses import dataclass
+
+from app.store.memory import Store
+from classifier import Fault, UpstreamError
+from engines.chat.size import BYTES_PER_TOKEN
+
+DEFAULT_OUTPUT_LIMIT = 32_768  # tokens, for a request that sets none
+LEAST_OUTPUT_LIMIT = 256  # an answer that is cut sooner is not worth its prompt
+ALIVE_FOR = 120  # seconds after a process last reserved. Later, what it still holds counts as spent
+
+
+def utc_day() -> str:
+    return time.strftime("%Y-%m-%d", time.gmtime())
+
+
+def spent_table(day: str) -> str:
+    """The field `backend` is what is used or reserved. `backend/process` is the part that one process has reserved."""
+    return f"spent:{day}"
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Reservation:
+    store: Store
+    table: str
+    backend: str
+    process: str
+    tokens: int = 0
+    output_limit: int | None = None  # the attempt must be sent with it
+
+    def settle(self, billed: int) -> None:
+        self.store.add(self.table, self.backend, billed - self.tokens)
+        self.mark_pending(-self.tokens)
+
+    def mark_pending(self, tokens: int) -> None:
+        if tokens:
+            self.store.add(self.table, f"{self.backend}/{self.process}", tokens)
+
+
+class Spending:
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._process = uuid.uuid4().hex[:12]
+
+    async def reserve(self, backend: str, cap: int | None, prompt: int, answers: int, limit: int | None) -> Reservation:
+        """Reserves a prompt and so many answers of `limit` tokens each. Raises Broken where the cap has no room.
+
+        The limit is lowered only where less than that is unspent. Room that others have only reserved may come back, so
+        it is a reason to wait.
+        """
+        table = spent_table(utc_day())
+        reservation = functools.partial(
+            Reservation, store=self._store, table=table, backend=backend, process=self._process
+        )
+        if cap is None:
+            return reservation()
+        unspent = cap - await self._settled(table, backend) - max(1, prompt)
+        wanted = limit or DEFAULT_OUTPUT_LIMIT
+        allowed = min(wanted, unspent // answers) if answers else 0
+        if unspent < 0 or (answers and allowed < min(wanted, LEAST_OUTPUT_LIMIT)):
+            raise UpstreamError.by(Fault.CAPPED, f"not sent: it would pass the daily cap of {cap:,} tokens")
+        output = answers * allowed
+        held = reservation(tokens=round(max(1, prompt) * BYTES_PER_TOKEN) + output, output_limit=allowed or None)
+        if not await self._hold(held, most_before=cap - prompt - output):
+            raise UpstreamError.by(
+                Fault.CAP_RESERVED, f"not sent: other requests hold the rest of the daily cap of {cap:,}"
+            )
+        return held
+
+    async def _settled(self, table: str, backend: str) -> int:
+        """The tokens that will not come back."""
+        counts = await self._store.counters(table)
+        if counts is None:
+            raise _store_is_down()
+        pending = {field.rpartition("/")[2]: n for field, n in counts.items() if n and field.startswith(f"{backend}/")}
+        ours = pending.pop(self._process, 0)
+        alive = await self._store.get([f"alive:{process}" for process in pending]) if pending else []
+        theirs = sum(tokens for tokens, is_alive in zip(pending.values(), alive, strict=True) if is_alive)
+        return max(0, counts.get(backend, 0) - ours - theirs)
+
+    async def _hold(self, reservation: Reservation, most_before: int) -> bool:
+        """It is marked as pending first, so that nobody takes it for spent."""
+        self._store.put(f"alive:{self._process}", b"true", ALIVE_FOR)
+        reservation.mark_pending(reservation.tokens)
+        adding = asyncio.ensure_future(
+            self._store.add_if_at_most(reservation.table, reservation.backend, reservation.tokens, most_before)
+        )
+        try:
+            was_added = await asyncio.shield(adding)
+        except asyncio.CancelledError:
+            adding.add_done_callback(functools.partial(_give_back, reservation))
+            raise
+        if not was_added:
+            _give_back(reservation, adding)
+        if was_added is None:
+            raise _store_is_down()
+        return was_added
+
+
+def _give_back(reservation: Reservation, adding: "asyncio.Future[bool | None]") -> None:
+    if not adding.cancelled() and adding.result():
+        reservation.settle(0)
+    else:
+        reservation.mark_pending(-reservation.tokens)
+
+
+def _store_is_down() -> UpstreamError:
+    return UpstreamError.by(Fault.CAPPED, "not sent: the store cannot say how much of the daily cap is used")

@@ -1,0 +1,1 @@
+"""What is wrong, and what to change. The doctor, the status page and the log all print these findings."""

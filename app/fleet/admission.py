@@ -1,0 +1,189 @@
+"""How many requests may run on a backend at once. The rest wait here, in the order that `lanes.py` gives."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from app.core.waiting import Interruptible, Signal
+from app.scheduling.fair_queue import MAX_WAITING, Claim, FairQueue
+from classifier import Failure
+
+OFFERED_TO = 8  # of the requests that wait for other backends, each time that room comes free
+LEAST_PATIENCE = 30  # seconds for which a loaded model may keep another waiting
+TURNS_LAST = 120  # seconds after the last failure in a crowd
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """One request's place on a backend: waiting, and then running."""
+
+    queue: "AdmissionQueue"
+    claim: Claim
+    due: float = 0  # when it was expected to start
+    began: float = 0
+    beside: float = 0  # seconds of other work that were running when it did
+    needs_load: bool = False
+    peak_tokens: int = 0  # the most tokens known to have run at once beside it, its own included
+    admitted: Signal = field(default_factory=Signal)
+    wait: Interruptible | None = None  # what the request is waiting for on this backend
+    abandoned_since: float | None = None  # since when the backend has seemed to know nothing of it
+
+    @property
+    def is_running(self) -> bool:
+        return self in self.queue.running
+
+
+class Models(Protocol):
+    """The backend, as its queue needs to know it."""
+
+    def is_loaded(self, model: str) -> bool: ...
+
+    def asking_for(self, model: str) -> None: ...
+
+    def longest_load(self) -> float: ...
+
+
+class AdmissionQueue:
+    def __init__(self, limit: int | None, clock: Callable[[], float], models: Models) -> None:
+        self.limit, self._models = limit, models
+        self.running: set[Slot] = set()
+        self.waiting: FairQueue[Slot] = FairQueue(lambda slot: slot.claim)
+        self.conversations: Counter[str] = Counter()  # of the running and the waiting
+        self.changed = Signal()  # there may now be room, or news of the backend
+        self._clock = clock
+        self._tokens = 0
+        self._running_work = self._waiting_work = 0.0  # seconds
+        self._moved_at = 0.0  # when a request last ended, or began alone
+        self._budget, self._budget_until = 0.0, -math.inf
+        self._is_paused = False
+
+    @property
+    def load(self) -> int:
+        return len(self.running) + len(self.waiting)
+
+    @property
+    def budget(self) -> int | None:
+        """Tokens that may run at once, while requests take turns."""
+        return int(self._budget) if self._clock() < self._budget_until else None
+
+    def refuses(self, key: str) -> bool:
+        """A full queue turns away the keys that fill it."""
+        counts = self.waiting.counts
+        return len(self.waiting) >= MAX_WAITING and counts[key] * len(counts) >= MAX_WAITING
+
+    def models_in_use(self) -> set[str]:
+        return {slot.claim.model for slot in (*self.running, *self.waiting)}
+
+    def work_ahead(self, key: str, own: Slot | None = None) -> float:
+        """Seconds. Keys take turns, so each of the others sends about as many ahead as this one has waiting."""
+        if own and own.is_running:
+            return own.beside
+        counts, waiting = self.waiting.counts, len(self.waiting)
+        turns = min(waiting, (counts[key] + 1) * len(counts)) - bool(own)
+        running, at_once = self._running_left(), self.limit if self.limit and not self.has_room(0) else 1
+        ahead = (running + (self._waiting_work * turns / waiting if waiting else 0)) / at_once
+        return min(ahead, max(running / at_once, own.due - self._clock())) if own else ahead
+
+    def _running_left(self) -> float:
+        """Work that has run past its estimate is expected to take as long again."""
+        if not self.running:
+            return 0
+        work, elapsed = self._running_work, self._clock() - self._moved_at
+        return max(work - elapsed, elapsed - work, work / (4 * len(self.running)))
+
+    def has_room(self, tokens: int) -> bool:
+        return not self.waiting and self._admits(tokens)
+
+    def enter(self, slot: Slot) -> None:
+        """Admits it, or queues it. The caller leaves in any case, cancellation included."""
+        slot.due = self._clock() + self.work_ahead(slot.claim.key)
+        self.conversations[slot.claim.conversation] += 1
+        self.waiting.add(slot)
+        self._waiting_work += slot.claim.seconds
+        self._admit_in_order()
+
+    def leave(self, slot: Slot) -> None:
+        held_others_up = bool(self.waiting) or self.budget is not None or not self._admits(0)
+        if slot in self.running:
+            self._release(slot)
+        else:
+            self.waiting.remove(slot)
+            self._waiting_work -= slot.claim.seconds
+        self.conversations[slot.claim.conversation] -= 1
+        if not self.conversations[slot.claim.conversation]:
+            del self.conversations[slot.claim.conversation]
+        if held_others_up:  # later, so that the caller can first lower the budget, or take its place again
+            asyncio.get_running_loop().call_soon(self.admit_waiting)
+
+    def admit_waiting(self) -> None:
+        """Room that is left over is offered to those who wait for other backends."""
+        self._admit_in_order()
+        if self.has_room(0):
+            self.changed.notify(OFFERED_TO)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+            self.admit_waiting()
+
+    def limit_tokens(self, tokens: float) -> None:
+        self._budget = min(tokens, self.budget or tokens)
+        self._budget_until = self._clock() + TURNS_LAST
+
+    def lift_token_limit(self) -> None:
+        self._budget_until = -math.inf
+
+    def raise_token_limit(self, factor: float) -> None:
+        if self.budget is not None:
+            self._budget = min(self._budget * factor, 2.0**40)
+
+    def interrupt_all(self, failure: Failure) -> None:
+        for slot in (*self.running, *self.waiting):
+            if slot.wait:
+                slot.wait.interrupt(failure)
+
+    def _admits(self, tokens: int) -> bool:
+        if self._is_paused or (self.limit and len(self.running) >= self.limit):
+            return False
+        budget = self.budget
+        return budget is None or not self.running or self._tokens + tokens <= budget
+
+    def _admit_in_order(self) -> None:
+        while self.waiting and self._admits(0):
+            patience = max(LEAST_PATIENCE, 3 * self._models.longest_load()) if len(self.waiting) > 1 else 0
+            slot = self.waiting.next(self._models.is_loaded, patience, self._clock())
+            if not self._admits(slot.claim.tokens):  # nobody passes it, or a large one could wait for ever
+                return
+            self._admit(slot)
+
+    def _admit(self, slot: Slot) -> None:
+        claim, slot.began, slot.beside = slot.claim, self._clock(), self._running_left()
+        slot.needs_load = not self._models.is_loaded(claim.model)
+        self._models.asking_for(claim.model)
+        self.waiting.admitted(slot)
+        if not self.running:
+            self._moved_at, self._running_work = slot.began, 0
+        self.running.add(slot)
+        self._waiting_work = self._waiting_work - claim.seconds if self.waiting else 0
+        self._running_work += claim.seconds
+        self._tokens += claim.tokens
+        slot.peak_tokens = self._tokens
+        slot.admitted.notify()
+
+    def _release(self, slot: Slot) -> None:
+        slot.peak_tokens = max(slot.peak_tokens, self._tokens)
+        self.running.remove(slot)
+        self._tokens -= slot.claim.tokens
+        self._running_work, self._moved_at = self._running_work - slot.claim.seconds, self._clock()
+        self.waiting.charge(slot.claim, self._moved_at - slot.began - slot.claim.seconds)
+        if len(self.running) == 1:  # the last of a crowd to fail must not think that it ran alone
+            [last] = self.running
+            last.peak_tokens = max(last.peak_tokens, last.claim.tokens + slot.claim.tokens)

@@ -1,0 +1,98 @@
+"""From a model's name to the targets that may answer for it. No I/O."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from fnmatch import fnmatchcase
+
+from app.config import Config, ModelConfig
+from app.core.context import Caller, Lookup, Route, Settings, Target
+from engines.inference.contract import MAX_NAME
+
+Listings = Mapping[str, Collection[str]]  # each discovering backend's model ids, in the config's order
+
+
+class Routes:
+    def __init__(self, config: Config, listings: Listings) -> None:
+        self._config, self._listings = config, listings
+
+    def names(self) -> list[str]:
+        listed = (name for names in self._listings.values() for name in names)
+        return list(dict.fromkeys([*self._config.models, *listed]))
+
+    def find(self, lookup: Lookup) -> Route | None:
+        is_split = lookup.from_config and lookup.name not in self._config.models
+        route = self.for_config(lookup.name) if is_split else self.for_client(lookup.name)
+        if route is None or not (lookup.from_config or lookup.caller.may_use(route.name)):
+            return None
+        route = route if lookup.with_fallbacks else replace(route, fallbacks=())
+        return route if lookup.caller.may_pay else self._unpaid(route)
+
+    def offered_to(self, caller: Caller) -> list[Route]:
+        """A model that no backend lists just now is still offered, but not one that only its cost keeps from them."""
+        found = ((name, self.find(Lookup(name, caller=caller))) for name in self.names())
+        return [route for name, route in found if route and (route.reachable or not self.is_served(name))]
+
+    def is_served(self, name: str) -> bool:
+        route = self.for_client(name)
+        return bool(route and route.reachable)
+
+    def _unpaid(self, route: Route) -> Route:
+        targets = tuple(target for target in route.targets if not self._config.backends[target.backend].paid)
+        fallbacks = tuple(each for each in map(self._unpaid, route.fallbacks) if each.targets)
+        return replace(route, targets=targets, fallbacks=fallbacks)
+
+    def for_client(self, name: str) -> Route | None:
+        """A client cannot write backend/model: that would reach models that the config does not offer."""
+        if model := self._config.models.get(name):
+            return self._configured(name, model)
+        for listed in (name, f"{name}:latest"):  # a tag that goes without saying
+            if targets := self._listing(listed):
+                return Route(listed, targets)
+        return self._aliased(name)
+
+    def _aliased(self, name: str) -> Route | None:
+        """The most exact alias wins, so that "claude-haiku-*" can stand beside "claude-*"."""
+        matches = [
+            (alias == name, len(alias), owner)
+            for owner, model in self._config.models.items()
+            for alias in model.aliases
+            if len(name) <= MAX_NAME and (alias == name or fnmatchcase(name, alias))
+        ]
+        return self.for_client(max(matches, key=lambda match: match[:2])[2]) if matches else None
+
+    def for_config(self, name: str) -> Route | None:
+        """A name written in the config: a model's, which wins, or backend/model."""
+        if model := self._config.models.get(name):
+            return self._alone(name, model)
+        targets = self._listing(name)
+        if not targets and (target := _split(name)).backend in self._config.backends and target.model:
+            targets = (target,)
+        return Route(name, targets) if targets else None
+
+    def _configured(self, name: str, model: ModelConfig) -> Route:
+        fallbacks = tuple(filter(None, map(self.for_config, model.fallbacks)))
+        return replace(
+            self._alone(name, model), fallbacks=fallbacks, overflow_to_fallback=model.on_overflow == "fallback"
+        )
+
+    def _alone(self, name: str, model: ModelConfig) -> Route:
+        targets = tuple(map(_split, model.targets)) or self._listing(name)
+        settings = Settings(model.defaults, model.overrides) if model.defaults or model.overrides else None
+        by_speed = model.balance == "fastest" if model.balance else not model.targets
+        return Route(
+            name,
+            targets,
+            context_window=model.context_window,
+            hold=model.hold,
+            settings=settings,
+            by_speed=by_speed,
+            keeps_prefix=model.keep_prefix,
+        )
+
+    def _listing(self, name: str) -> tuple[Target, ...]:
+        return tuple(Target(backend, name) for backend, names in self._listings.items() if name in names)
+
+
+def _split(text: str) -> Target:
+    backend, _, model = text.partition("/")
+    return Target(backend, model)

@@ -1,0 +1,172 @@
+"""Turns a call that was written as text into a call.
+
+It will be run on someone's machine, so it stays text unless all of this holds:
+
+- The request offers the tool, and its `tool_choice` allows it.
+- The call is not quoted or introduced as an example, and nothing but other calls follows it.
+- From reasoning, the turn has nothing else.
+- No user's message or tool's result holds the same call.
+- The answer was not cut short, and has no structured call.
+"""
+
+import json
+import re
+from collections import deque
+
+from msgspec.structs import replace
+
+from app.output.call_formats.cursor import TextCall
+from app.output.call_formats.echoes import repeats_call, repeats_text
+from app.output.call_formats.quoting import THINK_END
+from app.output.call_formats.scanner import Scanner
+from app.output.call_formats.schema import typed
+from app.output.guards.base import Ending, Guard, InvalidAnswer
+from classifier import Fault
+from engines.chat.answer import CONTENT, CUT_SHORT, Choice, Delta, new_id
+from engines.chat.json import Json, section
+from engines.chat.messages import text_of
+from engines.chat.request import Request
+from engines.inference.wire.shapes import MAX_CALLS
+
+PLACEHOLDER = re.compile(r"[{\[:,] ?(?:\.\.\.|…) ?[}\],]")
+INTRODUCES_AN_EXAMPLE = re.compile(
+    r"\b(?:(?:for|an) example|for instance|e\.g\.|example(?=:)|looks? like|(?:format|syntax) is|would (?:be|look|write)"
+    r"|(?:never|not|don't) (?:run|call|use|execute))(?!\w)[^.\n]*\Z",
+    re.IGNORECASE,
+)
+
+
+class Field:
+    """The text or the reasoning: its scanner, and the pieces that it holds."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self.scanner = scanner
+        self.pieces: deque[Delta] = deque()
+
+    def take(self, piece: Delta) -> list[Delta]:
+        before = self.scanner.held + len(piece.text)
+        self.pieces.append(piece)
+        self.scanner.feed(piece.text)
+        return self._release(before - self.scanner.held)
+
+    def end(self) -> list[Delta]:
+        before = self.scanner.held
+        self.scanner.end()
+        return self._release(before - self.scanner.held)
+
+    def _release(self, size: int) -> list[Delta]:
+        released = []
+        while size:
+            piece = self.pieces.popleft()
+            if len(piece.text) > size:
+                self.pieces.appendleft(Delta(piece.text[size:], piece.field, piece.index))
+                piece = replace(piece, text=piece.text[:size])
+            released.append(piece)
+            size -= len(piece.text)
+        return released
+
+
+class TextCallGuard(Guard):
+    def __init__(self, request: Request, delivered: str = "") -> None:
+        super().__init__(request, delivered)
+        self._tools = _allowed(request)
+        before = request.prefill + delivered
+        self._text = Field(Scanner(self._tools, before, allows_bare=not request.wants_json))
+        self._reasoning: Field | None = Field(Scanner(self._tools, reasons=True))  # none once the turn has text
+
+    @staticmethod
+    def applies_to(request: Request) -> bool:
+        return bool(request.messages and _allowed(request))
+
+    def take(self, pieces: list[Delta]) -> list[Delta]:
+        passed: list[Delta] = []
+        for piece in pieces:
+            field = self._text if piece.field == CONTENT else self._reasoning
+            if self._reasoning and field is self._text and piece.text.strip():
+                passed += self._reasoning.pieces
+                self._reasoning = None
+            if field is None or not piece.text or field.scanner.passes(piece.text):
+                passed.append(piece)
+            else:
+                passed += field.take(piece)
+        return passed
+
+    def finish(self, choice: Choice) -> Ending:
+        field = self._reasoning or self._text
+        released, scanner = field.end(), field.scanner
+        as_text = Ending([*released, *field.pieces], choice)
+        if not (scanner.calls or scanner.is_broken) or choice.finish_reason in CUT_SHORT:
+            return as_text
+        if field is self._reasoning and choice.text.strip():
+            return as_text
+        calls = [TextCall(name, typed(arguments, self._tools.get(name, {}))) for (name, arguments), _ in scanner.calls]
+        if choice.tool_calls:
+            is_copy = calls and all(_is_among(call, choice.tool_calls) for call in calls)
+            return self._without_text(field, released, choice) if is_copy else as_text
+        if len(calls) > MAX_CALLS:
+            raise InvalidAnswer(Fault.BAD_CALL, f"more than {MAX_CALLS} tool calls were written as text")
+        said = choice.reasoning if field is self._reasoning else choice.text
+        if self._is_echo(scanner) or _is_an_example(said[: len(said) - scanner.held], scanner):
+            return as_text
+        if scanner.is_broken:
+            description = "a tool call written as text is unfinished or cannot be parsed"
+            raise InvalidAnswer(Fault.BAD_CALL, description, spoils_text=not scanner.held)
+        if any(call.name not in self._tools for call in calls):
+            return as_text._replace(
+                flaw=InvalidAnswer(Fault.BAD_CALL, "a call written as text names a tool that is not offered")
+            )
+        if self._request.body.get("parallel_tool_calls") is False:
+            del calls[1:]
+        return self._without_text(field, released, replace(choice, tool_calls=list(map(_structured, calls))))
+
+    def _is_echo(self, scanner: Scanner) -> bool:
+        shown = [text_of(each) for each in self._request.messages if each["role"] in ("user", "tool", "function")]
+        text, places = scanner.text, {(place.start, place.stop) for _, place in scanner.calls}
+        if scanner.is_broken:
+            return bool(text) and repeats_text([text], shown)
+        sources = [text[start:stop] for start, stop in places]
+        return repeats_text(sources, shown) or repeats_call([call for call, _ in scanner.calls], shown)
+
+    def _without_text(self, field: Field, released: list[Delta], choice: Choice) -> Ending:
+        size = field.scanner.held
+        pieces = released + [Delta("", "", each.index, extra=each.extra) for each in field.pieces if each.extra]
+        if field is self._reasoning:
+            choice = replace(choice, reasoning=choice.reasoning[:-size])
+        elif field.scanner.closes_thought:
+            pieces.append(Delta(THINK_END, CONTENT, choice.index))
+            choice = replace(choice, text=choice.text[:-size] + THINK_END)
+        else:
+            choice = replace(choice, text=choice.text[:-size])
+        return Ending(pieces, replace(choice, finish_reason="tool_calls"))
+
+
+def _is_an_example(before: str, scanner: Scanner) -> bool:
+    introduction = before.rstrip()[-200:]
+    has_placeholder = scanner.is_broken and bool(PLACEHOLDER.search(scanner.text))
+    return has_placeholder or (introduction.endswith(":") and bool(INTRODUCES_AN_EXAMPLE.search(introduction)))
+
+
+def _allowed(request: Request) -> dict[str, Json]:
+    """The offered tools that `tool_choice` allows. A choice that we do not know allows none."""
+    choice = request.body.get("tool_choice")
+    if not isinstance(choice, dict):
+        return request.tools if choice in (None, "auto", "required", "any") else {}
+    listed = section(choice, "allowed_tools").get("tools")
+    chosen = listed if isinstance(listed, list) else [choice]
+    names = [section(each, "function").get("name") for each in chosen if isinstance(each, dict)]
+    return {name: schema for name, schema in request.tools.items() if name in names}
+
+
+def _is_among(call: TextCall, structured: list[Json]) -> bool:
+    functions = (section(each, "function") for each in structured)
+    try:
+        return any(
+            each.get("name") == call.name and json.loads(each["arguments"]) == call.arguments for each in functions
+        )
+    except (ValueError, RecursionError):
+        return False
+
+
+def _structured(call: TextCall) -> Json:
+    function = {"name": call.name, "arguments": json.dumps(call.arguments, ensure_ascii=False)}
+    return {"id": new_id("call_"), "type": "function", "function": function}

@@ -1,0 +1,1 @@
+"""A request goes in, and a request comes out. Pure."""

@@ -1,0 +1,190 @@
+"""The repairs. Each row has the refusal that it answers, the smallest change that cures it, and what is lost.
+
+- A request goes upstream as written, until a backend refuses it or is known to.
+- The first row that answers a refusal and changes the request is taken. If that is refused too, the next is.
+- Never dropped: tools, a tool's parameter, anybody's text, `response_format`, a limit on output. Earlier reasoning may
+  go, and a tool that is forced by name may be offered alone.
+- A change gives None where the target cannot serve this request at all.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from app.core.records import Action
+from app.rewrite.repairs import fields, history, media, schemas
+from classifier import Cause
+from classifier.refusals import Refusal
+from engines.chat.request import Request
+
+Change = Callable[[Request, str], Request | None]
+NOT_TAKEN = r"(?:not|n't) support|unsupported|only supported|no endpoints|not loaded|not (?:a )?multi-?modal"
+NOT_A_PART = r"unknown variant|invalid value|expected to be|invalid message format|invalid content type"
+OF_MEDIA = r"image|vision|modal|audio|video|\bfile\b|\bpdf|\bcontent\b|message format"
+OF_ONE_FILE = r"unsupported (?:image|audio|file)\b(?! input)|(?:image|audio|file|mime) (?:format|type|size)|at most \d"
+NOT_JSON = r"arguments|unterminated string|expecting (?:'.'|value|property)|unexpected end of|extra data|invalid json"
+OF_A_SCHEMA = r"schema|grammar|function_declarations|\btools\b.{0,80}(?:parameters|properties)|tool parameter"
+OF_A_TEMPLATE = r"template|jinja|cannot unmarshal"
+NOT_OF_A_SCHEMA = r"raise_exception|\broles?\b|grammar stack|install|needs xgrammar"
+NO_TOOLS = (
+    r"support (?:for )?(?:tools|tool (?:use|call)|function call)|enable-auto-tool-choice|requires --jinja"
+    r"|(?:tools|tool (?:use|call\w*)|function calling) (?:is|are) not (?:supported|enabled)"
+)
+
+
+class Repair(NamedTuple):
+    """A row of the table of repairs, and what it is to be applied to. It is stored."""
+
+    name: str
+    argument: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class RepairRule:
+    name: str  # public, in x-failwise-repaired
+    answers: Callable[[Refusal], bool]
+    change: Change
+    loses: str = ""
+    arguments: Callable[[Refusal, Request], Iterable[str]] = lambda refusal, request: [""]  # a field, say
+    is_remembered: bool = True  # false where the refusal shows nothing about other requests
+    action: Action = Action.REPAIR
+
+
+def saying(*patterns: str, unless: str | None = None) -> Callable[[Refusal], bool]:
+    return lambda refusal: all(map(refusal.says, patterns)) and not (unless and refusal.says(unless))
+
+
+def _names_a_field(refusal: Refusal) -> bool:
+    return bool(refusal.unknown_fields)
+
+
+def _these_schemas(refusal: Refusal, request: Request) -> list[str]:
+    return [schemas.schemas_digest(request)]
+
+
+REPAIR_RULES = (
+    RepairRule("developer_role", saying(r"developer|unexpected message role"), history.developer_as_system),
+    RepairRule("roles", lambda r: r.verdict.cause is Cause.ROLE_ORDER, history.roles_in_order, action=Action.REORDER),
+    RepairRule("arguments", saying(NOT_JSON), history.arguments_as_objects),
+    RepairRule("call_ids", saying(r"call.id", r"length of 9|9 (?:char|alpha)|too long"), history.with_short_call_ids),
+    RepairRule(
+        "null_content", saying(r"content", r"got null|<nil>|nonetype|missing|must be"), history.content_not_null
+    ),
+    RepairRule(
+        "reasoning_field",
+        saying(r"reasoning_content.{0,40}(?:missing|must be passed|required)|missing .?reasoning_content"),
+        history.with_reasoning_content,
+    ),
+    RepairRule("thought_signature", saying(r"missing (?:a )?.?thought_signature"), history.with_thought_signatures),
+    RepairRule("prefix_flag", saying(r"assistant with prefix true"), history.with_prefix_flag),
+    RepairRule("limit_name", _names_a_field, fields.limit_renamed, arguments=fields.limits_refused),
+    RepairRule("empty_tools", saying(r"\btools\b|tool_choice"), fields.without_empty_tools),
+    RepairRule("forced_tool", saying(r"tool.?choice"), fields.forced_tool_alone),
+    RepairRule("tools", saying(NO_TOOLS), fields.needs_tools),
+    RepairRule(
+        "tool_choice",
+        saying(r"tool.?choice", rf"{NOT_TAKEN}|incompatible|supported values"),
+        fields.free_tool_choice,
+        "The model may answer with no call",
+        lambda refusal, request: [fields.choice_and_thinking(request)],
+    ),
+    RepairRule(
+        "thinking_off",
+        saying(r"prefill", r"thinking"),
+        fields.prefill_without_thinking,
+        "The model does not think before it goes on",
+    ),
+    RepairRule(
+        "reasoning", saying(r"both content and thinking"), fields.without_reasoning, "The model's earlier reasoning"
+    ),
+    RepairRule("field", _names_a_field, fields.without_field, "What that field did", fields.unknown_fields),
+    RepairRule(
+        "value", saying(r"unsupported value"), fields.without_value, "What that setting did", fields.values_refused
+    ),
+    RepairRule(
+        "media",
+        saying(rf"{NOT_TAKEN}|{NOT_A_PART}", OF_MEDIA, unless=OF_ONE_FILE),
+        media.without_media,
+        "The model does not see that media",
+        media.kinds_refused,
+    ),
+    RepairRule(
+        "earlier_media",
+        saying(r"\b(?:image|audio|pdf)"),
+        media.without_earlier_media,
+        "The model does not see that media",
+        is_remembered=False,
+    ),
+    RepairRule(
+        "text_content",
+        saying(r"expected a string|valid string|must be a string|concatenate str|'list' object"),
+        history.content_as_strings,
+    ),
+    RepairRule(
+        "strict",
+        saying(r"\bstrict\b|'(?:additionalproperties|required)' is required"),
+        schemas.not_strict,
+        "The server does not enforce the tool's schema",
+        _these_schemas,
+    ),
+    RepairRule(
+        "patterns",
+        saying(r"pattern must start"),
+        schemas.without_unanchored_patterns,
+        "The server does not enforce them",
+    ),
+    RepairRule(
+        "schema_keyword",
+        _names_a_field,
+        schemas.without_keyword,
+        "The server does not enforce it",
+        schemas.keywords_refused,
+    ),
+    RepairRule(
+        "schema",
+        saying(rf"{OF_A_SCHEMA}|{OF_A_TEMPLATE}", unless=NOT_OF_A_SCHEMA),
+        schemas.simplified,
+        "The server does not enforce the constraints",
+        _these_schemas,
+    ),
+)
+BY_NAME = {rule.name: rule for rule in REPAIR_RULES}
+
+
+class Repaired(NamedTuple):
+    request: Request
+    applied: tuple[Repair, ...] = ()  # those that changed something
+    impossible: tuple[Repair, ...] = ()
+
+    @property
+    def loses(self) -> bool:
+        return any(BY_NAME[fix.name].loses for fix in self.applied)
+
+
+def repaired(request: Request, fixes: Iterable[Repair]) -> Repaired:
+    applied, impossible = [], []
+    for fix in fixes if request.generates else ():
+        changed = BY_NAME[fix.name].change(request, fix.argument) if fix.name in BY_NAME else request
+        if changed is None:
+            impossible.append(fix)
+        elif changed is not request and changed.body != request.body:
+            request = changed
+            applied.append(fix)
+    return Repaired(request, tuple(applied), tuple(impossible))
+
+
+def repairs_for(refusal: Refusal, sent: Request) -> Repaired:
+    """The first row that changes the refused request. With none, the first that finds it impossible."""
+    found = Repaired(sent)
+    for rule in REPAIR_RULES:
+        if rule.answers(refusal):
+            cure = repaired(sent, [Repair(rule.name, argument) for argument in rule.arguments(refusal, sent)])
+            if cure.applied and not cure.impossible:
+                return cure
+            found = found if found.impossible else Repaired(sent, (), cure.impossible)
+    return found
+
+
+def fixes_for_lack_of(abilities: Iterable[str]) -> list[Repair]:
+    """From what an engine says that a model cannot take."""
+    return [Repair("tools") if each == "tools" else Repair("media", each) for each in sorted(abilities)]

@@ -1,0 +1,1 @@
+"""Which target goes first, and whose turn it is. Pure."""

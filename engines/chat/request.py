@@ -1,0 +1,136 @@
+"""A request, in the backends' own format. It never changes: a rewritten one is a new value."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+from engines.chat.answer import Answer
+from engines.chat.json import Json, section
+from engines.chat.messages import Message, is_media, text_of
+from engines.chat.roles import INSTRUCTION_ROLES
+from engines.chat.sample import sample_of
+from engines.chat.size import history_tokens, longest_input, text_tokens, value_tokens
+
+AUDIO_BYTES_PER_TOKEN = 100  # ten tokens a second, in the smallest encodings of speech
+OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "n_predict")
+
+
+class Endpoint(StrEnum):
+    """A backend's route. Every dialect of chat goes to the first."""
+
+    CHAT = "/v1/chat/completions"
+    COMPLETIONS = "/v1/completions"
+    EMBEDDINGS = "/v1/embeddings"
+    RERANK = "/v1/rerank"
+    SPEECH = "/v1/audio/speech"
+    TRANSCRIPTIONS = "/v1/audio/transcriptions"
+
+
+GENERATING = (Endpoint.CHAT, Endpoint.COMPLETIONS)
+
+
+@dataclass(frozen=True, slots=True)
+class MultipartBody:
+    """A multipart body, which is relayed as it came but for the model's name."""
+
+    data: bytes
+    content_type: str
+    model: slice
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What is asked for, in the backends' own format."""
+
+    endpoint: Endpoint
+    body: Json
+    size: float  # of the prompt, or of a batch's longest input, in estimated tokens
+    streams: bool = False  # the client reads the output as it comes
+    thinks: bool = True  # false where the client has turned thinking off
+    prefills: bool = False  # its last message is the start of the answer
+    check: Callable[[Answer], None] | None = None  # raises Broken for an answer that the client could not be given
+    form: MultipartBody | None = None
+    guards: bool = False  # what the answer says is checked too
+    unchecked_tools: frozenset[str] = frozenset()  # names whose calls only the client's dialect can judge
+
+    @property
+    def generates(self) -> bool:
+        """It is for generated text, so its size is that of one prompt, which must fit a window."""
+        return self.endpoint in GENERATING
+
+    @property
+    def is_guarded(self) -> bool:
+        return self.guards and self.endpoint is Endpoint.CHAT
+
+    @property
+    def choices_asked(self) -> int:
+        prompt, each = self.body.get("prompt"), self.body.get("n")
+        is_batch = not self.messages and isinstance(prompt, list) and bool(prompt) and type(prompt[0]) is not int
+        return (len(self.body["prompt"]) if is_batch else 1) * (each if type(each) is int and each > 0 else 1)
+
+    @property
+    def total_size(self) -> float:
+        """The estimated tokens of all its inputs, which is what a provider bills."""
+        if self.form:
+            return len(self.form.data) / AUDIO_BYTES_PER_TOKEN
+        inputs = next(filter(None, map(self.body.get, ("prompt", "input", "documents", "texts"))), None)
+        if self.messages or not isinstance(inputs, list) or type(inputs[0]) is int:
+            return self.size
+        return sum(value_tokens(self.body.get("query")) + longest_input([each]) for each in inputs)
+
+    @property
+    def messages(self) -> list[Message]:
+        return self.body["messages"] if self.endpoint is Endpoint.CHAT else []
+
+    @property
+    def asked_output(self) -> int | None:
+        limits = map(self.body.get, OUTPUT_LIMITS if self.generates else ())
+        return next((limit for limit in limits if type(limit) is int and limit > 0), None)
+
+    @property
+    def wants_json(self) -> bool:
+        wanted = self.body.get("response_format")
+        is_format = isinstance(wanted, dict) and wanted.get("type") not in (None, "text")
+        return is_format or bool(self.body.get("json_schema"))
+
+    @property
+    def has_media(self) -> bool:
+        contents = (message.get("content") for message in self.messages)
+        return any(any(map(is_media, parts)) for parts in contents if type(parts) is list)
+
+    @property
+    def prefill(self) -> str:
+        """What the client itself began the answer with."""
+        return text_of(self.messages[-1]) if self.messages and self.messages[-1]["role"] == "assistant" else ""
+
+    @property
+    def tools(self) -> dict[str, Json]:
+        """The schema of each offered function's parameters, by its name."""
+        functions = (section(tool, "function") for tool in self.body.get("tools") or () if isinstance(tool, dict))
+        return {each["name"]: section(each, "parameters") for each in functions if isinstance(each.get("name"), str)}
+
+    @property
+    def opening(self) -> tuple[int, float]:
+        """A hash and the size of its instructions and tools, which many conversations share."""
+        first, tools = self.messages[:1], self.body.get("tools")
+        instructions = text_of(first[0]) if first and first[0]["role"] in INSTRUCTION_ROLES else ""
+        size = text_tokens(instructions) + value_tokens(tools)
+        return hash((instructions, size)), size
+
+    def with_messages(self, messages: list[Message]) -> "Request":
+        body = {**self.body, "messages": messages}
+        return replace(self, body=body, size=chat_size(body))
+
+    def sample(self, size: int) -> str:
+        """About so many characters, drawn evenly from the prompt."""
+        said = [part for message in self.messages for part in (text_of(message), message.get("tool_calls"))]
+        return sample_of([self.body.get("tools"), *said] if said else [self.body.get("prompt")], size)
+
+
+def chat_size(body: Json) -> float:
+    return value_tokens(body.get("tools")) + history_tokens(body["messages"])
+
+
+def largest_limit(body: Json) -> int | None:
+    """Where a request limits its output under several names, a backend may heed any of them."""
+    return max((limit for limit in map(body.get, OUTPUT_LIMITS) if type(limit) is int and limit > 0), default=None)

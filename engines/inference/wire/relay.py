@@ -1,0 +1,122 @@
+"""Checks the replies that are passed on as they came: vectors, ranks and audio. No I/O."""
+
+import base64
+import math
+import re
+from array import array
+from collections.abc import Callable
+
+import msgspec
+
+from classifier import Failure, Fault, UpstreamError
+from engines.chat.answer import Relayed
+from engines.chat.json import Json
+from engines.chat.request import Endpoint, Request
+from engines.inference.wire.shapes import decode_reply
+from engines.inference.wire.sse import EventSplitter
+from engines.inference.wire.stream import MAX_ANSWER
+
+MAX_REPLY = 256 * 2**20
+NOT_A_NUMBER = re.compile(rb"[\[,:] ?-?(?:NaN|nan|Infinity|inf)[,\]}]")
+WAV_SIZE_UNKNOWN = 2**31 - 2**16  # from here up, a streaming encoder's placeholder
+MAX_PARTS = 500_000  # objects and fields, or lines: each costs time and memory however short it is
+
+
+class Row(msgspec.Struct):
+    embedding: msgspec.Raw = msgspec.Raw(b"null")  # vectors stay unparsed
+
+
+class Rows(msgspec.Struct):
+    data: list[Row] | None = None
+    results: list[Row] | None = None
+
+
+def checked_reply(request: Request, model: str, data: bytes, content_type: str) -> Relayed:
+    """Raises Broken unless `data` is a whole answer."""
+    if request.endpoint in (Endpoint.EMBEDDINGS, Endpoint.RERANK):
+        return _results(request, model, data)
+    kind, semicolon, parameters = content_type.partition(";")
+    kind = f"{kind.lower()}{semicolon}{parameters}" or "application/octet-stream"
+    _check_for_an_error(data, kind)
+    AUDIO_CHECKS[request.endpoint](data, kind)
+    return Relayed(data, kind)
+
+
+def _results(request: Request, model: str, data: bytes) -> Relayed:
+    if data.count(b"{") + data.count(b'":') > MAX_PARTS:
+        raise UpstreamError.by(Fault.GARBLED, f"a reply of more than {MAX_PARTS} parts")
+    try:
+        reply = msgspec.json.decode(data, type=Rows | list[Row])
+    except (ValueError, RecursionError):
+        if request.guards and NOT_A_NUMBER.search(data):
+            raise UpstreamError.by(Fault.GARBAGE, "the results hold NaN") from None
+        raise UpstreamError.by(Fault.GARBLED, "the reply is not a list of results") from None
+    if isinstance(reply, list) and reply and "texts" in request.body:  # rerank in the style of TEI
+        return Relayed(data)
+    if not (isinstance(reply, Rows) and (rows := reply.data or reply.results)):
+        raise UpstreamError(Failure(200, body=data))
+    if request.endpoint is Endpoint.EMBEDDINGS:
+        _check_vectors(request.body["input"], rows)
+        if request.guards and not all(_holds_numbers(bytes(row.embedding)) for row in rows):
+            raise UpstreamError.by(Fault.GARBAGE, "a vector holds null or NaN")
+    fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
+    return Relayed(msgspec.json.encode({**fields, "model": model}))
+
+
+def _check_vectors(inputs: object, rows: list[Row]) -> None:
+    """A caller pairs vectors with inputs by position, so a missing one would corrupt its index."""
+    batch = inputs if isinstance(inputs, list) and not all(isinstance(each, int) for each in inputs) else [inputs]
+    vectors = sum(len(row.embedding) > 2 and row.embedding != Row().embedding for row in rows)
+    if vectors < len(batch):
+        raise UpstreamError.by(Fault.DROPPED, "there are fewer vectors than inputs")
+
+
+def _holds_numbers(vector: bytes) -> bool:
+    """It is a JSON array, or 32-bit floats in base64, which is what OpenAI's SDK asks for."""
+    if not vector.startswith(b'"'):
+        return b"null" not in vector and b'"' not in vector
+    try:
+        return math.isfinite(sum(array("f", base64.b64decode(vector))))
+    except ValueError:
+        return True  # some other encoding
+
+
+def _check_speech(data: bytes, kind: str) -> None:
+    if "json" in kind or kind.startswith("text/plain"):
+        raise UpstreamError(Failure(200, body=data))
+    stated = int.from_bytes(data[4:8], "little") + 8 if (data[:4], data[8:12]) == (b"RIFF", b"WAVE") else 0
+    if not data or len(data) + 8 < stated < WAV_SIZE_UNKNOWN:
+        raise UpstreamError.by(Fault.DROPPED, "the audio is empty or cut short")
+
+
+def _check_transcription(data: bytes, kind: str) -> None:
+    if "json" in kind and not decode_reply(data).keys() & {"text", "segments"}:
+        raise UpstreamError(Failure(200, body=data))  # perhaps an error in a bare envelope
+
+
+AUDIO_CHECKS: dict[Endpoint, Callable[[bytes, str], None]] = {
+    Endpoint.SPEECH: _check_speech,
+    Endpoint.TRANSCRIPTIONS: _check_transcription,
+}
+
+
+def _check_for_an_error(data: bytes, kind: str) -> None:
+    """Raises for a web page, or an error inside the 200."""
+    if "html" in kind:
+        raise UpstreamError.by(Fault.GARBLED, "the reply is a web page")
+    if "json" in kind or data[:256].lstrip().startswith(b'{"error"'):
+        decode_reply(data[:MAX_ANSWER], 200)
+    elif "event-stream" in kind:
+        _check_events(data)
+
+
+def _check_events(data: bytes) -> None:
+    if data.count(b"\n") + data.count(b"\r") > MAX_PARTS:
+        raise UpstreamError.by(Fault.GARBLED, f"a reply of more than {MAX_PARTS} lines")
+    last: Json = {}
+    for event in EventSplitter().feed(data + b"\n\n"):
+        if event.is_error:
+            raise UpstreamError(Failure(body=event.data))
+        last = {"type": ".done"} if event.data.strip() == b"[DONE]" else decode_reply(event.data)
+    if not str(last.get("type")).endswith(".done"):
+        raise UpstreamError.by(Fault.DROPPED, "the stream ended before its last event")

@@ -1,0 +1,58 @@
+"""Server-sent events, split from bytes. Text is never split: U+2028 may stand unescaped in JSON."""
+
+from typing import NamedTuple
+
+from classifier import Fault, UpstreamError
+
+MAX_EVENT = 8 * 2**20
+BOM = b"\xef\xbb\xbf"
+
+
+class Event(NamedTuple):
+    data: bytes
+    is_error: bool
+
+
+class EventSplitter:
+    def __init__(self) -> None:
+        self._line = bytearray()  # unfinished
+        self._data: list[bytes] = []
+        self._size = 0
+        self._is_error = False
+        self._after_cr = False
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        if not chunk:
+            return []
+        after_cr, self._after_cr = self._after_cr, chunk.endswith(b"\r")
+        if after_cr:
+            chunk = chunk.removeprefix(b"\n")
+        lines = chunk.splitlines()
+        rest = lines.pop() if lines and not chunk.endswith((b"\n", b"\r")) else b""
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        self._line += rest
+        events = [event for line in lines if (event := self._take(line))]
+        if self._size + len(self._line) > MAX_EVENT:
+            raise UpstreamError.by(Fault.GARBLED, f"an event of more than {MAX_EVENT} bytes")
+        return events
+
+    def close(self) -> list[Event]:
+        """What was left unfinished. It is often the error."""
+        return self.feed(b"\n\n\n")
+
+    def _take(self, line: bytes) -> Event | None:
+        if not line:
+            data, is_error = b"\n".join(self._data), self._is_error
+            self._data, self._size, self._is_error = [], 0, False
+            return Event(data, is_error) if is_error or data.strip() else None
+        name, _, value = line.removeprefix(BOM).partition(b":")
+        if name == b"event":
+            self._is_error |= value.strip() == b"error"
+        elif name not in (b"", b"id", b"retry"):
+            # llama-server has sent errors in a field named `error`, and as a bare line. A standard parser drops both.
+            self._is_error |= name != b"data"
+            self._data.append(value.removeprefix(b" ") if name in (b"data", b"error") else line)
+            self._size += len(line) + 8
+        return None

@@ -1,0 +1,207 @@
+"""The one stream reader: a backend's bytes in, pieces of real output and a whole answer out. No I/O."""
+
+import io
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from classifier import Failure, Fault, UpstreamError
+from engines.chat.answer import CONTENT, Answer, Choice, Delta, joined, merge
+from engines.chat.json import Json
+from engines.chat.messages import REASONING_FIELDS
+from engines.inference.wire.error_text import trusted_length
+from engines.inference.wire.shapes import (
+    ENVELOPE,
+    FAILED_FINISHES,
+    KNOWN_IN_CHOICE,
+    MAX_CHOICES,
+    ToolCalls,
+    decode_completion,
+    expect,
+    split_message,
+)
+from engines.inference.wire.sse import Event, EventSplitter
+
+MAX_ANSWER = 16 * 2**20  # bytes kept of one answer
+MAX_FRUITLESS = 8 * 2**20  # bytes in a row of keep-alives, comments or empty chunks
+ORDINARY_EVENT = 8192  # bytes
+MAX_SUSPECT = 2000  # pieces
+MAX_EXTRA_FIELDS = 32
+SMALLEST_PIECE = 16  # bytes that a piece is charged at least, which bounds their number too
+
+
+class Draft:
+    """One choice, as far as it has come."""
+
+    def __init__(self, index: int) -> None:
+        self.index, self.finish_reason, self.reasoning_field = index, "", REASONING_FIELDS[0]
+        self.text, self.reasoning = io.StringIO(newline=""), io.StringIO(newline="")
+        self.calls = ToolCalls()
+        self.logprobs: Json = {}
+        self.message_extra: Json = {}
+        self.extra: Json = {}
+
+    def finished(self) -> Choice:
+        said = (self.text.getvalue(), self.reasoning.getvalue(), self.reasoning_field, self.calls.whole())
+        return Choice(self.index, *said, self.finish_reason, self.logprobs or None, self.message_extra, self.extra)
+
+
+class StreamReader:
+    def __init__(
+        self,
+        choices: int = 1,
+        *,
+        errors_as_text: bool = False,
+        assembles: bool = True,
+        skips: Callable[[Json], bool] | None = None,
+    ) -> None:
+        self.failure: Failure | None = None
+        self.done = False  # nothing more is worth reading
+        self.progress = 0  # counts real output, tool calls that are held included
+        self.arguments: list[tuple[int, str]] = []  # the fragments of calls in the latest feed, by choice
+        self._errors_as_text, self._assembles, self._skips = errors_as_text, assembles, skips
+        self._choices_owed = choices
+        self._events = EventSplitter()
+        self._drafts: dict[int, Draft] = {}
+        self._suspect: list[Delta] = []
+        self._out: list[Delta] = []
+        self.usage: Json | None = None
+        self._extra: Json = {}
+        self._kept = self._fruitless = 0
+
+    @property
+    def finished(self) -> bool:
+        if len(self._drafts) < self._choices_owed or (self.failure and not self.failure.fault):
+            return False
+        return all(draft.finish_reason for draft in self._drafts.values())
+
+    @property
+    def said(self) -> str:
+        choices = [draft.finished() for draft in self._drafts.values()]
+        arguments = [call["function"]["arguments"] for choice in choices for call in choice.tool_calls]
+        return "\n".join([*(choice.reasoning + choice.text for choice in choices), *arguments])
+
+    def feed(self, data: bytes | None) -> list[Delta]:
+        """`None` is the end of the stream. The pieces that came before a failure are still returned."""
+        progress, self.arguments = self.progress, []
+        try:
+            if self._fruitless > MAX_FRUITLESS:
+                raise UpstreamError.by(Fault.GARBLED, f"more than {MAX_FRUITLESS} bytes with no output")
+            for event in self._events.close() if data is None else self._events.feed(data):
+                if not self.done:
+                    self._read(event)
+        except UpstreamError as broken:
+            self.done = True
+            # An event that the end of the stream cut in two is a drop, not garbage.
+            if data is not None or broken.failure.fault is None:
+                self.failure = broken.failure
+        self._fruitless = self._fruitless + len(data or b"") if self.progress == progress else 0
+        pieces, self._out = self._out, []
+        return pieces
+
+    def answer(self) -> Answer:
+        """Raises unless the stream was whole. A drop after the last finish reason costs only the usage."""
+        if not self.finished:
+            raise UpstreamError(
+                self.failure or Failure(body="the stream ended with no finish reason", fault=Fault.DROPPED)
+            )
+        return Answer([self._drafts[index].finished() for index in sorted(self._drafts)], self.usage, self._extra)
+
+    def _read(self, event: Event) -> None:
+        if event.is_error:
+            raise UpstreamError(Failure(body=event.data))
+        if event.data.strip() == b"[DONE]":
+            self.done, self._choices_owed = True, 1  # some servers ignore `n`
+            return
+        if len(event.data) > ORDINARY_EVENT:  # parts of it that are not text may be held too
+            self._keep(len(event.data) - ORDINARY_EVENT)
+        chunk = decode_completion(event.data)
+        if self._skips and not self.progress and self._skips(chunk):
+            return
+        if "choices" not in chunk and "usage" not in chunk and chunk.get("type") != "ping" and not self.finished:
+            raise UpstreamError(Failure(body=event.data))  # it may have held output, or be an error in a bare envelope
+        choices = expect(chunk.get("choices"), list, "choices") or ()
+        for choice in choices:
+            self._read_choice(expect(choice, dict, "a choice") or {})
+        if usage := chunk.get("usage"):
+            self.usage = expect(usage, dict, "usage")
+        if usage or (choices and choices[0] and choices[0].get("finish_reason")):
+            self._extra = dict(list(self._extra.items())[:MAX_EXTRA_FIELDS]) | {
+                k: v for k, v in chunk.items() if k not in ENVELOPE
+            }
+
+    def _read_choice(self, choice: Json) -> None:
+        index = expect(choice.get("index"), int, "index") or 0
+        draft = self._drafts.get(index) or self._new_draft(index)
+        finish = expect(choice.get("finish_reason"), str, "finish_reason")
+        if finish in FAILED_FINISHES:  # its text is the backend's error, not the model's
+            if choice.get("error"):
+                raise UpstreamError(Failure(body=msgspec.json.encode({"error": choice["error"]})))
+            self.failure = Failure(body=f"the answer ended with the finish reason {finish}", fault=Fault.DROPPED)
+            draft.finish_reason = ""
+            return
+        if self.failure:
+            return
+        delta = expect(choice.get("delta"), dict, "delta") or {CONTENT: choice.get("text")}
+        pieces, calls = split_message(delta, index, choice.get("logprobs"))
+        for piece in pieces:
+            self._screen(piece)
+        if calls:
+            self.progress += 1
+            self._keep(draft.calls.add(calls))
+            fragments = ((call.get("function") or {}).get("arguments") for call in calls)
+            self.arguments += [(index, fragment) for fragment in fragments if isinstance(fragment, str)]
+        if finish:
+            self._clear(len(self._suspect))
+            draft.finish_reason = finish
+            draft.extra = {name: value for name, value in choice.items() if name not in KNOWN_IN_CHOICE}
+
+    def _new_draft(self, index: int) -> Draft:
+        if not 0 <= index < MAX_CHOICES:
+            raise UpstreamError.by(Fault.GARBLED, "a choice's index is out of range")
+        self._drafts[index] = Draft(index)
+        return self._drafts[index]
+
+    def _screen(self, piece: Delta) -> None:
+        """Holds back whole pieces that may turn out to be the engine's error, dressed as text."""
+        if not self._errors_as_text or (not self._suspect and trusted_length(piece.text) == len(piece.text)):
+            self._accept(piece)
+            return
+        self._suspect.append(piece)
+        trusted, cleared = trusted_length(joined(self._suspect)), 0
+        for held in self._suspect:
+            trusted -= len(held.text)
+            cleared += trusted >= 0
+        self._clear(cleared)
+        if len(self._suspect) > MAX_SUSPECT:
+            self._clear(1)
+
+    def _clear(self, count: int) -> None:
+        for piece in self._suspect[:count]:
+            self._accept(piece)
+        del self._suspect[:count]
+
+    def _accept(self, piece: Delta) -> None:
+        draft = self._drafts[piece.index]
+        if piece.is_reasoning:
+            draft.reasoning.write(piece.text)
+            draft.reasoning_field = piece.field
+        else:
+            draft.text.write(piece.text)
+        self._keep(max(len(piece.text), SMALLEST_PIECE))
+        if self._assembles and (piece.extra or piece.logprobs):
+            self._assemble(draft, piece.extra, piece.logprobs)
+        self.progress += 1
+        self._out.append(piece)
+
+    def _assemble(self, draft: Draft, extra: Json | None, logprobs: Any) -> None:
+        self._keep(len(msgspec.json.encode([extra, logprobs])))
+        merge(draft.message_extra, extra or {})
+        if isinstance(logprobs, dict):
+            merge(draft.logprobs, logprobs)
+
+    def _keep(self, size: int) -> None:
+        self._kept += size
+        if self._kept > MAX_ANSWER:
+            raise UpstreamError.by(Fault.GARBLED, f"an answer of more than {MAX_ANSWER} bytes")
