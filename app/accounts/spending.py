@@ -13,7 +13,7 @@ import time
 import uuid
 from dataclasses import dataclass
 
-from app.store.memory import Store
+from app.store.contract import Store
 from classifier import Fault, UpstreamError
 from engines.chat.size import BYTES_PER_TOKEN
 

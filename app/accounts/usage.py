@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from app.accounts.spending import utc_day
 from app.core.records import AttemptRecord, RequestRecord, Tokens
-from app.store.memory import Store, decoded
+from app.store.contract import Store, decoded
 
 
 class Used(NamedTuple):

@@ -7,7 +7,7 @@ import msgspec
 
 from app.core.context import RequestContext
 from app.rewrite import prefix
-from app.store.memory import Store, decoded
+from app.store.contract import Store, decoded
 from engines.chat.messages import Message
 from engines.chat.request import Request
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from app.rewrite import fingerprint
 from app.rewrite.compaction import Compaction
-from app.store.memory import Store, decoded
+from app.store.contract import Store, decoded
 from engines.chat.messages import Message
 from engines.chat.size import message_tokens
 

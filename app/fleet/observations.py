@@ -12,7 +12,7 @@ from app.core.context import Target
 from app.fleet.backend import Backend
 from app.rewrite.repairs.table import Repair
 from app.scheduling.candidate import MOST_TOKENS, LastTurn
-from app.store.memory import Store, decoded
+from app.store.contract import Store, decoded
 
 MEMORY_LIMIT_LASTS = 300  # seconds
 EJECTED_FOR = 20

@@ -7,7 +7,7 @@ import msgspec
 
 from app.fleet.backend import Backend
 from app.scheduling.speeds import Speeds
-from app.store.memory import Store, decoded
+from app.store.contract import Store, decoded
 
 KEPT_FOR = 30 * 24 * 3600  # seconds
 

@@ -1,129 +1,91 @@
-"""Where compactions and observations are kept. Everything in it expires, and any of it may be gone at any time."""
+"""The store in memory. It serves alone, and as the local copy of a file or a server."""
 
 import zlib
-from collections import Counter, OrderedDict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from math import inf
+from typing import NamedTuple
 
-import msgspec
+from cachetools import TLRUCache, TTLCache
+
+from app.store.contract import COUNTERS_LAST
 
 MAX_ENTRIES = 5000  # of each kind, so that a flood of one cannot push out another
 MAX_BYTES = 64 * 2**20
 PACKED_FROM = 512  # bytes: most compactions lie unused for a day, in memory that the model could have
-PACKED_UP_TO = 2**19  # packing more holds up the event loop, and what is larger is mostly media, which packs badly
+PACKED_UP_TO = 384 * 1024  # more would hold up the event loop, and is mostly media, which packs badly
 PACKED = b"x"  # how zlib's output starts, and no JSON does
-COUNTERS_LAST = 400 * 24 * 3600  # seconds after the last addition
-
-T = TypeVar("T")
 
 
-class Store(Protocol):
-    """A key is `kind:name`, and a value is JSON. Writes never wait, and no call raises."""
-
-    problem: str | None  # why it is not sharing
-    faults: Counter[str]
-
-    async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
-
-    def put(self, key: str, value: bytes, seconds: float) -> None: ...
-
-    def forget(self, key: str) -> None: ...
-
-    def add(self, table: str, field: str, amount: int) -> None:
-        """To a counter, which stops at zero. A table is `kind:day`, and is never pushed out before its time."""
-
-    async def add_if_at_most(self, table: str, field: str, amount: int, most: int) -> bool | None:
-        """In one atomic and durable step, if the counter is now at most `most`. None where the store cannot say."""
-
-    async def counters(self, table: str) -> dict[str, int] | None:
-        """None where the store cannot say."""
-
-    async def aclose(self) -> None: ...
+class Entry(NamedTuple):
+    value: bytes
+    until: float
 
 
-def decoded(value: bytes | None, kind: type[T]) -> T | None:
-    """A value that is not what it should be is as good as none."""
-    try:
-        return None if value is None else msgspec.json.decode(value, type=kind)
-    except (ValueError, RecursionError):
-        return None
+class BoundedEntries(TLRUCache[str, Entry]):
+    """Bounded in number and in bytes. The least recently used go first."""
 
+    def __init__(self, clock: Callable[[], float], max_entries: int, max_bytes: int) -> None:
+        super().__init__(max_bytes, lambda key, entry, now: entry.until, clock, lambda entry: len(entry.value))
+        self._max_entries = max_entries
 
-def packed(value: bytes) -> bytes:
-    is_worth_it = PACKED_FROM < len(value) <= PACKED_UP_TO and not value.startswith(PACKED)
-    return zlib.compress(value, level=1) if is_worth_it else value
-
-
-class Shelf:
-    """The entries of one kind, least recently used first."""
-
-    def __init__(self) -> None:
-        self.entries: OrderedDict[str, tuple[bytes, float]] = OrderedDict()
-        self.size = 0
-
-    def remove(self, key: str) -> None:
-        self.size -= len(self.entries.pop(key, (b"",))[0])
+    def put(self, key: str, entry: Entry) -> None:
+        self.pop(key, None)
+        if len(entry.value) <= self.maxsize:
+            self[key] = entry
+        if len(self) > self._max_entries:
+            self.popitem()
 
 
 class MemoryStore:
     def __init__(self, clock: Callable[[], float], max_bytes: int = MAX_BYTES) -> None:
         self.problem: str | None = None
         self.faults: Counter[str] = Counter()
-        self._clock, self._max_bytes = clock, max_bytes
-        self._shelves: dict[str, Shelf] = {}
-        self._tables: dict[str, tuple[dict[str, int], float]] = {}
+        self._clock = clock
+        self._kinds = defaultdict[str, BoundedEntries](lambda: BoundedEntries(clock, MAX_ENTRIES, max_bytes))
+        self._tables: TTLCache[str, dict[str, int]] = TTLCache(inf, COUNTERS_LAST, clock)
+
+    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        return [self.value(key) for key in keys]
+
+    def value(self, key: str) -> bytes | None:
+        if not (entry := self._kinds[kind_of(key)].get(key)):
+            return None
+        return zlib.decompress(entry.value) if entry.value.startswith(PACKED) else entry.value
+
+    def put(self, key: str, value: bytes, seconds: float) -> None:
+        self._kinds[kind_of(key)].put(key, Entry(packed(value), self._clock() + seconds))
+
+    def touch(self, key: str, seconds: float) -> None:
+        entries = self._kinds[kind_of(key)]
+        if entry := entries.get(key):
+            entries.put(key, Entry(entry.value, self._clock() + seconds))
+
+    def forget(self, key: str) -> None:
+        self._kinds[kind_of(key)].pop(key, None)
 
     def add(self, table: str, field: str, amount: int) -> None:
-        counts, now = self._table(table), self._clock()
-        if not counts:
-            self._tables = {name: kept for name, kept in self._tables.items() if kept[1] > now}
+        counts = self._tables.get(table, {})
         counts[field] = max(0, counts.get(field, 0) + amount)
-        self._tables[table] = (counts, now + COUNTERS_LAST)
+        self._tables[table] = counts
 
     async def add_if_at_most(self, table: str, field: str, amount: int, most: int) -> bool | None:
-        if self._table(table).get(field, 0) > most:
+        if self._tables.get(table, {}).get(field, 0) > most:
             return False
         self.add(table, field, amount)
         return True
 
     async def counters(self, table: str) -> dict[str, int] | None:
-        return dict(self._table(table))
-
-    async def get(self, keys: Sequence[str]) -> list[bytes | None]:
-        return [self._get(key) for key in keys]
-
-    def put(self, key: str, value: bytes, seconds: float) -> None:
-        shelf, now = self._shelf(key), self._clock()
-        shelf.remove(key)
-        value = packed(value)
-        if len(value) > self._max_bytes:
-            return
-        shelf.entries[key] = (value, now + seconds)
-        shelf.size += len(value)
-        while shelf.entries:
-            oldest, (_, expires) = next(iter(shelf.entries.items()))
-            if expires > now and shelf.size <= self._max_bytes and len(shelf.entries) <= MAX_ENTRIES:
-                break
-            shelf.remove(oldest)
-
-    def forget(self, key: str) -> None:
-        self._shelf(key).remove(key)
+        return dict(self._tables.get(table, {}))
 
     async def aclose(self) -> None:
-        self._shelves.clear()
+        self._kinds.clear()
 
-    def _get(self, key: str) -> bytes | None:
-        entries = self._shelf(key).entries
-        if key not in entries or entries[key][1] <= self._clock():
-            return None
-        entries.move_to_end(key)
-        value = entries[key][0]
-        return zlib.decompress(value) if value.startswith(PACKED) else value
 
-    def _table(self, table: str) -> dict[str, int]:
-        counts, expires = self._tables.get(table, ({}, 0))
-        return counts if expires > self._clock() else {}
+def kind_of(key: str) -> str:
+    return key.partition(":")[0]
 
-    def _shelf(self, key: str) -> Shelf:
-        kind = key.partition(":")[0]
-        return self._shelves.get(kind) or self._shelves.setdefault(kind, Shelf())
+
+def packed(value: bytes) -> bytes:
+    is_worth_it = PACKED_FROM < len(value) <= PACKED_UP_TO and not value.startswith(PACKED)
+    return zlib.compress(value, level=1) if is_worth_it else value

@@ -6,8 +6,10 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from app.config import ConfigError
-from app.store.file_store import FileStore, counters_in_file
-from app.store.memory import MemoryStore, Store
+from app.store.contract import Store
+from app.store.memory import MemoryStore
+from app.store.sqlite import SqliteDriver, counters_in_file
+from app.store.write_behind import WriteBehindStore
 
 NEEDS_THE_EXTRA = (
     "state needs the extra 'valkey'. In a clone of failwise, run one of:\n"
@@ -22,14 +24,14 @@ def open_store(state: str | None, clock: Callable[[], float]) -> Store:
     if state is None:
         return MemoryStore(clock)
     if path := _file_of(state):
-        return FileStore(path, clock)
+        return WriteBehindStore(SqliteDriver(path), clock)
     try:
-        from app.store.valkey import SharedStore
+        from app.store.valkey import ValkeyDriver
     except ModuleNotFoundError as error:
         if not str(error.name).startswith("valkey"):
             raise
         raise ConfigError(NEEDS_THE_EXTRA) from None
-    return SharedStore(state, clock)
+    return WriteBehindStore(ValkeyDriver(state, clock), clock)
 
 
 async def stored_counters(state: str, tables: Sequence[str]) -> list[dict[str, int]]:

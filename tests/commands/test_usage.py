@@ -73,7 +73,7 @@ def test_a_file_with_no_counts_is_told_and_left_as_it_is(usage, tmp_path, held, 
 
 def test_a_read_only_copy_stays_read_only(usage, tmp_path):
     made = StateFile(file := tmp_path / "state.db")
-    made.entries()
+    made.db()
     made.close()
     file.chmod(0o400)
     assert usage("--json", config="state: state.db") == (0, "[]\n")

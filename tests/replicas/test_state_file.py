@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import resource
+import shutil
 import sqlite3
 import time
 
@@ -13,6 +14,7 @@ from app.config import ConfigError
 from app.config.loader import load_config
 from app.store.memory import MAX_ENTRIES
 from app.store.opening import open_store
+from app.store.sqlite import CARRY_OVER, StateFile
 from tests.replicas.test_replicas import LONG, NEXT_TURN, load_on, some_more
 from tests.support.process import eventually
 
@@ -58,6 +60,105 @@ async def test_it_is_private_bounded_and_outlives_its_writer(file):
     assert sql(file, "SELECT count(*) FROM entries WHERE kind = 'many'") == [(MAX_ENTRIES,)]
     async with opened(file) as store:
         assert await store.get(["k:long", "k:gone", "many:0", "many:300"]) == [long, None, None, b"1"]
+
+
+async def test_a_touch_after_a_restart_renews_the_entry_without_writing_it(file):
+    large = b'"%b"' % (b"A" * 2**20)
+    async with opened(file) as store:
+        store.put("k:a", large, 60)
+    async with opened(file) as store:
+        store.touch("k:a", 1000)
+        await store.counters("spent:day")
+        assert file.with_suffix(".db-wal").stat().st_size < len(large) / 10
+        assert await store.get(["k:a"]) == [large]
+    assert sql(file, "SELECT until FROM entries")[0][0] > time.time() + 900
+
+
+async def test_what_was_touched_is_trimmed_last(file):
+    async with opened(file) as store:
+        for number in range(MAX_ENTRIES):
+            store.put(f"k:{number}", b"1", 60)
+        await store.counters("spent:day")
+        store.touch("k:0", 60)
+    async with opened(file) as store:
+        store.put("k:one more", b"1", 60)
+    async with opened(file) as store:
+        assert await store.get(["k:0", "k:1", "k:2"]) == [b"1", None, b"1"]
+
+
+def delete(*suffixes):
+    def lose(file, backup):
+        for suffix in suffixes:
+            file.with_name(file.name + suffix).unlink()
+
+    return lose
+
+
+LOSSES = {
+    "all three deleted": delete("", "-wal", "-shm"),
+    "the file deleted": delete(""),
+    "the -wal deleted": delete("-wal"),
+    "the -shm deleted": delete("-shm"),
+    "the folder deleted": lambda file, backup: shutil.rmtree(file.parent),
+    "moved away": lambda file, backup: file.replace(backup),
+    "replaced by a backup": lambda file, backup: backup.replace(file),
+}
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+async def test_a_lost_file_is_made_again_before_the_next_reservation(tmp_path, loss, caplog):
+    file, backup = tmp_path / "folder/state.db", tmp_path / "backup.db"
+    file.parent.mkdir()
+    async with opened(file) as store:
+        store.put("k:before", b"1", 60)
+        store.add("spent:day", "a", 10)
+    shutil.copy(file, backup)
+    async with opened(file) as store:
+        store.put("k:since", b"2", 60)
+        assert await store.add_if_at_most("spent:day", "a", 20, 100)
+        caplog.clear()
+        LOSSES[loss](file, backup)
+        assert await store.add_if_at_most("spent:day", "a", 1, 29) is False
+        assert await store.add_if_at_most("spent:day", "a", 1, 30) is True
+        assert sql(file, "SELECT amount FROM counters") == [(31,)]
+        assert [each.stat().st_mode & 0o777 for each in file.parent.iterdir()] == [0o600] * 3
+    assert caplog.messages == ["the state file was deleted or replaced; what it held is carried over"]
+    async with opened(file) as store:
+        assert await store.get(["k:before", "k:since"]) == [b"1", b"2"]
+
+
+async def test_two_idle_proxies_notice_a_deleted_file_and_count_nothing_twice(box, serve, file):
+    backends = {"a": {"url": (await box()).url, "paid": True}}
+    both = [await serve(backends=backends, state=str(file)) for _ in range(2)]
+    used = sum([(await each.chat()).json()["usage"]["total_tokens"] for each in both])
+    spent = "SELECT amount FROM counters WHERE name LIKE 'spent:%'"
+    await eventually(lambda: sql(file, spent) == [(used,)])
+    file.unlink()
+    await eventually(lambda: all("carried over" in each.log for each in both))
+    assert [await each.metric("backend_spent_tokens") for each in both] == [used] * 2
+    for each in both:
+        await each.kill()
+    assert sql(file, spent) == [(used,)]
+
+
+async def test_another_programs_file_in_its_place_is_untouched_and_the_count_waits(file, tmp_path):
+    sql(theirs := tmp_path / "theirs.db", "CREATE TABLE notes (text)")
+    before = theirs.read_bytes()
+    async with opened(file) as store:
+        assert await store.add_if_at_most("spent:day", "a", 20, 100)
+        theirs.replace(file)
+        assert await store.add_if_at_most("spent:day", "a", 1, 100) is None
+        assert "another program's" in store.problem
+        file.replace(theirs)
+        await eventually(lambda: not store.problem)
+        assert await store.counters("spent:day") == {"a": 20}
+    assert theirs.read_bytes() == before
+
+
+def test_every_table_is_carried_over_and_a_sync_reaches_the_disk(file):
+    with contextlib.closing(StateFile(file)) as state:
+        assert state.db().execute("PRAGMA fullfsync").fetchall() == [(1,)]
+    assert {name for (name,) in sql(file, "SELECT name FROM sqlite_master WHERE type = 'table'")} == set(CARRY_OVER)
 
 
 @pytest.mark.parametrize(("change", "cause"), [("user_version = 2", "format 2"), ("application_id = 7", "another")])

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from app.config import ConfigError
-from app.store import valkey as shared_store
+from app.store import valkey
 from app.store.opening import open_store
 from tests.deploy.parts import program
 from tests.support.process import eventually, free_port
@@ -67,6 +67,55 @@ async def test_what_is_forgotten_or_expired_is_gone(store):
     await holds(store, "k:b", None)
 
 
+async def test_a_touch_sets_a_new_life_and_revives_nothing(store):
+    for key in ("k:longer", "k:shorter", "k:forgotten"):
+        store.put(key, b"1", 60 if key == "k:shorter" else 0.5)
+    store.forget("k:forgotten")
+    for key in ("k:longer", "k:forgotten", "k:never"):
+        store.touch(key, 60)
+    store.touch("k:shorter", 0.6)
+    await holds(store, "k:shorter", None)
+    assert await store.get(["k:longer", "k:forgotten", "k:never"]) == [b"1", None, None]
+
+
+async def test_a_touch_on_another_replica_renews_the_entry_without_sending_it(redis, opened):
+    one, other = opened(redis.state), opened(redis.state)
+    value = json.dumps({"text": "tide " * 30_000, "until": 1, "crc32": 2}, separators=(",", ":")).encode()
+    one.put("k:a", value, 60)
+    await one.counters("spent:day")  # which sends what waits
+    await redis.client.config_resetstat()
+    for seconds in (500, 1000):
+        other.touch("k:a", seconds)
+        await other.counters("spent:day")
+    assert (await redis.client.info("stats"))["total_net_input_bytes"] < len(value) / 10
+    assert await redis.client.ttl("failwise:v1:k:a") > 900
+    assert json.loads(await redis.client.get("failwise:v1:k:a"))["until"] > time.time() + 900
+    assert await other.get(["k:a"]) == [value]
+
+
+@pytest.mark.parametrize("loss", [["UNLINK"], ["SET", "rubbish"], ["LPUSH", "another type"]])
+async def test_a_touch_writes_the_local_copy_again_where_the_server_has_lost_it(redis, opened, loss):
+    store, value = opened(redis.state), b'"%b"' % (b"tide " * 1000)
+    store.put("k:a", value, 60)
+    await store.counters("spent:day")
+    await redis.client.delete("failwise:v1:k:a")
+    await redis.client.execute_command(loss[0], "failwise:v1:k:a", *loss[1:])
+    store.touch("k:a", 1000)
+    await holds(opened(redis.state), "k:a", value)
+    assert await redis.client.ttl("failwise:v1:k:a") > 900
+    assert not store.faults["outage"]
+
+
+async def test_a_server_that_has_lost_counts_is_told_of(redis, opened, caplog):
+    store = opened(redis.state)
+    for _ in range(2):
+        assert "lost counts" not in caplog.text
+        await redis.client.flushall()
+        store.add("spent:day", "a", 1)
+        await store.counters("spent:day")
+    assert "lost counts" in caplog.text
+
+
 async def test_replicas_see_each_others_writes_and_forgetting(redis, opened):
     one, other = opened(redis.state), opened(redis.state)
     one.put("wall:x", b"4000", 60)
@@ -106,7 +155,7 @@ async def test_only_the_first_read_waits_for_a_frozen_store_and_what_was_learned
 
 
 async def test_a_slow_store_is_left_alone(redis, opened, monkeypatch):
-    monkeypatch.setattr(shared_store, "SLOW", 0)
+    monkeypatch.setattr(valkey, "SLOW", 0)
     store = opened(redis.state)
     for _ in range(2):
         await store.get(["k:a"])
