@@ -1,22 +1,30 @@
 """One line an event, for a terminal or as JSON."""
 
+import atexit
+import contextlib
 import functools
 import json
 import logging
 import os
+import queue
 import re
+import select
+import stat
 import sys
+import threading
+import time
 import traceback
 from datetime import datetime
 from typing import Any, TextIO
 
-from app.core.line_writer import LineWriter
 from app.core.records import AttemptRecord, Outcome, RequestRecord
 
 LOG_FORMATS = ("text", "json")
 BARE_VALUE = re.compile(r"[\w./:@+-]+", re.ASCII)
+MAX_QUEUED_LINES = 4096
+GATHER = 0.05  # seconds between writes, as waking the thread for each line costs more than the line
+EXIT_WAIT = 2.0  # seconds
 logger = logging.getLogger("failwise")
-_writers: dict[tuple[int, int], LineWriter] = {}  # by device and inode, so that 2>&1 keeps lines whole and in order
 
 
 def log(event: str, level: int = logging.INFO, *, trace: bool = False, **fields: object) -> None:
@@ -40,14 +48,60 @@ def write_line(stream: TextIO | None, text: str) -> None:
 
 
 @functools.cache
-def _writer_for(stream: TextIO) -> LineWriter:
-    file = os.fstat(stream.fileno())
-    key = file.st_dev, file.st_ino
-    return _writers.get(key) or _writers.setdefault(key, LineWriter(stream.fileno(), _tell_dropped))
+def _writer_for(stream: TextIO) -> "LineWriter":
+    """Under 2>&1 both streams have one writer, which keeps lines whole and in order."""
+    if sys.stderr and stream is not sys.stderr and os.path.sameopenfile(stream.fileno(), sys.stderr.fileno()):
+        return _writer_for(sys.stderr)
+    return LineWriter(stream.fileno())
 
 
-def _tell_dropped(lines: int) -> None:
-    log("log lines were dropped, as they were not read", logging.WARNING, lines=lines)
+class LineWriter:
+    """A pipe, a socket or a terminal can stop taking bytes, so a thread writes to those. A file is written at once."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._is_file = stat.S_ISREG(os.fstat(descriptor).st_mode)
+        self._waiting: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # it has no lock for a finalizer to wait on
+        self._refused = 0  # only callers add to it
+        self._is_exiting = False
+        if not self._is_file:
+            self._thread = threading.Thread(target=self._keep_writing, name="line-writer", daemon=True)
+            self._thread.start()
+            atexit.register(self._finish)
+
+    def write(self, line: bytes) -> None:
+        if self._is_file:
+            self._send(line)
+        elif self._waiting.qsize() < MAX_QUEUED_LINES:
+            self._waiting.put(line)
+        else:
+            self._refused += 1
+
+    def _finish(self) -> None:
+        self._is_exiting = True
+        self._waiting.put(b"")  # wakes the thread
+        self._thread.join(EXIT_WAIT)
+
+    def _keep_writing(self) -> None:
+        failed = told = 0
+        while not (self._is_exiting and self._waiting.empty()):
+            lines = [self._waiting.get(), *(self._waiting.get() for _ in range(self._waiting.qsize()))]
+            if not self._send(b"".join(lines)):
+                failed += len(lines)
+            elif self._waiting.qsize() < MAX_QUEUED_LINES and (untold := self._refused + failed - told):
+                told += untold
+                log("log lines were dropped, as they were not read", logging.WARNING, lines=untold)
+            time.sleep(GATHER)
+
+    def _send(self, data: bytes) -> bool:
+        """Not through sys.stderr: Python aborts at the exit if a stuck thread holds that buffer's lock."""
+        with contextlib.suppress(OSError):  # the reader has gone or the disk is full, and serving goes on
+            while data:
+                try:
+                    data = data[os.write(self._descriptor, data) :]
+                except BlockingIOError:  # the parent process made the pipe non-blocking
+                    select.select([], [self._descriptor], [])
+        return not data
 
 
 class NeverWaits(logging.Handler):

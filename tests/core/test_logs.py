@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from app.core.line_writer import MAX_QUEUED_LINES
+from app.core.logs import MAX_QUEUED_LINES
 from tests.support.process import ROOT
 
 LINES = 3 * MAX_QUEUED_LINES
@@ -18,8 +18,8 @@ FLOOD = f"for n in range({LINES}): logs.log('line', n=n, pad='x' * 200)\n"
 def child():
     started = []
 
-    def start(script):
-        pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    def start(script, stderr=subprocess.PIPE):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": stderr}
         started.append(subprocess.Popen([sys.executable, "-c", START + script], cwd=ROOT, **pipes))
         return started[-1]
 
@@ -51,6 +51,11 @@ def test_every_line_is_written_in_order_or_counted(child, blocking):
     assert written == sorted(written)
     assert dropped > 0
     assert len(written) + dropped == LINES
+
+
+def test_two_streams_on_one_pipe_keep_their_order_up_to_the_exit(child):
+    script = "for n in range(500): logs.write_line([sys.stdout, sys.stderr][n % 2], str(n))"
+    assert list(map(int, child(script, stderr=subprocess.STDOUT).stdout)) == list(range(500))
 
 
 def test_a_waiting_line_keeps_no_body_alive(child):
