@@ -27,6 +27,6 @@ BODIES = [{"model": "m", **settings} for settings in SETTINGS]
 SEEDS = list(map(encoded, BODIES))
 
 mutate = Mutator(
-    BODIES, words_in("app/api/dialects/chat.py", "engines/chat/messages.py", "engines/context/size.py")
+    BODIES, words_in("app/api/dialects/chat.py", "engines/chat/messages.py", "engines/chat/size.py")
 ).json
 check = partial(check_request, ChatDialect, is_translated=False)
