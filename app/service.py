@@ -1,13 +1,15 @@
 """The parts that live as long as the process, wired together."""
 
+import asyncio
 import contextlib
 import functools
 import time
 from collections.abc import AsyncIterator
+from weakref import WeakValueDictionary
 
 from app.accounts.usage import DailyUsage
 from app.compression.compressor import Compressor
-from app.compression.remembered import Compactions
+from app.compression.remembered import RememberedHistory
 from app.config import Config
 from app.core.context import Lookup, RequestContext
 from app.core.logs import RequestLog
@@ -25,13 +27,13 @@ from engines.context.contract import SUMMARY_TASK
 class Service:
     def __init__(self, fleet: Fleet) -> None:
         self.fleet, self.started = fleet, int(time.time())
-        self.requests_under_way = 0
+        self.requests_with_clients = 0
         self.metrics = Metrics(self.fleet)
         self.recent = RecentByKey()
         self._tracers = tracing.from_environment()
         self.observer = Observer(RequestLog(), self.metrics, self.recent, DailyUsage(fleet.store), *self._tracers)
         self.refusals = Observer(RequestLog(), self.recent)  # of requests that are no inference, so are in no metric
-        self.compactions = Compactions(self.fleet.store)
+        self._compacting = WeakValueDictionary[str, asyncio.Lock]()
         self.plugins = Plugins(fleet.config, functools.partial(ask, fleet, self.observer), self.metrics.plugin_failed)
         self.config_error: str | None = None  # why the latest edit was refused
         self.needs_restart: list[str] = []  # keys whose edits wait for one
@@ -67,13 +69,15 @@ class Service:
             return None
         request, plugins = context.request, self.plugins
         scope = fingerprint.digest(context.caller.id, context.route.name, context.config.compression.engine)
+        serving = Serving(context.route.name, context.caller)
         return Compressor(
-            request,
-            plugins.engine_name(context.conversation),
-            functools.partial(plugins.compress, context.conversation),
-            functools.partial(plugins.run_task, serving=Serving(context.route.name, context.caller)),
-            self._summariser_window,
-            self.compactions.of(scope, request.messages, request.size),
+            request=request,
+            engine=plugins.engine_name(context.conversation),
+            run_engine=functools.partial(plugins.compress, context.conversation),
+            run_task=functools.partial(plugins.run_task, serving=serving),
+            ask_cached=lambda prompt: ask(self.fleet, self.observer, plugins.task(SUMMARY_TASK), prompt, serving),
+            summariser_window=self._summariser_window,
+            remembered=RememberedHistory(self.fleet.store, self._compacting, scope, request),
         )
 
     def _summariser_window(self) -> int | None:

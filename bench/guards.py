@@ -19,7 +19,8 @@ from pathlib import Path
 
 import aiohttp
 
-from app.output.guards.chain import Guards
+from app.output.pipeline import Pipeline
+from app.output.stage import StageContext
 from app.simulator import TEXT
 from app.simulator.answer import tokenize
 from bench import boxes, client
@@ -107,14 +108,14 @@ async def _in_the_proxy(folder: Path, rounds: int) -> list[Target]:
                 return targets
 
 
-def _guards(has_tools: bool, prompt: str = "Tell me a story.") -> Guards:
+def _guards(has_tools: bool, prompt: str = "Tell me a story.") -> Pipeline:
     body = {"messages": [{"role": "user", "content": prompt}]} | ({"tools": TOOLS} if has_tools else {})
-    return Guards(Request(Endpoint.CHAT, body, size=0, streams=True, guards=True))
+    return Pipeline(StageContext(Request(Endpoint.CHAT, body, 0, streams=True, guards=True)))
 
 
 def deltas_until_output(text: str, has_tools: bool) -> float:
     guards = _guards(has_tools)
-    return next((count for count, token in enumerate(tokenize(text), 1) if guards.take([Delta(token)])), math.inf)
+    return next((count for count, token in enumerate(tokenize(text), 1) if guards.feed([Delta(token)])), math.inf)
 
 
 def _held_at_the_start() -> Target:
@@ -147,8 +148,8 @@ def _guarding(text: str, prompt: str) -> float:
     pieces = [[Delta(text[start : start + 4])] for start in range(0, len(text), 4)]
     began, guards = time.process_time(), _guards(True, prompt)
     for each in pieces:
-        guards.take(each)
-    guards.finish(Answer([Choice(text=text, finish_reason="stop")]))
+        guards.feed(each)
+    guards.finish([], Answer([Choice(text=text, finish_reason="stop")]))
     return time.process_time() - began
 
 

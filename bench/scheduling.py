@@ -49,7 +49,7 @@ async def _admissions(depth: int) -> float:
 
     def enter(key: str, model: str) -> None:
         clock.now += 1
-        queue.enter(Slot(queue, Claim(model, 1000, clock.now, 1, key)))
+        queue.enter(Slot(queue, Claim(model=model, tokens=1000, arrived=clock.now, seconds=1, key=key)))
 
     for lane in waiting[: depth + 1]:
         enter(*lane)

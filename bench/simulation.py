@@ -15,10 +15,10 @@ from dataclasses import dataclass, field
 
 from app.core.context import Target
 from app.fleet.admission import AdmissionQueue, Slot
-from app.fleet.target_stats import Performance
+from app.fleet.target_stats import StatsByModel
 from app.scheduling.candidate import Candidate
 from app.scheduling.fair_queue import Claim
-from app.scheduling.ranking import Work, ranked
+from app.scheduling.ranking import Workload, ranked
 from app.scheduling.speeds import Timing
 
 BATCH, PEOPLE = "batch", ("ann", "bob", "cem")
@@ -60,7 +60,7 @@ class Box:
     requests: list[Request] = field(default_factory=list)  # in order of arrival
 
     def __post_init__(self) -> None:
-        self.performance = Performance(self.clock)
+        self.stats = StatsByModel(self.name, self.clock)
         self.queue = AdmissionQueue(1, self.clock, self)
 
     def is_loaded(self, model: str) -> bool:
@@ -70,15 +70,15 @@ class Box:
         self.loaded = model
 
     def longest_load(self) -> float:
-        return max((record.speeds.load or 0 for record in self.performance.records.values()), default=0)
+        return max((stats.speeds.load or 0 for stats in self.stats.values()), default=0)
 
     def candidate(self, request: Request) -> Candidate:
         return Candidate(
-            Target(self.name, request.model),
-            request.model,
+            target=Target(self.name, request.model),
+            route=request.model,
             load=self.queue.load,
             full=not self.queue.has_room(request.prompt),
-            speeds=self.performance.speeds(request.model),
+            speeds=self.stats[request.model].speeds,
             is_loaded=self.is_loaded(request.model),
             ahead=self.queue.work_ahead(request.key),
         )
@@ -86,7 +86,14 @@ class Box:
     def timing(self, request: Request, slot: Slot) -> Timing:
         first = self.load * slot.needs_load + request.prompt / self.prefill
         seconds = first + request.output / self.decode
-        return Timing(request.prompt, request.output, seconds, first, not slot.needs_load, slot.beside)
+        return Timing(
+            uncached=request.prompt,
+            output=request.output,
+            seconds=seconds,
+            first_output=first,
+            was_loaded=not slot.needs_load,
+            beside=slot.beside,
+        )
 
     def turns_waited(self) -> list[float]:
         """For each request, its time as its key's first, over a turn of every key. More than 1 is starvation."""
@@ -125,7 +132,7 @@ def _pick(shares: dict, draw: random.Random):
 
 
 def decide(boxes: list[Box], request: Request, by_speed: bool) -> Candidate:
-    work = Work(request.prompt, request.prompt, None, lambda _: False)
+    work = Workload(lambda _: request.prompt, request.prompt, None, lambda _: False)
     return ranked([box.candidate(request) for box in boxes], work, by_speed)[0]
 
 
@@ -155,7 +162,12 @@ class Simulation:
     def _arrive(self, request: Request) -> None:
         chosen = decide(self.boxes, request, self.by_speed)
         box, seconds = self._by_name[chosen.target.backend], chosen.estimate.load + chosen.estimate.seconds
-        slot = Slot(box.queue, Claim(request.model, request.prompt, request.arrived, seconds, request.key))
+        slot = Slot(
+            box.queue,
+            Claim(
+                model=request.model, tokens=request.prompt, arrived=request.arrived, seconds=seconds, key=request.key
+            ),
+        )
         self._placed[slot] = request, chosen
         box.requests.append(request)
         box.queue.enter(slot)
@@ -173,7 +185,7 @@ class Simulation:
             self.clock.now, name, slot = heapq.heappop(self._endings)
             box, (request, chosen) = self._by_name[name], self._placed.pop(slot)
             request.ended = self.clock.now
-            box.performance.answered(request.model, chosen.estimate.speeds, box.timing(request, slot), 0)
+            box.stats[request.model].note_timing(chosen.estimate.speeds, box.timing(request, slot), 0)
             box.queue.leave(slot)
             await asyncio.sleep(0)  # the queue admits the next one on the loop's next pass
             self._start_admitted(box)

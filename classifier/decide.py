@@ -32,12 +32,16 @@ FAULTS = {
 }
 
 
+def verdict_on(fault: Fault, message: str = "") -> Verdict:
+    return Verdict(*FAULTS[fault], rule=fault.value, fault=fault, message=message)
+
+
 def classify(failure: Failure, own_rules: Iterable[OwnRule] = ()) -> Verdict:
     """Never raises, and reads only the first MAX_BODY of the body."""
     head = failure.body[:MAX_BODY]
     body = head if isinstance(head, str) else head.decode(errors="replace")
     if failure.fault is not None:
-        return Verdict(*FAULTS[failure.fault], rule=failure.fault.value, message=body[:MAX_MESSAGE])
+        return verdict_on(failure.fault, body[:MAX_MESSAGE])
     contents = unwrap(body, is_error=(failure.status or 0) >= 400)
     evidence = gather(failure.status, contents)
     own = first_match(own_rules, (failure.status, evidence.status), contents)
@@ -46,6 +50,7 @@ def classify(failure: Failure, own_rules: Iterable[OwnRule] = ()) -> Verdict:
         rule.reason,
         rule.cause,
         rule=rule.name,
+        is_operators=own is not None,
         message=contents.message[:MAX_MESSAGE],
         vague=rule.vague,
         wait=quantities.wait(failure.headers, evidence.text, evidence.fields),

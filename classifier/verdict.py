@@ -1,7 +1,7 @@
 """What goes into the classifier, and what comes out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 
 
@@ -77,7 +77,11 @@ RETRYABLE = frozenset(
 class Verdict:
     reason: Reason
     cause: Cause | None = None
-    rule: str = ""
+    _: KW_ONLY
+    rule: str = ""  # for people to read. Nothing decides by it
+    fault: Fault | None = None  # where failwise saw the failure for itself
+    is_operators: bool = False  # one of the config's rules gave it
+    is_doubted: bool = False  # the backend called it an overflow, and was not believed
     message: str = ""  # the backend's innermost words, which may echo the prompt
     vague: bool = False  # no code or wording was recognised, so the status alone decided
     prompt_tokens: int | None = None

@@ -26,7 +26,5 @@ SETTINGS = [
 BODIES = [{"model": "m", **settings} for settings in SETTINGS]
 SEEDS = list(map(encoded, BODIES))
 
-mutate = Mutator(
-    BODIES, words_in("app/api/dialects/chat.py", "engines/chat/messages.py", "engines/chat/size.py")
-).json
+mutate = Mutator(BODIES, words_in("app/api/dialects/chat.py", "engines/chat/messages.py", "engines/chat/size.py")).json
 check = partial(check_request, ChatDialect, is_translated=False)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from app.api.dialects.responses import ResponsesDialect
-from app.api.dialects.responses.compaction import MARK
+from app.api.dialects.responses.input import SUMMARY_MARK
 from fuzz.mutation import Mutator, encoded, words_in
 from fuzz.requests import IMAGE, PROSE, SCHEMA, check_request
 
@@ -24,7 +24,7 @@ AGENT = [
     {"role": "user", "content": "And now?"},
 ]
 RARE = [
-    {"type": "compaction", "encrypted_content": MARK + PROSE},
+    {"type": "compaction", "encrypted_content": SUMMARY_MARK + PROSE},
     {"type": "tool_search_call", "call_id": "s", "arguments": {"query": "read"}},
     {"type": "tool_search_output", "call_id": "s", "tools": [SPACE]},
     {"type": "additional_tools", "tools": [PATCH]},

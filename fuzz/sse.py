@@ -1,6 +1,5 @@
 """A backend's answer, streamed or whole, from its bytes to each dialect's client."""
 
-import contextlib
 import zlib
 from collections.abc import Iterator
 from itertools import pairwise
@@ -14,15 +13,14 @@ from app.api.dialects.chat import ChatDialect, CompletionsDialect
 from app.api.dialects.messages import MessagesDialect
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError
-from app.upstream.output import Output
-from app.upstream.payload import UpstreamRequest
+from app.output.pipeline import Pipeline
+from app.output.stage import StageContext
 from classifier import Failure, UpstreamError
-from engines.chat.answer import Answer, Delivered, Delta, joined
+from engines.chat.answer import CONTENT, Answer, Delivered, Delta, joined
 from engines.chat.request import Endpoint, Request
-from engines.inference.contract import ModelInfo
 from engines.inference.registry import ENGINES
 from engines.inference.wire.shapes import whole_reply
-from engines.inference.wire.stream import StreamReader
+from engines.inference.wire.stream import StreamDecoder
 from fuzz.mutation import Mutator, encoded, words_in
 
 ASKED = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 9}
@@ -87,18 +85,18 @@ def check(data: bytes) -> None:
         if isinstance(end, Answer):
             for choice in end.choices:
                 assert choice.finish_reason
-                assert choice.text == joined(p for p in pieces if p.index == choice.index and not p.is_reasoning)
+                assert choice.text == joined(p for p in pieces if p.index == choice.index and p.field == CONTENT)
         _deliver(pieces, end if isinstance(end, Answer) else None, continues=errors_as_text)
     for lenient in (False, True):
         try:
             answer = whole_reply(data, may_omit_finish_reason=lenient)
         except UpstreamError:
             continue
-        _deliver([piece for choice in answer.choices for piece in choice.pieces()], answer, continues=lenient)
+        _deliver([piece for choice in answer.choices for piece in choice.deltas()], answer, continues=lenient)
 
 
 def _read(parts: list[bytes], errors_as_text: bool) -> tuple[list[Delta], Answer | Failure]:
-    reader = StreamReader(errors_as_text=errors_as_text)
+    reader = StreamDecoder(errors_as_text=errors_as_text)
     pieces = [piece for part in (*parts, None) for piece in reader.feed(part)]
     try:
         return pieces, reader.answer()
@@ -115,22 +113,20 @@ def _comparable(pieces: list[Delta], end: Answer | Failure) -> object:
 
 
 def _deliver(pieces: list[Delta], answer: Answer | None, continues: bool) -> None:
-    if answer:
-        for dialect in _dialects():
-            with contextlib.suppress(ApiError):
-                msgspec.json.encode(dialect.whole(answer))
     output, sent = _output(Delivered()), []
     if continues:
-        sent = output.take([Delta(text) for text in BEGUN])
-        output = _output(output.delivered)
+        sent = output.feed([Delta(text) for text in BEGUN])
+        output = _output(output.delivered_after(UpstreamError(Failure())))
     try:
-        sent += output.take(pieces)
+        sent += output.feed(pieces)
         if answer:
-            whole = output.finish(answer)
+            whole = output.finish([], answer)
             sent, answer = sent + whole.unsent, cast(Answer, whole.answer)
     except UpstreamError:
         answer = None
     for dialect in _dialects():
+        if answer:
+            msgspec.json.encode(dialect.whole(answer))
         stream = dialect.opening() + dialect.output(sent)
         try:
             stream += dialect.ending(answer) if answer else b""
@@ -140,12 +136,11 @@ def _deliver(pieces: list[Delta], answer: Answer | None, continues: bool) -> Non
             assert line.startswith((b"event: ", b"data: {")) or line == b"data: [DONE]"
 
 
-def _output(delivered: Delivered) -> Output:
+def _output(delivered: Delivered) -> Pipeline:
     body = {"messages": [{"role": "user", "content": "Hi"}], "stop": "END"}
-    request = Request(Endpoint.CHAT, body, 1, streams=True, guards=True)
-    return Output(
-        UpstreamRequest(request, "m", ENGINES["omlx"], ModelInfo(), None, delivered, resumes=True, continuable=True)
-    )
+    request = Request(Endpoint.CHAT, body, 1, streams=True, guards=True, parses_calls=True)
+    wire = ENGINES["omlx"].wire
+    return Pipeline(StageContext(request, wire=wire, delivered=delivered, resumes=True, continuable=True))
 
 
 def _dialects() -> Iterator[Dialect]:

@@ -4,9 +4,9 @@ import json
 from random import Random
 
 from app.output.call_formats.table import FORMATS
-from app.output.guards.base import InvalidAnswer
 from app.output.guards.text_calls import TextCallGuard
-from engines.chat.answer import CONTENT, Choice, Delta, joined
+from app.output.stage import InvalidAnswer, StageContext
+from engines.chat.answer import CONTENT, Choice, Delivered, Delta, joined
 from engines.chat.request import Endpoint, Request
 from fuzz.mutation import TEXTS
 
@@ -59,20 +59,26 @@ WORDS += ("<think>", "</think>", "\\ud83d", "\\x41", "&#", "1e999", "[" * 40, "n
 
 def request_for(said="Go on.", role="user", schema=SCHEMA, **fields):
     tools = [{"type": "function", "function": {"name": "write", "parameters": schema}}]
-    return Request(Endpoint.CHAT, {"messages": [{"role": role, "content": said}], "tools": tools, **fields}, 0)
+    return Request(
+        Endpoint.CHAT, {"messages": [{"role": role, "content": said}], "tools": tools, **fields}, 0, guards=True
+    )
+
+
+def text_call_guard(request, delivered=""):
+    return TextCallGuard(StageContext(request, delivered=Delivered(text=delivered)))
 
 
 def outcome(parts, request, field=CONTENT, finish="stop", delivered=""):
     """The text that the client gets, its calls, and whether there is a flaw: "tolerable" or "fatal"."""
-    guard, text = TextCallGuard(request, delivered), "".join(parts)
-    sent = joined(each for part in parts for each in guard.take([Delta(part, field)]))
-    whole = Choice(text=delivered + text) if field == CONTENT else Choice(reasoning=text)
+    guard, text = text_call_guard(request, delivered), "".join(parts)
+    sent = joined(each for part in parts for each in guard.feed([Delta(part, field)]))
     try:
-        pieces, choice, flaw = guard.finish(Choice(0, whole.text, whole.reasoning, finish_reason=finish))
+        deltas, choice, flaw = guard.finish(Choice(finish_reason=finish))
     except InvalidAnswer:
         return sent, [], "fatal"
-    sent += joined(pieces)
-    assert delivered + sent == choice.text + choice.reasoning
+    sent += joined(deltas)
+    if flaw and not flaw.is_usable:
+        return sent, [], "fatal"
     assert choice.finish_reason == ("tool_calls" if choice.tool_calls else finish)
     assert choice.tool_calls or sent == text
     assert len({call["id"] for call in choice.tool_calls}) == len(choice.tool_calls)

@@ -1,51 +1,77 @@
-"""Holds each key to its rights as they are now. Its requests beyond `max_concurrency` wait, in order of arrival."""
+"""Clients' keys: who each one is, its rights as they are now, and its `max_concurrency`."""
 
-import asyncio
+import contextlib
 import hashlib
-from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import replace
-from weakref import WeakValueDictionary
 
 from app.config import Config
+from app.config.keys import KeyConfig, UnnamedKey
 from app.core.context import WEIGHTS, Caller
-from app.scheduling.fair_queue import MAX_WAITING
+from app.core.waiting import Signal, wait_for_any
 
 
 def key_id(key: str) -> str:
     return hashlib.sha256(key.encode()).hexdigest()
 
 
-def after_edit(caller: Caller, config: Config) -> Caller:
-    """For a request that was let in earlier. It never gains paid backends, as its own header may have ruled them out.
+class ClientKeys:
+    """Keys are looked up by their digests, so the time of a look-up tells nothing of them."""
 
-    A named key that is gone may use nothing. A listed one, which may have been rotated, finishes its requests.
-    """
-    its = next((its for its in config.api_keys.values() if key_id(its.key) == caller.id), None)
-    if its:
-        return replace(caller, weight=WEIGHTS[its.priority], models=its.models, may_pay=caller.may_pay and its.paid)
-    return replace(caller, models=(), may_pay=False) if caller.name and config.api_keys else caller
+    def __init__(self, config: Config) -> None:
+        self._lines: defaultdict[str, list[object]] = defaultdict(list)  # each key's requests, in order of arrival
+        self._moved: defaultdict[str, Signal] = defaultdict(Signal)
+        self.reconfigure(config)
 
+    def reconfigure(self, config: Config) -> None:
+        self._callers = {key_id(its.key): _caller(name, its) for name, its in config.api_keys.items()}
+        self._limits = {key_id(its.key): its.max_concurrency for its in config.api_keys.values()}
+        for signal in self._moved.values():
+            signal.notify()
 
-class KeyLimits:
-    def __init__(self) -> None:
-        # An edited limit starts afresh, and requests under way finish under the old one.
-        self._places: WeakValueDictionary[tuple[str, int], asyncio.Semaphore] = WeakValueDictionary()
-        self._under_way: Counter[str] = Counter()
+    def find(self, offered: Iterable[str]) -> Caller | None:
+        """With no keys configured, anyone is let in, and is known by whatever key they sent."""
+        ids = [key_id(key) for key in offered if key]
+        if not self._callers:
+            return Caller(id=ids[0] if ids else "")
+        return next((self._callers[each] for each in ids if each in self._callers), None)
 
-    def refuses(self, caller: Caller) -> bool:
-        """So that one key cannot take up all of `limits.max_requests`."""
-        return bool(caller.max_concurrency and self._under_way[caller.id] >= caller.max_concurrency + MAX_WAITING)
+    def as_of_now(self, caller: Caller) -> Caller:
+        """The rights of a request that was let in earlier.
 
-    @asynccontextmanager
+        It never gains paid backends, as its own header may have ruled them out.
+        A named key that is gone may use nothing. A listed one, which may have been rotated, finishes its requests.
+        """
+        if now := self._callers.get(caller.id):
+            return replace(caller, weight=now.weight, models=now.models, may_pay=caller.may_pay and now.may_pay)
+        return replace(caller, models=(), may_pay=False) if caller.name and self._callers else caller
+
+    def would_wait(self, caller: Caller, behind: int = 0) -> bool:
+        """Whether a new request would wait, with at least so many others waiting before it."""
+        limit = self._limits.get(caller.id)
+        return bool(limit and len(self._lines[caller.id]) >= limit + behind)
+
+    @contextlib.asynccontextmanager
     async def place(self, caller: Caller) -> AsyncIterator[None]:
-        limit = caller.max_concurrency
-        assert limit
-        places = self._places.setdefault((caller.id, limit), asyncio.Semaphore(limit))
-        self._under_way[caller.id] += 1
+        """Waits until the request is within its key's limit. An edit of that applies to those that wait."""
+        line, ticket = self._lines[caller.id], object()
+        line.append(ticket)
         try:
-            async with places:
-                yield
+            while (limit := self._limits.get(caller.id)) and ticket not in line[:limit]:
+                await wait_for_any([self._moved[caller.id]])
+            yield
         finally:
-            self._under_way[caller.id] -= 1
+            line.remove(ticket)
+            self._moved[caller.id].notify()
+
+
+def _caller(name: str, its: KeyConfig) -> Caller:
+    return Caller(
+        id=key_id(its.key),
+        name="" if isinstance(its, UnnamedKey) else name,
+        is_admin=its.admin,
+        weight=WEIGHTS[its.priority],
+        models=its.models,
+        may_pay=its.paid,
+    )

@@ -15,6 +15,8 @@ from dataclasses import dataclass
 
 from app.store.contract import Store
 from classifier import Fault, UpstreamError
+from engines.chat.json import count
+from engines.chat.request import Request, largest_limit
 from engines.chat.size import BYTES_PER_TOKEN
 
 DEFAULT_OUTPUT_LIMIT = 32_768  # tokens, for a request that sets none
@@ -54,8 +56,8 @@ class Spending:
         self._store = store
         self._process = uuid.uuid4().hex[:12]
 
-    async def reserve(self, backend: str, cap: int | None, prompt: int, answers: int, limit: int | None) -> Reservation:
-        """Reserves a prompt and so many answers of `limit` tokens each. Raises Broken where the cap has no room.
+    async def reserve(self, backend: str, cap: int | None, request: Request) -> Reservation:
+        """Reserves a request's prompt and its output. Raises UpstreamError where the cap has no room.
 
         The limit is lowered only where less than that is unspent. Room that others have only reserved may come back, so
         it is a reason to wait.
@@ -66,8 +68,12 @@ class Spending:
         )
         if cap is None:
             return reservation()
+        prompt, answers = (
+            round(request.total_tokens),
+            request.choices_asked * (count(request.body.get("best_of")) or 1) if request.generates else 0,
+        )
         unspent = cap - await self._settled(table, backend) - max(1, prompt)
-        wanted = limit or DEFAULT_OUTPUT_LIMIT
+        wanted = largest_limit(request.body) or DEFAULT_OUTPUT_LIMIT
         allowed = min(wanted, unspent // answers) if answers else 0
         if unspent < 0 or (answers and allowed < min(wanted, LEAST_OUTPUT_LIMIT)):
             raise UpstreamError.by(Fault.CAPPED, f"not sent: it would pass the daily cap of {cap:,} tokens")

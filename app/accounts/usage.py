@@ -5,11 +5,18 @@ A counter's field is the JSON array [key, model, backend, kind], so a name may h
 
 import json
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import NamedTuple
 
 from app.accounts.spending import utc_day
 from app.core.records import AttemptRecord, RequestRecord, Tokens
 from app.store.contract import Store, decoded
+from classifier import Failure, Fault
+from engines.chat.answer import Answer
+from engines.chat.json import Json, count
+from engines.chat.size import text_tokens
+
+GATEWAY_TIMEOUTS = (504, 524)
 
 
 class Used(NamedTuple):
@@ -19,6 +26,27 @@ class Used(NamedTuple):
     prompt: int = 0
     cached: int = 0  # of the prompt
     completion: int = 0
+
+
+def has_counts(usage: Json | None) -> bool:
+    return any(count((usage or {}).get(name)) for name in ("prompt_tokens", "completion_tokens", "total_tokens"))
+
+
+def tokens_used(usage: Json | None, estimated_prompt: int, said: Callable[[], str]) -> Tokens:
+    """What one attempt used: as the backend counted it, or else estimated."""
+    if not has_counts(usage):
+        return Tokens(estimated_prompt, 0, round(text_tokens(said())))
+    told = Answer([], usage)
+    total = told.tokens("total_tokens") or 0
+    prompt = told.tokens("prompt_tokens") or max(0, total - told.output_tokens) or estimated_prompt
+    # Some providers count thinking only in the total.
+    return Tokens(prompt, told.cached_tokens, max(told.output_tokens, total - prompt))
+
+
+def costs_nothing(failure: Failure) -> bool:
+    """Of an attempt with no output: it was never sent, or was refused. A provider behind a gateway may have gone on."""
+    is_refusal = failure.fault is None and failure.status not in GATEWAY_TIMEOUTS
+    return is_refusal or failure.fault in (Fault.UNREACHABLE, Fault.NO_SOCKETS)
 
 
 class DailyUsage:

@@ -10,18 +10,17 @@ from starlette.exceptions import HTTPException
 from app.api import refusals
 from app.api.detached import DetachedRequests, DetachPolicy
 from app.api.errors import ApiError, ClientGone
-from app.api.middleware import ExchangeMiddleware
-from app.api.reply import Reply
+from app.api.exchange import ExchangeMiddleware
 from app.api.routers import generation, models, operations, relayed
 from app.service import Service
 
 
-def create_app(service: Service, patience: DetachPolicy | None = None) -> FastAPI:
-    unattended = DetachedRequests[Reply](patience or DetachPolicy())
+def create_app(service: Service, detach_policy: DetachPolicy | None = None) -> FastAPI:
+    detached = DetachedRequests(detach_policy or DetachPolicy())
 
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        async with service.running(), contextlib.aclosing(unattended):
+        async with service.running(), contextlib.aclosing(detached):
             yield
 
     app = FastAPI(
@@ -34,7 +33,7 @@ def create_app(service: Service, patience: DetachPolicy | None = None) -> FastAP
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    app.state.unattended = unattended
+    app.state.detached = detached
     app.add_middleware(ExchangeMiddleware, service=service)
     for router in (generation.router, relayed.router, models.router):
         app.include_router(router, prefix="/v1")

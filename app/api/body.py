@@ -1,7 +1,6 @@
 """Reads a client's JSON, and names the field that is wrong."""
 
 import itertools
-import random
 import re
 from typing import Any, TypeVar
 
@@ -16,14 +15,13 @@ KIND_NAMES = {dict: "an object", list: "an array", str: "a string", int: "an int
 HIGH, LOW = rb"[89ab][0-9a-f]{2}", rb"[c-f][0-9a-f]{2}"
 HALF_A_PAIR = re.compile(rb"\\ud(?:%b(?!\\ud%b)|(?<!\\ud%b\\ud)%b)" % (HIGH, LOW, HIGH, LOW), re.IGNORECASE)
 MAX_HALVES = 10_000
-MAX_BRACKETS = 2_000_000  # `{}` takes 30 times its size once parsed
-PRIME_STRIDES = (53, 59, 61, 67, 71, 73, 79, 83, 89, 97)
+MAX_VALUES = 1_000_000  # each takes some 70 bytes once parsed, however short it is. An agent sends 50,000 at most
 MAX_MESSAGES = 50_000
 
 
 def parse_object(raw: bytes | bytearray) -> Json:
-    if _has_too_many_brackets(raw):
-        raise bad_request(f"The body has more than {MAX_BRACKETS} opening brackets.")
+    if _has_too_many_values(raw):
+        raise bad_request(f"The body has more than {MAX_VALUES:,} values.")
     try:
         body = _decode(raw)
     except RecursionError:
@@ -39,18 +37,18 @@ def parse_object(raw: bytes | bytearray) -> Json:
     return body
 
 
-def _has_too_many_brackets(raw: bytes | bytearray) -> bool:
-    """A sample clears any ordinary body. Its stride is random, so that a body cannot be laid out to slip between."""
-    if len(raw) <= MAX_BRACKETS:
+def _has_too_many_values(raw: bytes | bytearray) -> bool:
+    """Each value follows a comma or an opening bracket. Those inside strings are told apart only where it matters."""
+    if len(raw) <= MAX_VALUES or _separators(raw) <= MAX_VALUES:
         return False
-    stride = random.choice(PRIME_STRIDES)
-    return (
-        _brackets(raw[random.randrange(stride) :: stride]) * stride > MAX_BRACKETS / 4 and _brackets(raw) > MAX_BRACKETS
-    )
+    unescaped = raw.replace(b"\\\\", b"").replace(b'\\"', b"")
+    if unescaped.count(b'"') > 4 * MAX_VALUES:  # a value and its name have four at most
+        return True
+    return _separators(b"".join(unescaped.split(b'"')[::2])) > MAX_VALUES
 
 
-def _brackets(raw: bytes | bytearray) -> int:
-    return raw.count(b"{") + raw.count(b"[")
+def _separators(raw: bytes | bytearray) -> int:
+    return raw.count(b",") + raw.count(b"{") + raw.count(b"[")
 
 
 def _decode(raw: bytes | bytearray) -> Any:

@@ -38,7 +38,7 @@ client_key = ClientKey(description="One of `api_keys`, if there are any. The hea
 
 async def admin_only(http: HTTPConnection) -> None:
     """It comes after `client_key`."""
-    if not Exchange.of(http).record.caller.is_admin:
+    if not Exchange.of(http).caller.is_admin:
         raise ApiError(403, "This route needs a key with `admin: true`.", "admin_only", "permission_error")
 
 
@@ -54,7 +54,7 @@ async def recorded(http: HTTPConnection) -> AsyncIterator[Exchange]:
     """Lasts until the reply has been sent. It comes first, so that a refusal by the others is recorded too."""
     exchange = Exchange.of(http)
     exchange.is_inference = True
-    exchange.service.requests_under_way += 1
+    exchange.service.requests_with_clients += 1
     try:
         yield exchange
     except ClientGone:
@@ -62,15 +62,16 @@ async def recorded(http: HTTPConnection) -> AsyncIterator[Exchange]:
     except (Exception, asyncio.CancelledError) as error:
         raise exchange.failed(error) from None
     finally:
-        exchange.service.requests_under_way -= 1
-        if not exchange.has_left_work:
+        exchange.service.requests_with_clients -= 1
+        if not exchange.is_recorded_by_work:
             exchange.service.observer.request_ended(exchange.record)
 
 
 async def within_limit(http: HTTPConnection) -> Exchange:
     """It runs before the body is read, as bodies are what takes memory."""
     exchange = Exchange.of(http)
-    if exchange.service.requests_under_way > exchange.service.config.limits.max_requests:
+    under_way = exchange.service.requests_with_clients + len(http.app.state.detached)
+    if under_way > exchange.service.config.limits.max_requests:
         raise overloaded("failwise has as many requests under way as limits.max_requests allows", RETRY_AFTER)
     return exchange
 

@@ -7,12 +7,12 @@ unless the request itself is at fault.
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import msgspec
 
-from app.policy.verdicts import ALL_DRAINING
-from app.recovery.runner import KEY_WITHDRAWN, GaveUp
+from app.policy.verdicts import ALL_DRAINING, KEY_WITHDRAWN
+from app.recovery.runner import GaveUp
 from classifier import Cause, Fault, Reason, Verdict
 from engines.chat.json import Json, is_too_deep, json_object
 
@@ -55,6 +55,7 @@ class ApiError(Exception):
     message: str
     code: str
     kind: str = INVALID
+    _: KW_ONLY
     param: str | None = None
     retry_after: int | None = None
     original: Json | None = None  # a backend's own error, to be passed on as it came
@@ -82,20 +83,24 @@ def bad_request(message: str, param: str | None = None) -> ApiError:
 
 
 def overloaded(why: str, wait: float | None = None) -> ApiError:
-    return ApiError(503, f"Server overloaded: {why}. {KEEP}", "overloaded", "overloaded_error", None, _seconds(wait))
+    return ApiError(
+        503, f"Server overloaded: {why}. {KEEP}", "overloaded", "overloaded_error", retry_after=_seconds(wait)
+    )
 
 
 def final_error(failed: GaveUp) -> ApiError:
     verdict, mask = failed.verdict, failed.mask
     match verdict.reason:
-        case Reason.OVERLOADED if verdict.rule == Fault.NO_SOCKETS:
+        case Reason.OVERLOADED if verdict.fault is Fault.NO_SOCKETS:
             return overloaded("failwise has too many connections open")
+        case Reason.OVERLOADED if verdict.fault is Fault.CAP_RESERVED:
+            return overloaded("other requests hold the rest of the daily cap of this model's paid host")
         case Reason.OVERLOADED if verdict is ALL_DRAINING:
             return overloaded("every host of this model is being drained")
         case Reason.AUTH if verdict is KEY_WITHDRAWN:
             message = "While the request waited, its API key was removed or lost the right to this model."
             return ApiError(403, message, "key_withdrawn", "permission_error")
-        case Reason.BILLING if verdict.rule == Fault.CAPPED:  # clients take a 402 to be for ever
+        case Reason.BILLING if verdict.fault is Fault.CAPPED:  # clients take a 402 to be for ever
             return overloaded("the daily cap of this model's paid host does not allow this request")
         case Reason.OVERLOADED:
             why = OVERLOADS.get(verdict.cause or Cause.BUSY, "the inference host is busy")

@@ -1,21 +1,24 @@
-"""One HTTP request and its reply, as the middleware, the dependencies and the routes share it."""
+"""One HTTP request and its reply. The middleware makes it, and the dependencies and the routes share it."""
 
 import asyncio
 import logging
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from urllib.parse import quote
 
 from starlette.requests import HTTPConnection
-from starlette.types import Receive
+from starlette.responses import Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from app.api.access import admit
 from app.api.body import optional, parse_object
+from app.api.cors import check_origin_and_host, cors_headers, preflight_headers
 from app.api.errors import SEE_LOG, ApiError, ClientGone, final_error, overloaded
 from app.api.models import only_model
 from app.config import Config
-from app.core.context import Caller
+from app.core.context import ANYONE, Caller
 from app.core.logs import log
-from app.core.records import Outcome, RequestRecord
+from app.core.records import ORIGIN, Origin, Outcome, RequestRecord
 from app.recovery.runner import GaveUp
 from app.service import Service
 from classifier import Reason
@@ -27,35 +30,36 @@ BODY_TIME = 300  # seconds for all of it
 QUOTED = re.compile(r"""(?<!\w)(['"]).*\1""", re.DOTALL)  # our messages put the client's own text in quotes
 QUOTE_A_BACKEND = (Reason.FORMAT_ERROR, Reason.UNSUPPORTED, Reason.CONTENT_POLICY)  # which may echo the prompt
 MAX_KEPT = 400  # characters of a message
+HEADER_SAFE = "".join(map(chr, range(0x20, 0x7F)))
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Exchange:
     service: Service
+    path: str  # with no /v1
     headers: dict[str, str]
     receive: Receive
     record: RequestRecord
+    caller: Caller = ANYONE
     admitted_under: Config | None = None
     is_inference: bool = False  # so it is counted, and its reply says how it went
-    has_left_work: bool = False  # which goes on for a retry, and is recorded when it ends
+    is_recorded_by_work: bool = False  # which may go on for a retry
 
     @staticmethod
     def of(http: HTTPConnection) -> "Exchange":
         exchange: Exchange = http.scope[SCOPE_KEY]
         return exchange
 
-    @property
-    def caller(self) -> Caller:
-        return self.record.caller
+    def turns_off(self, feature: str) -> bool:
+        return self.headers.get(f"x-failwise-{feature}", "").strip().lower() in ("off", "false", "no", "0")
 
-    @property
-    def prefix_changes(self) -> tuple[str, ...]:
-        """Made before any attempt, and named with the repairs."""
-        return self.record.prefix_changes
-
-    @prefix_changes.setter
-    def prefix_changes(self, names: tuple[str, ...]) -> None:
-        self.record.prefix_changes = names
+    def asks_the_same_way(self, other: "Exchange") -> bool:
+        """On the same route, and with the same headers of ours."""
+        ours = [
+            {name: value for name, value in each.headers.items() if name.startswith("x-failwise-")}
+            for each in (self, other)
+        ]
+        return ours[0] == ours[1] and self.path == other.path
 
     async def json_body(self) -> Json:
         """Whatever its content type, since curl sends a form's unless it is told otherwise. It always names a model."""
@@ -66,7 +70,17 @@ class Exchange:
     def admit(self) -> None:
         """Checks the key against the config as it is now. Raises ApiError."""
         self.admitted_under = self.service.config
-        self.record.caller = admit(self.headers, self.admitted_under)
+        check_origin_and_host(self.headers, self.admitted_under)
+        scheme, _, token = self.headers.get("authorization", "").partition(" ")
+        offered = (token.strip() if scheme.lower() == "bearer" else "", self.headers.get("x-api-key", ""))
+        caller = self.service.fleet.keys.find(offered)
+        if caller is None:
+            message = (
+                "The API key is wrong." if any(offered) else "An API key is needed: send Authorization: Bearer KEY."
+            )
+            challenge = {"www-authenticate": "Bearer"}
+            raise ApiError(401, message, "invalid_api_key", "authentication_error", extra_headers=challenge)
+        self.caller = self.record.caller = replace(caller, may_pay=False) if self.turns_off("paid") else caller
 
     async def raw_body(self) -> bytes | bytearray:
         """A body can take minutes to arrive, so the key is checked again if the config was edited meanwhile."""
@@ -133,9 +147,60 @@ class Exchange:
             "compressed": record.compressed,
             "reason": record.reason,
         }
-        told |= {"attempts": str(record.attempt_count), "repaired": ", ".join((*self.prefix_changes, *record.repaired))}
+        told |= {
+            "attempts": str(record.attempt_count),
+            "repaired": ", ".join((*record.prefix_changes, *record.repaired)),
+        }
         return {f"x-failwise-{name}": value for name, value in told.items() if value}
 
 
 def _too_large(limit: int) -> ApiError:
     return ApiError(413, f"The body is larger than {limit} bytes (limits.max_body_mb).", "request_too_large")
+
+
+def encoded_headers(headers: Mapping[str, str]) -> list[tuple[bytes, bytes]]:
+    """A value may be a backend's name for a model, so what is not printable ASCII is percent-encoded."""
+    return [
+        (name.encode(), (text if text.isascii() and text.isprintable() else quote(text, HEADER_SAFE)).strip().encode())
+        for name, text in headers.items()
+    ]
+
+
+class ExchangeMiddleware:
+    """Starlette's own CORS middleware fixes its origins at the start, and ours follow the config."""
+
+    def __init__(self, app: ASGIApp, service: Service) -> None:
+        self._app, self._service = app, service
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            await self._app(scope, receive, send)
+            return
+        scope["path"] = scope["path"].removesuffix("/") or "/"  # clients do not follow a redirect with a POST
+        headers = {name.decode("latin-1"): value.decode(errors="replace") for name, value in scope["headers"]}
+        origin = Origin(headers.get("traceparent", ""), headers.get("tracestate", ""))
+        ORIGIN.set(origin)
+        record = RequestRecord(scope["path"], origin=origin)
+        scope[SCOPE_KEY] = exchange = Exchange(
+            service=self._service,
+            path=scope["path"].removeprefix("/v1"),
+            headers=headers,
+            receive=receive,
+            record=record,
+        )
+        cors = cors_headers(headers, self._service.config)
+
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [
+                    *message["headers"],
+                    *encoded_headers({"x-request-id": exchange.record.id, **cors}),
+                ]
+            await send(message)
+
+        if cors and scope["method"] == "OPTIONS":
+            preflight = Response(status_code=204)
+            preflight.raw_headers = encoded_headers(preflight_headers(headers))
+            await preflight(scope, receive, send_with_headers)
+        else:
+            await self._app(scope, receive, send_with_headers)

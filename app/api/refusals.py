@@ -7,15 +7,12 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 
-from app.api.access import admit
 from app.api.cors import check_origin, check_origin_and_host
 from app.api.dialects.base import Dialect
 from app.api.dialects.messages import MessagesDialect
 from app.api.errors import ApiError
-from app.api.exchange import Exchange
-from app.api.headers import encoded
+from app.api.exchange import Exchange, encoded_headers
 from app.config import Config
-from app.core.context import Caller
 from app.core.logs import release_frames
 from app.observe.status import PAGE_FILES
 
@@ -30,10 +27,10 @@ CLIENT_CLOSED = 499  # nobody reads it
 
 
 def refusal(exchange: Exchange, error: ApiError) -> Response:
-    shape = ERROR_SHAPES.get(exchange.record.path.removeprefix("/v1"), Dialect.error_body)
+    shape = ERROR_SHAPES.get(exchange.path, Dialect.error_body)
     body = msgspec.json.encode(shape(error.naming(exchange.record.id)))
     response = Response(body, error.status, media_type="application/json")
-    response.raw_headers += encoded(error.headers() | exchange.reply_headers())
+    response.raw_headers += encoded_headers(error.headers() | exchange.reply_headers())
     if not exchange.is_inference:
         _record(exchange, error)
     return response
@@ -64,11 +61,12 @@ async def on_unknown_route(http: HttpRequest, error: Exception) -> Response:
     assert isinstance(error, HTTPException)
     exchange = Exchange.of(http)
     try:
-        passed = CHECKS.get(exchange.record.path, admit)(exchange.headers, exchange.service.config)
+        if check := CHECKS.get(exchange.record.path):
+            check(exchange.headers, exchange.service.config)
+        else:
+            exchange.admit()
     except ApiError as refused:
         return refusal(exchange, refused)
-    if isinstance(passed, Caller):
-        exchange.record.caller = passed
     path, allowed = exchange.record.path[:MAX_PATH], (error.headers or {}).get("Allow")
     if allowed == "POST" and "upgrade" in exchange.headers:  # on this status Codex turns to HTTP at once
         return refusal(exchange, ApiError(426, "failwise serves no WebSocket: send a POST.", "unknown_route"))

@@ -8,14 +8,13 @@ import asyncio
 import time
 
 import msgspec
-from starlette.types import Scope, Send
+from starlette.types import Send
 
 from app.api.dialects.base import Dialect
 from app.api.errors import ApiError
-from app.api.exchange import Exchange
-from app.api.headers import encoded
+from app.api.exchange import Exchange, encoded_headers
 from app.api.refusals import refusal
-from app.core.context import RequestContext
+from app.recovery.runner import Runner
 from engines.chat.answer import Answer, Delta, Relayed
 
 LONGEST_QUIET = 15  # seconds, once a stream has begun
@@ -23,21 +22,21 @@ STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cach
 
 
 class Writer:
-    def __init__(
-        self, scope: Scope, send: Send, exchange: Exchange, context: RequestContext, dialect: Dialect | None
-    ) -> None:
-        self.exchange, self._scope, self._send, self._dialect = exchange, scope, send, dialect
+    def __init__(self, send: Send, exchange: Exchange, runner: Runner, dialect: Dialect | None) -> None:
+        self.exchange = exchange
         self.has_output = False
-        self.released = asyncio.Event()  # nothing more will be written
-        self._stream = dialect if context.request.streams else None
-        self._heartbeat = context.config.stream.heartbeat
+        self._send = send
+        self._runner = runner
+        self._dialect = dialect
+        self._stream = dialect if runner.context.request.streams else None
+        self._heartbeat = runner.context.config.stream.heartbeat
         self._now = asyncio.get_running_loop().time
         self._began = self._last_write = self._now()
         self._has_started = False
         self._writing = 0
 
-    async def until_hung_up(self) -> float:
-        """Sends the heartbeats meanwhile. Gives the seconds for which the client waited."""
+    async def until_ended(self) -> float:
+        """Sends heartbeats until the reply is complete or the client hangs up. Gives the seconds that this took."""
         while True:
             try:
                 async with asyncio.timeout(min(self._until_heartbeat(), LONGEST_QUIET) if self._stream else None):
@@ -51,21 +50,22 @@ class Writer:
         quiet = min(self._heartbeat, LONGEST_QUIET) if self._has_started else self._heartbeat
         return quiet if self._writing else self._last_write + quiet - self._now()
 
-    async def output(self, pieces: list[Delta]) -> None:
+    async def output(self, deltas: list[Delta]) -> None:
         assert self._stream
         self.has_output = True
         if self.exchange.record.first_output is None:
             self.exchange.record.first_output = time.monotonic() - self.exchange.record.began
-        await self._write(self._opening(self._stream) + self._stream.output(pieces))
+        await self._write(self._opening(self._stream) + self._stream.output(deltas))
 
     async def finish(self, answer: Answer | Relayed) -> None:
+        self.has_output = True
         if isinstance(answer, Relayed):
             await self._write_whole(answer)
         elif self._stream:
             await self._write(self._opening(self._stream) + self._stream.ending(answer), more=False)
         else:
             assert self._dialect
-            self._dialect.model = self.exchange.record.model
+            self._dialect.model = self._model
             await self._write_whole(Relayed(msgspec.json.encode(self._dialect.whole(answer))))
 
     async def fail(self, error: ApiError) -> None:
@@ -73,10 +73,14 @@ class Writer:
         if stream and (self._has_started or stream.streams_error(error)):
             await self._write(self._opening(stream) + stream.failure(error.naming(self.exchange.record.id)), more=False)
         else:
-            await refusal(self.exchange, error)(self._scope, self.exchange.receive, self._send)
+            await refusal(self.exchange, error)({"type": "http"}, self.exchange.receive, self._send)
+
+    @property
+    def _model(self) -> str:
+        return self._runner.target.model if self._runner.target else self._runner.context.route.name
 
     def _opening(self, stream: Dialect) -> bytes:
-        stream.model = self.exchange.record.model or self.exchange.record.route
+        stream.model = self._model
         return b"" if self._has_started else stream.opening()
 
     async def _write(self, data: bytes, more: bool = True) -> None:
@@ -94,5 +98,5 @@ class Writer:
 
     async def _start(self, headers: dict[str, str]) -> None:
         self._has_started = True
-        told = encoded(headers | self.exchange.reply_headers())
+        told = encoded_headers(headers | self.exchange.reply_headers())
         await self._send({"type": "http.response.start", "status": 200, "headers": told})

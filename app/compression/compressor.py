@@ -8,8 +8,10 @@ from dataclasses import dataclass, replace
 import msgspec
 
 from app.compression.remembered import RememberedHistory
-from app.compression.summariser import Cache, cached_prompt
+from app.compression.summariser import Cache, CachedPrompt, cached_prompt
+from app.core.waiting import off_loop
 from app.rewrite.compaction import MIN_OUTPUT, Compaction, CompactionOrigin, CompressedHistory, TokenBudget
+from app.rewrite.edits import Compact
 from engines.chat.messages import Message
 from engines.chat.request import Request
 from engines.chat.size import value_tokens
@@ -21,80 +23,99 @@ FILL = 0.65  # of the free room; the rest is for later turns
 MIN_ROOM = 32  # tokens to answer in, below which compressing is pointless
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Compressor:
     request: Request
     engine: str  # its name
     run_engine: Callable[[list[Message], Job], Awaitable[tuple[str, list[Message]]]]
     run_task: Callable[[str, list[Message]], Awaitable[str]]
+    ask_cached: Callable[[CachedPrompt], Awaitable[str]] | None = None
     summariser_window: Callable[[], int | None] = lambda: None  # None for the model's own
-    history: RememberedHistory | None = None
+    remembered: RememberedHistory | None = None
 
-    async def recall(self, window: int) -> CompressedHistory | None:
+    async def recall(self, window: Callable[[], int]) -> CompressedHistory | None:
         """What an earlier turn of this conversation was shortened to."""
-        if self.history and (found := await self.history.recall(window)):
-            return self._applied(found, self.history.proves_overflow(found))
+        if self.remembered and (found := await self.remembered.recall(window)):
+            return await self._applied(found, proves_overflow=self.remembered.proves_overflow(found))
         return None
 
     async def compress(
-        self, room: TokenBudget, before: CompressedHistory | None, cache: Cache | None = None
+        self, budget: TokenBudget, before: CompressedHistory | None, cache: Cache | None = None
     ) -> CompressedHistory | None:
         """None unless it is shorter than `before`, or than the whole where there is none."""
-        if self.history is None:
-            return await self._compact(room, before, cache)
-        async with self.history.alone():
-            recalled = await self.recall(room.window)
+        if self.remembered is None:
+            return await self._compact(budget, before, cache)
+        async with self.remembered.alone():
+            recalled = await self.recall(lambda: budget.window)
             if recalled and self._is_shorter(recalled, before):
                 return recalled  # another request has just made it
-            if short := await self._compact(room, before, cache):
-                await self.history.remember(short.compaction)
-            return short
+            if history := await self._compact(budget, before, cache):
+                await self.remembered.remember(history.compaction)
+            return history
 
-    async def confirm(self, short: CompressedHistory, token_ratio: float) -> None:
+    async def confirm(self, history: CompressedHistory, token_ratio: float) -> None:
         """A recalled compaction was needed after all, so the next turn need not try the whole history."""
-        if self.history and not short.proves_overflow:
-            made = msgspec.structs.replace(short.compaction.made, token_ratio=token_ratio)
-            await self.history.remember(msgspec.structs.replace(short.compaction, made=made))
+        if self.remembered and not history.proves_overflow:
+            made = msgspec.structs.replace(history.compaction.made, token_ratio=token_ratio)
+            await self.remembered.remember(msgspec.structs.replace(history.compaction, made=made))
 
     async def _compact(
-        self, room: TokenBudget, before: CompressedHistory | None, cache: Cache | None
+        self, budget: TokenBudget, before: CompressedHistory | None, cache: Cache | None
     ) -> CompressedHistory | None:
         whole = self.request.messages
-        job = Job(0, room.token_ratio, self._run_task, self.summariser_window() or room.window)
-        budget = await asyncio.to_thread(self._budget, room, job)
-        if budget is None:
+        job = Job(
+            budget=0,
+            token_ratio=budget.token_ratio,
+            run_task=self._run_task,
+            task_room=self.summariser_window() or budget.window,
+        )
+        tokens = await asyncio.to_thread(self._tokens_for_messages, budget, job)
+        if tokens is None:
             return None
         if cache and self.engine == SummarizeEngine.name:  # a plugin runs on another loop, and has only `run_task`
-            sent = self.request.with_messages(before.messages) if before else self.request
+            sent = Compact(before).apply(self.request) if before else self.request
             job = replace(job, ask_after=functools.partial(self._ask_after, sent, cache))
         messages = before.compaction.unordered(whole) if before else whole
-        engine, after = await self.run_engine(messages, replace(job, budget=budget))
-        made = CompactionOrigin(engine, room.route, room.window, room.window_is_guessed, room.token_ratio)
-        short = self._applied(Compaction.of(whole, after, made), proves_overflow=True)
-        return short if self._is_shorter(short, before) else None
+        engine, shortened = await self.run_engine(messages, replace(job, budget=tokens))
+        made = CompactionOrigin(
+            engine=engine,
+            route=budget.route,
+            window=budget.window,
+            window_is_guessed=budget.window_is_guessed,
+            token_ratio=budget.token_ratio,
+        )
+        history = await self._applied(
+            await asyncio.to_thread(Compaction.of, whole, shortened, made), proves_overflow=True
+        )
+        return history if self._is_shorter(history, before) else None
 
     async def _ask_after(self, sent: Request, cache: Cache, last: Message, instruction: str) -> str:
         prompt = await asyncio.to_thread(cached_prompt, sent, last, instruction, cache)
-        return await self._run_task(SUMMARY_TASK, prompt) if prompt else ""
+        if not (prompt and self.ask_cached and self.remembered):
+            return ""
+        return await self.remembered.once(prompt.body["messages"], functools.partial(self.ask_cached, prompt))
 
     async def _run_task(self, key: str, messages: list[Message]) -> str:
         call = functools.partial(self.run_task, key, messages)
-        return await (self.history.once(messages, call) if self.history and key == SUMMARY_TASK else call())
+        return await (self.remembered.once(messages, call) if self.remembered and key == SUMMARY_TASK else call())
 
-    def _budget(self, room: TokenBudget, job: Job) -> int | None:
+    def _tokens_for_messages(self, budget: TokenBudget, job: Job) -> int | None:
         """Tokens for the messages, or None where the parts that must stay leave no room."""
         fixed = job.count(protected(self.request.messages))
         free = (
-            room.window - room.reserved - int(value_tokens(self.request.body.get("tools")) * room.token_ratio) - fixed
+            budget.window
+            - budget.reserved
+            - int(value_tokens(self.request.body.get("tools")) * budget.token_ratio)
+            - fixed
         )
         if free < MIN_ROOM:
             return None
         output = min(self.request.asked_output or MIN_OUTPUT, free // 4)
         return fixed + int(FILL * (free - output))
 
-    def _applied(self, compaction: Compaction, proves_overflow: bool) -> CompressedHistory:
-        messages = compaction.applied_to(self.request.messages)
-        return CompressedHistory(messages, self.request.with_messages(messages).size, compaction, proves_overflow)
+    async def _applied(self, compaction: Compaction, *, proves_overflow: bool) -> CompressedHistory:
+        apply = functools.partial(CompressedHistory.of, self.request, compaction, proves_overflow=proves_overflow)
+        return await off_loop(self.request.estimated_tokens, apply)
 
-    def _is_shorter(self, short: CompressedHistory, before: CompressedHistory | None) -> bool:
-        return short.size < (before.size if before else self.request.size)
+    def _is_shorter(self, history: CompressedHistory, before: CompressedHistory | None) -> bool:
+        return history.estimated_tokens < (before or self.request).estimated_tokens

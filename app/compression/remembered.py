@@ -12,7 +12,8 @@ from app.rewrite import fingerprint
 from app.rewrite.compaction import Compaction
 from app.store.contract import Store, decoded
 from engines.chat.messages import Message
-from engines.chat.size import message_tokens
+from engines.chat.request import Request
+from engines.chat.size import message_tokens, value_tokens
 
 KEPT_FOR = 24 * 3600  # seconds after its last use
 SUMMARY_KEPT_FOR = 3600
@@ -21,25 +22,21 @@ NEGLIGIBLE = 0.02  # windows
 DENSEST = 3.3  # real tokens for each estimated one, at a token a byte
 
 
-class Compactions:
-    def __init__(self, store: Store) -> None:
-        self.store = store
-        self.locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
-
-    def of(self, scope: str, messages: list[Message], size: float) -> "RememberedHistory":
-        """`scope` differs with the client's key, the model and the engine."""
-        return RememberedHistory(self, fingerprint.digest(scope, fingerprint.opening(messages)), messages, size)
-
-
 class RememberedHistory:
     """One request's messages, and what is remembered for them."""
 
-    def __init__(self, shared: Compactions, seed: str, messages: list[Message], size: float) -> None:
-        self._store, self._locks, self._seed, self._messages = shared.store, shared.locks, seed, messages
-        self._size = size
+    def __init__(
+        self, store: Store, locks: WeakValueDictionary[str, asyncio.Lock], scope: object, request: Request
+    ) -> None:
+        """`scope` differs with the client's key, the model and the engine. All requests share `locks`."""
+        self._store = store
+        self._locks = locks
+        self._request = request
+        self._messages = request.messages
+        self._seed = fingerprint.digest(scope, fingerprint.opening(request.messages))
         self._links: list[str] = []
 
-    async def recall(self, window: int) -> Compaction | None:
+    async def recall(self, window: Callable[[], int]) -> Compaction | None:
         """The one that covers most. A conversation that was never shortened costs one look-up, and no hashing."""
         known = await self._lengths()
         lengths = sorted((n for n in known if 0 < n <= len(self._messages)), reverse=True)
@@ -47,28 +44,37 @@ class RememberedHistory:
             return None
         links = await self._chain()
         keys = [f"compaction:{links[n]}" for n in lengths]
-        for length, value in zip(lengths, await self._store.get(keys), strict=True):
-            found = decoded(value, Compaction)
-            if found and found.covers == length and found.suits(self._messages, window):
-                self._put(found, known)
+        for key, length, value in zip(keys, lengths, await self._store.get(keys), strict=True):
+            if value and (found := await asyncio.to_thread(self._suitable, value, length, window())):
+                self._store.touch(key, KEPT_FOR)
+                self._put_first(length, known)
                 return found
         return None
+
+    def _suitable(self, value: bytes, length: int, window: int) -> Compaction | None:
+        found = decoded(value, Compaction)
+        return found if found and found.covers == length and found.suits(self._messages, window) else None
 
     async def remember(self, compaction: Compaction) -> None:
         """Call it only when this history has been found not to fit."""
         length = self._overflowing_prefix(compaction)
-        proven = replace(compaction, overflow_length=length, overflow_link=(await self._chain())[length])
-        self._put(proven, await self._lengths())
+        links, tools = await self._chain(), value_tokens(self._request.body.get("tools"))
+        proven = replace(compaction, overflow_length=length, overflow_link=links[length], overflow_tools=tools)
+        self._store.put(f"compaction:{links[proven.covers]}", msgspec.json.encode(proven), KEPT_FOR)
+        self._put_first(proven.covers, await self._lengths())
 
     def proves_overflow(self, recalled: Compaction) -> bool:
-        """A user may take a long paste back, and then the history may fit again."""
+        """A user may take a long paste back, or a client may offer fewer tools, and then the history may fit again."""
         length = recalled.overflow_length
-        return 0 < length < len(self._links) and self._links[length] == recalled.overflow_link
+        has_as_many_tools = value_tokens(self._request.body.get("tools")) >= recalled.overflow_tools
+        return has_as_many_tools and 0 < length < len(self._links) and self._links[length] == recalled.overflow_link
 
     def _overflowing_prefix(self, compaction: Compaction) -> int:
         """The history, less those last messages that cannot have been the cause. Clients reword them."""
         made, length = compaction.made, len(self._messages)
-        excess = 0 if made.window_is_guessed else (self._size * made.token_ratio - made.window) / DENSEST
+        excess = (
+            0 if made.window_is_guessed else (self._request.estimated_tokens * made.token_ratio - made.window) / DENSEST
+        )
         spare = max(excess, NEGLIGIBLE * made.window)
         while length > compaction.covers and (spare := spare - message_tokens(self._messages[length - 1])) >= 0:
             length -= 1
@@ -82,14 +88,13 @@ class RememberedHistory:
 
     async def once(self, prompt: list[Message], summarise: Callable[[], Awaitable[str]]) -> str:
         """A client that times out and asks again takes up the summarising where it stopped."""
-        key = f"summary:{fingerprint.digest(self._seed, prompt)}"
+        key = f"summary:{await asyncio.to_thread(fingerprint.digest, self._seed, prompt)}"
         text = decoded((await self._store.get([key]))[0], str) or await summarise()
         self._store.put(key, msgspec.json.encode(text), SUMMARY_KEPT_FOR)
         return text
 
-    def _put(self, compaction: Compaction, lengths: list[int]) -> None:
-        latest = [compaction.covers, *(n for n in lengths if n != compaction.covers)][:MAX_LENGTHS]
-        self._store.put(f"compaction:{self._links[compaction.covers]}", msgspec.json.encode(compaction), KEPT_FOR)
+    def _put_first(self, covers: int, lengths: list[int]) -> None:
+        latest = [covers, *(n for n in lengths if n != covers)][:MAX_LENGTHS]
         self._store.put(f"lengths:{self._seed}", msgspec.json.encode(latest), KEPT_FOR)
 
     async def _lengths(self) -> list[int]:

@@ -6,6 +6,7 @@ in the history anyway, and a prompt that nearly filled the window would leave no
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from app.core.context import RequestContext, Target
 from app.fleet.observations import Observations
@@ -29,7 +30,7 @@ def summary_request(body: Json, window: int | None) -> Request:
     return Request(Endpoint.CHAT, body, chat_size(body), thinks=False)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Cache:
     """Where a conversation's last turn was answered."""
 
@@ -40,23 +41,24 @@ class Cache:
     window: int
 
 
-class CachedPrompt(list[Message]):
-    """A task's messages that are worth sending only to one target, and only with these fields of the body."""
+class CachedPrompt(NamedTuple):
+    """A request for a summary that is worth sending only to the target that has the cache."""
 
-    def __init__(self, messages: list[Message], fields: Json, cache: Cache) -> None:
-        super().__init__(messages)
-        self.fields, self.cache = fields, cache
+    body: Json
+    cache: Cache
 
 
-def cache_of(context: RequestContext, seen: Observations) -> Cache | None:
+def cache_of(context: RequestContext, observations: Observations) -> Cache | None:
     """Never a fallback's or a remote backend's, which may charge for every token."""
     for target in context.route.targets:
-        backend, turn = seen.backends[target.backend], seen.last_turn_at(target)
-        is_ready = backend.up and target not in seen.ejected and backend.is_loaded(target.model)
-        window = min(filter(None, (backend.window(target.model), context.route.context_window)), default=None)
+        backend, turn = observations.backends[target.backend], observations.last_turn_at(target)
+        is_ready = backend.up and target not in observations.ejected and backend.is_loaded(target.model)
+        window = context.route.within_limit(backend.window(target.model))
         if turn and turn.size and window and is_ready and not backend.is_remote:
-            token_ratio = turn.tokens / turn.size if turn.tokens else backend.sizes.cautious_ratio(target.model)
-            return Cache(context.conversation, target, turn.size, token_ratio, window)
+            token_ratio = turn.tokens / turn.size if turn.tokens else backend.stats[target.model].cautious_ratio
+            return Cache(
+                conversation=context.conversation, target=target, size=turn.size, token_ratio=token_ratio, window=window
+            )
     return None
 
 
@@ -69,9 +71,13 @@ def cached_prompt(sent: Request, last: Message, instruction: str, cache: Cache) 
     if sent.body.get("tool_choice") == "none":  # some engines then leave the tools out of the prompt
         fields["tool_choice"] = "none"
     messages = _closed_with(instruction, prefix)
-    was_sent = chat_size({**fields, "messages": prefix}) <= cache.size <= sent.size
+    was_sent = chat_size({**fields, "messages": prefix}) <= cache.size <= sent.estimated_tokens
     tokens = chat_size({**fields, "messages": messages}) * cache.token_ratio + longest_summary(cache.window)
-    return CachedPrompt(messages, fields, cache) if was_sent and tokens <= WINDOW_SHARE * cache.window else None
+    return (
+        CachedPrompt({**fields, "messages": messages}, cache)
+        if was_sent and tokens <= WINDOW_SHARE * cache.window
+        else None
+    )
 
 
 def _end_of(last: Message, messages: list[Message]) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from app.config import Config
-from classifier import Fault, Reason, Verdict
+from classifier import Reason, Verdict
 from classifier.literal import leaves
 from classifier.output import without_output
 
@@ -13,7 +13,6 @@ MAX_WORDS = 400  # characters
 MAX_SEARCHED = 2**20  # characters at each end of a prompt
 ECHO = 12  # characters in a row that both texts hold
 STRIDE = 4
-OUR_OWN_WORDS = frozenset(Fault)
 NEVER_QUOTE = (Reason.OVERLOADED, Reason.CONTEXT_OVERFLOW, Reason.RATE_LIMIT, Reason.PAYLOAD_TOO_LARGE)
 HIDDEN = "[…]"
 JSON_BODY = re.compile(r"""(?:(?:event:.*\s+)?data: ?)?(?=\{|\[\s*[\[{"'])""")
@@ -55,7 +54,7 @@ class Mask:
 
     def detail(self, verdict: Verdict, request: object) -> str:
         """A verdict's message, with no output of the model, and nothing that `request`, a JSON value, also says."""
-        if verdict.rule in OUR_OWN_WORDS:
+        if verdict.fault:  # the words are ours
             return verdict.message
         prompt = "\0".join(_strings(request))
         if len(prompt) > 2 * MAX_SEARCHED:

@@ -3,7 +3,7 @@
 import secrets
 import time
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
@@ -70,7 +70,8 @@ class Tokens(NamedTuple):
 NO_TOKENS = Tokens()
 
 
-class Phase(NamedTuple):
+@dataclass(slots=True, kw_only=True)
+class Phase:
     """A stretch of a request's time. It lasts until the next one starts."""
 
     number: int
@@ -80,7 +81,8 @@ class Phase(NamedTuple):
     attempt: int | None = None
 
 
-class CompressionReport(NamedTuple):
+@dataclass(frozen=True, slots=True, kw_only=True)
+class CompressionReport:
     """Why a history was shortened, and what that cost."""
 
     model: str  # the route that it did not fit
@@ -93,7 +95,7 @@ class CompressionReport(NamedTuple):
     reused: bool  # it was made for an earlier turn
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class AttemptRecord:
     number: int
     backend: str
@@ -116,6 +118,7 @@ class RequestRecord:
     """One request, filled in as it goes."""
 
     path: str
+    _: KW_ONLY
     id: str = field(default_factory=new_request_id)
     began: float = field(default_factory=time.monotonic)
     route: str = ""  # the config's or a backend's name for the model, never the client's
@@ -142,19 +145,23 @@ class RequestRecord:
     origin: Origin | None = None  # a task has that of the request that it is for
 
     def begin(self, doing: str, target: str = "") -> None:
-        """Of a long request, only the first and the last spans are kept."""
+        """Of a long request, only the first and the last phases are kept."""
         last = self.phases[-1] if self.phases else None
         if last and (last.doing, last.target, last.attempt) == (doing, target, None):
             return
-        self.phases.append(Phase(last.number + 1 if last else 1, time.monotonic() - self.began, doing, target))
+        self.phases.append(
+            Phase(
+                number=last.number + 1 if last else 1, start=time.monotonic() - self.began, doing=doing, target=target
+            )
+        )
         if len(self.phases) > 2 * PHASES_AT_EACH_END:
             del self.phases[PHASES_AT_EACH_END]
 
     def count_attempt(self) -> None:
-        """It belongs to the present span, which is a probe or a queue where it fails before it is sent."""
+        """It belongs to the present phase, which is a probe or a queue where it fails before it is sent."""
         self.attempt_count += 1
         if self.phases:
-            self.phases[-1] = self.phases[-1]._replace(attempt=self.attempt_count)
+            self.phases[-1].attempt = self.attempt_count
 
     def answered(self) -> None:
         self.status, self.outcome = 200, Outcome.RECOVERED if self.actions else Outcome.OK

@@ -13,12 +13,15 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from types import TracebackType
+from typing import TypeVar
 
 from app.core.logs import log
 from classifier import Failure, UpstreamError
 
 LONGEST_TICK = 1.0  # seconds. A stall shows as a tick that comes late, so up to one tick of it goes unseen
 SHORTEST_TICK = 0.01
+LARGE_PROMPT = 8000  # estimated tokens
+T = TypeVar("T")
 RESTART_AFTER = 1.0  # seconds, so that a task which always crashes does not fill the log
 
 
@@ -152,3 +155,8 @@ async def supervised(name: str, work: Callable[[], Awaitable[None]]) -> None:
         except Exception:
             log("a background task crashed, and is started again", logging.ERROR, trace=True, task=name)
         await asyncio.sleep(RESTART_AFTER)
+
+
+async def off_loop(estimated_tokens: float, work: Callable[..., T], *arguments: object) -> T:
+    """Work that grows with a prompt goes to a thread where the prompt is large, so that other streams do not stall."""
+    return await asyncio.to_thread(work, *arguments) if estimated_tokens > LARGE_PROMPT else work(*arguments)

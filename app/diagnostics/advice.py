@@ -74,7 +74,7 @@ def advice(
 def wall_of(backend: Backend, model: str, observations: Observations) -> int | None:
     """In the backend's own tokens."""
     estimated = observations.memory_limits.get(Target(backend.name, model))
-    return max(1, round(estimated * backend.sizes.token_ratio(model))) if estimated else None
+    return max(1, round(estimated * backend.stats[model].token_ratio)) if estimated else None
 
 
 def _down(fleet: Fleet, users: dict[Target, list[str]]) -> Iterator[Advice]:

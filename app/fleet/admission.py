@@ -1,11 +1,11 @@
-"""How many requests may run on a backend at once. The rest wait here, in the order that `lanes.py` gives."""
+"""How many requests may run on a backend at once. The rest wait here, in the order that `FairQueue` gives."""
 
 import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Protocol
 
 from app.core.waiting import Interruptible, Signal
@@ -23,6 +23,7 @@ class Slot:
 
     queue: "AdmissionQueue"
     claim: Claim
+    _: KW_ONLY
     due: float = 0  # when it was expected to start
     began: float = 0
     beside: float = 0  # seconds of other work that were running when it did
@@ -184,6 +185,7 @@ class AdmissionQueue:
         self._tokens -= slot.claim.tokens
         self._running_work, self._moved_at = self._running_work - slot.claim.seconds, self._clock()
         self.waiting.charge(slot.claim, self._moved_at - slot.began - slot.claim.seconds)
-        if len(self.running) == 1:  # the last of a crowd to fail must not think that it ran alone
+        # The remaining request shared memory too. Otherwise its failure would be blamed on its own prompt's size.
+        if len(self.running) == 1:
             [last] = self.running
             last.peak_tokens = max(last.peak_tokens, last.claim.tokens + slot.claim.tokens)

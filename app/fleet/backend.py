@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -13,7 +14,8 @@ from app.config import BackendConfig
 from app.core.logs import log
 from app.core.waiting import Signal, time_limit
 from app.fleet.admission import AdmissionQueue
-from app.fleet.target_stats import Performance, Sizes, ratio, remember
+from app.fleet.cache_misses import CacheMisses
+from app.fleet.target_stats import Residency, StatsByModel, believable_ratio
 from app.fleet.transport import CONNECT_TIMEOUT, NETWORK_ERRORS, as_upstream_error, is_local, lookup_time, read_up_to
 from classifier import Failure, Fault, OwnRule, UpstreamError, Verdict, classify
 from engines.chat.json import Json
@@ -21,12 +23,13 @@ from engines.chat.request import Request
 from engines.chat.size import text_tokens
 from engines.inference.contract import Inventory, ModelInfo, ProbeResponse
 from engines.inference.registry import ENGINES, GENERIC, recognise
+from engines.inference.wire.contract import JSON
 
 PROBE_TIMEOUT = 5
+PROBE_SERVES_FOR = 0.5  # seconds
 UNLOAD_TIMEOUT = 60
 ASLEEP_AFTER = 3  # probes in a row with no answer, and no byte of any reply meanwhile
 MAX_PAGE = 4 * 2**20
-JSON = "application/json"
 ABANDONED_AFTER = 10  # seconds
 ABANDONED = Failure(body="its model was unloaded, and it is running no request", fault=Fault.DROPPED)
 ASLEEP = Failure(body="it has stopped answering its probes", fault=Fault.UNREACHABLE)
@@ -46,20 +49,24 @@ class Backend:
         self.down_since: float | None = None
         self.came_up = Signal()
         self.probed = asyncio.Event()
-        self.sizes = Sizes(clock)
+        self.stats = StatsByModel(config.url, clock)
+        self.misses = CacheMisses(clock)
         self.queue = AdmissionQueue(config.max_concurrency, clock, self)
-        self.performance = Performance(clock)
+        self._residency = Residency()
         self.was_heard = False  # since the last probe: a box that is too busy for one is still alive
         self._clock = clock
         self._missed_probes = 0
-        self._failing: dict[str, int] = {}  # by model: requests in a row that it failed
+        self._probing = asyncio.Lock()
+        self._probed_at = -math.inf
         self._evicting = asyncio.Lock()
         self._transport = transport
+        self._is_recognised = False  # its engine is what the probes found, and not what the config says
         self.configure(config, connect)
 
     def configure(self, config: BackendConfig, connect_timeout: float) -> None:
         self.config, self.connect_timeout = config, connect_timeout
         self.engine = ENGINES.get(config.engine, self.engine)
+        self._is_recognised &= config.engine == "auto"
         self.is_remote = bool(config.paid) or not is_local(httpx.URL(config.url).host)
         self.queue.limit = config.max_concurrency
         self.queue.admit_waiting()
@@ -76,25 +83,26 @@ class Backend:
         return info if self.config.continues is None else replace(info, continues=self.config.continues)
 
     def window(self, model: str) -> int | None:
-        reported = self.describe(model).window
+        info, stats = self.describe(model), self.stats[model]
+        stats.last_window = info.window or stats.last_window
         if override := self.config.context_window:
-            if reported and self.cuts_silently(model) and self.describe(model).loaded:
-                return min(override, reported)
-            return min(override, self.sizes.stated_window(model, reported) or override)
-        return self.sizes.window(model, reported)
+            if info.window and info.loaded and self.cuts_silently(model):
+                return min(override, info.window)
+            return min(override, stats.stated_window(info.window) or override)
+        return stats.stated_window(info.window) or stats.last_window
 
     @property
     def takes_work(self) -> bool:
         return self.up and not self.config.drain
 
     def is_loaded(self, model: str) -> bool:
-        return self.performance.is_loaded(model, self.describe(model).loaded)
+        return self._residency.is_loaded(model, self.describe(model).loaded)
 
     def asking_for(self, model: str) -> None:
-        self.performance.asking_for(model, self.describe(model).loaded)
+        self._residency.asking_for(model, self.describe(model).loaded)
 
     def longest_load(self) -> float:
-        return max((record.speeds.load or 0 for record in self.performance.records.values()), default=0)
+        return max((self.stats[model].speeds.load or 0 for model in self.queue.models_in_use()), default=0)
 
     def may_continue(self, model: str) -> bool:
         """One that has never answered may turn out to."""
@@ -134,39 +142,49 @@ class Backend:
         except NETWORK_ERRORS as error:
             raise as_upstream_error(error) from error
 
+    async def probe_unless_done_since(self, moment: float) -> None:
+        """Requests that wait for a box share their probes."""
+        async with self._probing:
+            if self._probed_at <= max(moment, self._clock() - PROBE_SERVES_FOR):
+                await self.probe()
+
     async def probe(self) -> None:
+        was_up = self.up
         try:
             listing = await self.call("/v1/models")
             if self.inventory and self.inventory.models:
                 listing.checked()  # it had a list, so even a 404 is an outage
             if self.config.engine == "auto" and listing.status < 500:
-                self.engine = await recognise(self.call, listing, self.engine if self.up else None)
+                self.engine = await recognise(
+                    self.call, listing, self.engine if self.up and self._is_recognised else None
+                )
+                self._is_recognised = True
             inventory = await self.engine.take_inventory(self.call, listing)
             loaded = sum(info.loaded is True for info in inventory.models.values())
-            self.performance.inventoried(loaded, is_busy=bool(self.queue.running))
+            self._residency.inventoried(loaded, is_busy=bool(self.queue.running))
             if not (inventory.is_partial and self.inventory):
                 self.inventory = inventory
         except UpstreamError as broken:
             verdict = self.classify(broken.failure)
-            is_excused = verdict.rule == Fault.SILENCE and self._may_be_only_busy()
-            if not is_excused and verdict.rule != Fault.NO_SOCKETS:
+            is_excused = verdict.fault is Fault.SILENCE and self._may_be_only_busy()
+            if not is_excused and verdict.fault is not Fault.NO_SOCKETS:
                 self.mark_down(verdict)
         else:
             self.up, self.problem, self.down_since = True, None, None
+            if not was_up:
+                self.came_up.notify()
         finally:
             self.probed.set()
+        self._probed_at = self._clock()
 
     def _may_be_only_busy(self) -> bool:
         return self.was_heard or (bool(self.queue.running) and not self.engine.answers_while_busy)
 
     async def check_health(self) -> None:
         """A probe, and an end to the requests in flight once the box has proved asleep."""
-        was_up = self.up
         await self.probe()
-        if self.up and not was_up:
-            self.came_up.notify()
-        rule = self.problem and self.problem.rule
-        is_silent = rule == Fault.UNREACHABLE or (rule == Fault.SILENCE and self.engine.answers_while_busy)
+        fault = self.problem and self.problem.fault
+        is_silent = fault is Fault.UNREACHABLE or (fault is Fault.SILENCE and self.engine.answers_while_busy)
         self._missed_probes = self._missed_probes + 1 if is_silent and not self.was_heard else 0
         self.was_heard = False
         if self._missed_probes >= ASLEEP_AFTER:
@@ -184,17 +202,6 @@ class Backend:
                 slot.abandoned_since = now
             elif now - slot.abandoned_since >= ABANDONED_AFTER:
                 slot.wait.interrupt(ABANDONED)
-
-    def failing(self, model: str) -> int:
-        return self._failing.get(model, 0)
-
-    def note_failure(self, model: str) -> int:
-        remember(self._failing, model, self.failing(model) + 1)
-        return self._failing[model]
-
-    def note_success(self, model: str) -> None:
-        self._failing.pop(model, None)
-        self.down_since = None  # some servers refuse the probe and still answer
 
     def shared_pool(self, model: str) -> int | None:
         """Tokens that the requests running on this model may have to share."""
@@ -234,9 +241,9 @@ class Backend:
             and not request.has_media
             and (whole := await self.engine.count_prompt(call, model, request.body))
         ):
-            return whole / request.size
+            return whole / request.estimated_tokens
         sample = request.sample(self.engine.sample_size)
-        return ratio(text_tokens(sample), await self.engine.count_tokens(call, model, sample) or 0)
+        return believable_ratio(text_tokens(sample), await self.engine.count_tokens(call, model, sample) or 0)
 
     async def aclose(self) -> None:
         await self._transport.aclose()

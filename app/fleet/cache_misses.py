@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import msgspec
 
 from app.core.context import RequestContext
-from engines.chat.messages import Message, calls_of, is_media, parts_of, text_of
+from engines.chat.messages import Message, calls_of, is_media, known_role, parts_of, text_of
 from engines.chat.request import Request
 
 TURNS = 3  # in a row, before it is shown. The first turn has nothing to miss, and does not count
@@ -22,7 +22,6 @@ LASTS = 1800  # seconds after a conversation's latest miss
 CONVERSATIONS, MESSAGES = 32, 256  # kept for a backend, and compared in a prompt
 FIRST_WORDS = 4096  # characters
 SMALLEST_BLOCK = 100  # characters
-ROLES = ("system", "developer", "user", "assistant", "tool")  # any other is a client's text
 
 
 @dataclass(frozen=True, slots=True)
@@ -60,8 +59,8 @@ class CacheMisses:
         self._clock = clock
         self._latest: dict[tuple[str, str, str], Miss] = {}  # by model, key and conversation, oldest first
 
-    def note(self, model: str, context: RequestContext, sent: Callable[[], Request], prompt: int, cached: int) -> None:
-        """`sent` gives the request as the engine got it, after any repair or compression."""
+    def note(self, model: str, context: RequestContext, sent: Request, prompt: int, cached: int) -> None:
+        """`sent` is the request as the engine got it, after any repair or compression."""
         messages, is_hit = context.request.messages, 2 * cached >= prompt or prompt < SMALLEST_PROMPT
         if not (messages and context.conversation) or (is_hit and not self._latest):
             return
@@ -70,7 +69,7 @@ class CacheMisses:
         before = self._latest.pop(key, None) or self._take_earlier_turn(words, len(messages))
         if is_hit or (before and 2 * cached >= before.prompt_tokens):
             return
-        hashes, turns, change = hashes_of(sent()), 0, Change()
+        hashes, turns, change = hashes_of(sent), 0, Change()
         if before and self._is_recent(before):
             turns, change = before.turns + 1, change_between(before.hashes, hashes)
         self._latest[key] = Miss(model, name, words, len(messages), prompt, hashes, self._clock(), turns, change)
@@ -94,7 +93,7 @@ class CacheMisses:
 
 def hashes_of(request: Request) -> Hashes:
     tools = [msgspec.json.encode(tool) for tool in request.body.get("tools") or ()]
-    messages = [(_role(message), _blocks(_said(message))) for message in request.messages[:MESSAGES]]
+    messages = [(known_role(message), _blocks(_said(message))) for message in request.messages[:MESSAGES]]
     return Hashes(hash(tuple(tools)), hash(tuple(sorted(tools))), messages)
 
 
@@ -114,10 +113,6 @@ def change_between(before: Hashes, now: Hashes) -> Change:
 
 def _first_words(messages: list[Message]) -> str:
     return next((text_of(message)[:FIRST_WORDS] for message in messages if message["role"] == "user"), "")
-
-
-def _role(message: Message) -> str:
-    return message["role"] if message["role"] in ROLES else "other"
 
 
 def _said(message: Message) -> str:

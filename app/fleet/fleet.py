@@ -4,13 +4,14 @@ import asyncio
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Protocol
 
-from app.accounts.keys import KeyLimits
+from app.accounts.keys import ClientKeys
 from app.accounts.spending import Spending
 from app.config import Config
-from app.core.context import Lookup, Route
+from app.core.context import Lookup, Route, Target
 from app.core.logs import log
 from app.core.masking import Mask
 from app.core.records import RequestRecord
@@ -18,11 +19,15 @@ from app.core.waiting import Signal, supervised
 from app.fleet.backend import Backend, Clock
 from app.fleet.observations import Observations
 from app.fleet.routing import Routes
-from app.fleet.saved_speeds import SavedSpeeds
 from app.fleet.transport import Connect, Transport
 from app.store.opening import open_store
 
 MAX_LOGGED = 12  # models
+
+
+class ActiveRequest(Protocol):
+    record: RequestRecord
+    target: Target | None  # of its latest attempt
 
 
 class Fleet:
@@ -36,8 +41,8 @@ class Fleet:
         self._first_probes = [backend.probed for backend in self.backends.values()]
         self.store = open_store(config.state, clock)
         self.spending = Spending(self.store)
-        self.key_limits = KeyLimits()
-        self._serving: dict[str, RequestRecord] = {}
+        self.keys = ClientKeys(config)
+        self._serving: dict[ActiveRequest, None] = {}  # the oldest first
         self._watchers: dict[Backend, asyncio.Task[None]] = {}
         self._reconfigured = asyncio.Event()
 
@@ -45,13 +50,14 @@ class Fleet:
         for backend in self.backends.values():
             if backend not in self._watchers:
                 self._watchers[backend] = asyncio.create_task(
-                    supervised("health", functools.partial(self._watch_with_speeds, backend))
+                    supervised("health", functools.partial(self._watch, backend))
                 )
 
     def reconfigure(self, config: Config) -> None:
         """An attempt under way keeps its backend, so the table is replaced and not changed."""
         self.backends = {name: self._kept(name, config) or self._new_backend(name, config) for name in config.backends}
         self.config, self.mask = config, Mask.of(config)
+        self.keys.reconfigure(config)
         self.start()
         self._announce()
         self._reconfigured.set()
@@ -82,6 +88,7 @@ class Fleet:
             watcher.cancel()
         await asyncio.gather(*watchers.values(), return_exceptions=True)
         for backend in {*watchers, *self.backends.values()}:
+            backend.stats.save_if_changed(self.store)
             await backend.aclose()
         await self.store.aclose()
 
@@ -91,7 +98,7 @@ class Fleet:
         return all(probed.is_set() for probed in self._first_probes)
 
     @property
-    def inventoried(self) -> bool:
+    def is_probed(self) -> bool:
         return all(backend.probed.is_set() for backend in self.backends.values())
 
     async def wait_until_probed(self) -> None:
@@ -99,20 +106,20 @@ class Fleet:
             await backend.probed.wait()
 
     @contextmanager
-    def serving(self, record: RequestRecord) -> Iterator[None]:
-        self._serving[record.id] = record
+    def serving(self, request: ActiveRequest) -> Iterator[None]:
+        self._serving[request] = None
         try:
             yield
         finally:
-            del self._serving[record.id]
+            del self._serving[request]
 
     def under_way(self) -> list[RequestRecord]:
         """Oldest first."""
-        return sorted(self._serving.values(), key=lambda record: record.began)
+        return sorted((request.record for request in self._serving), key=lambda record: record.began)
 
     def models_wanted(self, backend: str) -> set[str]:
         """By requests under way, those between two attempts included."""
-        return {record.model for record in self._serving.values() if record.backend == backend}
+        return {each.target.model for each in self._serving if each.target and each.target.backend == backend}
 
     def never_answered(self) -> list[str]:
         """Backends that may hold models we have not heard of."""
@@ -125,17 +132,14 @@ class Fleet:
     async def resolve(self, lookup: Lookup) -> Route | None:
         """It waits for backends that are yet to be probed only if no target is known to be up."""
         route = self.routes().find(lookup)
-        if not self.inventoried and not (
-            route and any(self.backends[each.backend].takes_work for each in route.targets)
-        ):
+        if not self.is_probed and not (route and any(self.backends[each.backend].takes_work for each in route.targets)):
             await self.wait_until_probed()
             route = self.routes().find(lookup)
         return route if route and (route.targets or route.fallbacks) else None
 
     def largest_window(self, route: Route) -> int | None:
         windows = (self.backends[target.backend].window(target.model) for target in route.targets)
-        largest = max(filter(None, windows), default=None)
-        return min(filter(None, (largest, route.context_window)), default=None)
+        return route.within_limit(max(filter(None, windows), default=None))
 
     async def observations(self) -> Observations:
         """About every target that clients can reach."""
@@ -144,18 +148,11 @@ class Fleet:
         await observations.refresh({target for route in offered for target in route.reachable})
         return observations
 
-    async def _watch_with_speeds(self, backend: Backend) -> None:
-        speeds = SavedSpeeds(self.store, backend, self.clock)
-        await speeds.restore()
-        try:
-            await self._watch(backend, after_probe=speeds.save_if_changed)
-        finally:
-            speeds.save_if_changed()
-
-    async def _watch(self, backend: Backend, after_probe: Callable[[], None]) -> None:
+    async def _watch(self, backend: Backend) -> None:
         """Until the backend has left the config, and the last request that began before then has ended."""
         told: object = None
-        users: set[str] | None = None
+        users: set[ActiveRequest] | None = None
+        await backend.stats.restore(self.store)
         while users is None or users & self._serving.keys():
             reconfigured = self._reconfigured  # an edit during the probe calls for another
             was_up = backend.up
@@ -163,7 +160,7 @@ class Fleet:
                 await backend.check_health()
             except Exception:
                 log("probe crashed", logging.ERROR, trace=True, backend=backend.name)
-            after_probe()
+            backend.stats.save_if_changed(self.store)
             windows = {name: backend.window(name) for name in (backend.inventory.models if backend.inventory else ())}
             state = (backend.up, backend.engine, windows)
             if backend.up and (state != told or not was_up):

@@ -4,11 +4,11 @@ The store's keys are older than these names, and keep their spelling: `wall`, `a
 """
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 
 import msgspec
 
-from app.core.context import Target
+from app.core.context import Route, Target
 from app.fleet.backend import Backend
 from app.rewrite.repairs.table import Repair
 from app.scheduling.candidate import MOST_TOKENS, LastTurn
@@ -27,10 +27,11 @@ class Observations:
     store: Store
     backends: Mapping[str, Backend]
     conversation: str = ""
+    _: KW_ONLY
     memory_limits: dict[Target, int] = field(default_factory=dict)  # in estimated tokens
     ejected: set[Target] = field(default_factory=set)
-    fixes: dict[Target, list[Repair]] = field(default_factory=dict)
-    refusals: dict[Target, list[Repair]] = field(default_factory=dict)  # fixes that a refused request could not have
+    repairs: dict[Target, list[Repair]] = field(default_factory=dict)
+    refusals: dict[Target, list[Repair]] = field(default_factory=dict)  # repairs that a refused request could not have
     last_turn: LastTurn | None = None
 
     async def refresh(self, targets: Iterable[Target]) -> None:
@@ -40,8 +41,16 @@ class Observations:
         limits = zip(targets, (decoded(value, int) or 0 for value in values[::4]), strict=True)
         self.memory_limits = {target: limit for target, limit in limits if 0 < limit <= MOST_TOKENS}
         self.ejected = {target for target, value in zip(targets, values[1::4], strict=True) if decoded(value, bool)}
-        self.fixes, self.refusals = _fixes_in(targets, values[2::4]), _fixes_in(targets, values[3::4])
+        self.repairs, self.refusals = _repairs_in(targets, values[2::4]), _repairs_in(targets, values[3::4])
         self.last_turn = decoded(last_turn, LastTurn)
+
+    def best_window(self, route: Route) -> int:
+        """The largest among the model's own targets that are in working order, or 0."""
+        working = (
+            each for each in route.targets if self.backends[each.backend].takes_work and each not in self.ejected
+        )
+        largest = max((self.backends[each.backend].window(each.model) or 0 for each in working), default=0)
+        return largest and (route.within_limit(largest) or 0)
 
     def last_turn_at(self, target: Target) -> LastTurn | None:
         return self.last_turn if self.last_turn and self.last_turn.place == self._place(target) else None
@@ -62,16 +71,16 @@ class Observations:
         self.ejected.discard(target)
         self.store.forget(self._key("aside", target))
 
-    def note_fixes(self, target: Target, fixes: Iterable[Repair]) -> None:
-        self._add("repairs", self.fixes, target, fixes)
+    def note_repairs(self, target: Target, repairs: Iterable[Repair]) -> None:
+        self._add("repairs", self.repairs, target, repairs)
 
-    def note_refusal(self, target: Target, fixes: Iterable[Repair]) -> None:
-        self._add("refuses", self.refusals, target, fixes)
+    def note_refusal(self, target: Target, repairs: Iterable[Repair]) -> None:
+        self._add("refuses", self.refusals, target, repairs)
 
-    def _add(self, kind: str, table: dict[Target, list[Repair]], target: Target, fixes: Iterable[Repair]) -> None:
+    def _add(self, kind: str, table: dict[Target, list[Repair]], target: Target, repairs: Iterable[Repair]) -> None:
         """Only a new one is written, so they expire, and a server that has been updated is found out."""
         known = table.get(target, [])
-        if new := [fix for fix in fixes if fix not in known]:
+        if new := [each for each in repairs if each not in known]:
             table[target] = known = [*known, *new][-MAX_REPAIRS:]
             self.store.put(self._key(kind, target), msgspec.json.encode(known), REPAIRS_LAST)
 
@@ -88,6 +97,6 @@ class Observations:
         return f"{self.backends[target.backend].config.url} {target.model}"
 
 
-def _fixes_in(targets: list[Target], values: list[bytes | None]) -> dict[Target, list[Repair]]:
+def _repairs_in(targets: list[Target], values: list[bytes | None]) -> dict[Target, list[Repair]]:
     stored = zip(targets, values, strict=True)
     return {target: (decoded(value, list[Repair]) or [])[-MAX_REPAIRS:] for target, value in stored if value}

@@ -70,9 +70,17 @@ class Routes:
         return Route(name, targets) if targets else None
 
     def _configured(self, name: str, model: ModelConfig) -> Route:
-        fallbacks = tuple(filter(None, map(self.for_config, model.fallbacks)))
+        fallbacks = tuple(filter(None, (self._fallback(each, model) for each in model.fallbacks)))
         return replace(
             self._alone(name, model), fallbacks=fallbacks, overflow_to_fallback=model.on_overflow == "fallback"
+        )
+
+    def _fallback(self, name: str, of: ModelConfig) -> Route | None:
+        """One that is written as backend/model has no settings, so the model's `overrides` hold there too."""
+        route = self.for_config(name)
+        is_bare = name not in self._config.models and not self._listing(name)
+        return (
+            replace(route, settings=Settings(overrides=of.overrides)) if route and is_bare and of.overrides else route
         )
 
     def _alone(self, name: str, model: ModelConfig) -> Route:

@@ -21,7 +21,7 @@ from app.core.records import Action, AttemptRecord, Outcome, RequestRecord
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
-from app.fleet.target_stats import Performance
+from app.fleet.target_stats import TargetStats
 from app.scheduling.ranking import UNFIT
 from classifier import Cause, Fault, Reason
 
@@ -38,22 +38,12 @@ BACKEND_GAUGES: dict[str, tuple[str, Callable[[Backend], float | None]]] = {
         lambda backend: backend.config.paid.daily_tokens if backend.config.paid else None,
     ),
 }
-TARGET_GAUGES: dict[str, tuple[str, Callable[[Performance, str], float | None]]] = {
-    "target_prefill_tokens_per_second": ("Its speed on uncached prompts", lambda its, model: its.speeds(model).prefill),
-    "target_decode_tokens_per_second": ("Its speed of output", lambda its, model: its.speeds(model).decode),
-    "target_load_seconds": ("The time to load the model", lambda its, model: its.speeds(model).load),
-    "target_cache_ratio": (
-        "The share of recent prompt tokens served from cache",
-        lambda its, model: its.records[model].cache_share,
-    ),
-    "target_queued_seconds": (
-        "The mean wait of recent attempts in failwise",
-        lambda its, model: its.records[model].queued,
-    ),
-    "target_cache_missing_conversations": (
-        "Conversations that keep missing its cache",
-        lambda its, model: len(its.misses.lasting(model)),
-    ),
+TARGET_GAUGES: dict[str, tuple[str, Callable[[TargetStats], float | None]]] = {
+    "target_prefill_tokens_per_second": ("Its speed on uncached prompts", lambda stats: stats.speeds.prefill),
+    "target_decode_tokens_per_second": ("Its speed of output", lambda stats: stats.speeds.decode),
+    "target_load_seconds": ("The time to load the model", lambda stats: stats.speeds.load),
+    "target_cache_ratio": ("The share of recent prompt tokens served from cache", lambda stats: stats.cache_share),
+    "target_queued_seconds": ("The mean wait of recent attempts in failwise", lambda stats: stats.queued),
 }
 
 
@@ -111,7 +101,7 @@ class Metrics:
                 self._tokens.labels(record.caller.name, attempt.model, attempt.backend, kind).inc(amount)
         if attempt.chosen:
             self._choices.labels(attempt.backend, _without_backend(attempt.chosen)).inc()
-        if (verdict := attempt.verdict) and verdict.rule != Fault.NO_SOCKETS:  # which is no failure of a backend
+        if (verdict := attempt.verdict) and verdict.fault is not Fault.NO_SOCKETS:  # which is no failure of a backend
             self._failures.labels(attempt.backend, verdict.reason, verdict.cause or "").inc()
 
     def request_ended(self, record: RequestRecord) -> None:
@@ -156,10 +146,13 @@ class FleetGauges(Collector):
         """Those that a listed route leads to, as any other model's name may be a client's text."""
         table, backends = self._fleet.routes(), self._fleet.backends
         routes = (route for route in map(table.for_client, table.names()) if route)
-        known = {target: backends[target.backend].performance for route in routes for target in route.reachable}
+        known = {target: backends[target.backend].stats[target.model] for route in routes for target in route.reachable}
         for name, (meaning, read) in TARGET_GAUGES.items():
-            values = {target: read(its, target.model) for target, its in known.items() if target.model in its.records}
-            yield _gauge(name, meaning, TARGET, values)
+            yield _gauge(name, meaning, TARGET, {target: read(stats) for target, stats in known.items()})
+        missing = {
+            each: len(backends[each.backend].misses.lasting(each.model)) for each, its in known.items() if its.attempts
+        }
+        yield _gauge("target_cache_missing_conversations", "Conversations that keep missing its cache", TARGET, missing)
 
 
 def _without_backend(chosen: str) -> str:

@@ -21,7 +21,6 @@ from app.diagnostics.cures import FREE_MEMORY, cures, is_missing
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
-from app.fleet.target_stats import Record
 from app.observe.history import RETRYING, RUNNING, Recent, RequestSummary, unfinished
 from classifier import Cause, Verdict
 from engines.chat.json import Json
@@ -104,8 +103,7 @@ def _backend(backend: Backend, routes: list[Route], observations: Observations, 
 def _target(backend: Backend, model: str, routes: list[Route], observations: Observations, caller: Caller) -> Json:
     target = Target(backend.name, model)
     wall = wall_of(backend, model, observations) if caller.is_admin else None
-    performance = backend.performance
-    record, speeds = performance.records.get(model) or Record(), performance.speeds(model)
+    stats = backend.stats[model]
     return {
         "name": model,
         "window": backend.window(model),
@@ -114,14 +112,14 @@ def _target(backend: Backend, model: str, routes: list[Route], observations: Obs
         "set_aside": target in observations.ejected,
         "wall": wall,
         "cures": cures(backend, model, wall, routes) if wall else [],
-        "prefill_speed": _rounded(speeds.prefill),
-        "decode_speed": _rounded(speeds.decode),
-        "load_seconds": _rounded(speeds.load),
-        "cache_share": _rounded(record.cache_share),
-        "queued": _rounded(record.queued),
+        "prefill_speed": _rounded(stats.speeds.prefill),
+        "decode_speed": _rounded(stats.speeds.decode),
+        "load_seconds": _rounded(stats.speeds.load),
+        "cache_share": _rounded(stats.cache_share),
+        "queued": _rounded(stats.queued),
         "cache_misses": [
             {"turns": miss.turns, "prompt_tokens": miss.prompt_tokens, **asdict(miss.change)}
-            for miss in performance.misses.lasting(model)
+            for miss in backend.misses.lasting(model)
             if caller.is_admin or miss.key_name == caller.name
         ],
     }
@@ -162,7 +160,7 @@ def describe_request(seen: RequestSummary, caller: Caller = ANYONE) -> Json:
         "task": record.task or None,
         "message": record.message or None,
         "prefix_changes": list(record.prefix_changes),
-        "shortening": record.shortening._asdict() if record.shortening and record.compressed else None,
+        "shortening": asdict(record.shortening) if record.shortening and record.compressed else None,
         "skipped": [{"target": target, "why": renamed.get(why, why)} for target, why in record.skipped.items()],
         "timeline": _timeline(record, seconds),
         "actions": list(dict.fromkeys(record.actions)),

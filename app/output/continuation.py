@@ -1,13 +1,13 @@
-"""The start of a continuation, held until it is known to be one. No I/O."""
+"""The stages that join an attempt's output to what went before: the client's prefill, or earlier attempts' text."""
 
 import re
-from dataclasses import dataclass
 
 import msgspec
 from msgspec.structs import replace
 
+from app.output.stage import Ending, InvalidAnswer, Stage, StageContext
 from classifier import Failure, Fault, UpstreamError
-from engines.chat.answer import Answer, Choice, Delta, joined
+from engines.chat.answer import Choice, Delta, joined
 
 OPENING_LENGTH = 24  # a shorter repeat may be the model's own
 MOST_HELD = 32_000  # deltas
@@ -15,7 +15,8 @@ STRAY_THINKING = "<think>\n\n</think>\n\n"  # some llama-server builds start a c
 CLOSING_MARKS = ",.;:!?)"
 CODE_LINE = re.compile(r"^[ \t]|[={}<>;_\\]|\w[(\[]")
 FENCE = "```"
-UNSPACED_SCRIPT = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uff00-\uffef]")  # Thai to Japanese
+# Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese have no spaces between words.
+UNSPACED_SCRIPT = re.compile(r"[\u0e00-\u109f\u1780-\u17ff\u2e80-\u9fff\uff00-\uffef]")
 IN_A_NUMBER = re.compile(r"\d[.,:]?\d$")
 
 
@@ -27,89 +28,74 @@ class CannotContinue(UpstreamError):
         self.by_chance = by_chance
 
 
-@dataclass(frozen=True, slots=True)
-class Junction:
-    prefill: str  # what the client itself began the answer with
-    sent: str
-    held: str  # how the broken attempt went on from there
-    is_json: bool
+class Continuation(Stage):
+    """Holds the start of a continuation until it is known to be one."""
 
-
-class Continuation:
-    def __init__(self, cut: Junction, drops_space: bool) -> None:
-        starts = (text.lstrip()[:OPENING_LENGTH] for text in (cut.sent, cut.prefill + cut.sent))
+    def __init__(self, context: StageContext) -> None:
+        super().__init__(context)
+        self._sent = context.delivered.text
+        self._begun = context.request.prefill + self._sent
+        self._next_text = context.delivered.next_text
+        self._is_json = context.request.wants_json
+        starts = (text.lstrip()[:OPENING_LENGTH] for text in (self._sent, self._begun))
         self._openings = [opening for opening in starts if len(opening) == OPENING_LENGTH]
-        self._cut, self._drops_space = cut, drops_space
-        self._pieces: list[Delta] = []
+        self._deltas: list[Delta] = []
         self._start = ""  # of the continuation, less its leading whitespace
-        self._is_open = False
-        self._given: list[str] = []
 
-    @property
-    def text(self) -> str:
-        """All that `take` and `finish` have given."""
-        return "".join(self._given)
+    @staticmethod
+    def applies_to(context: StageContext) -> bool:
+        return bool(context.delivered.to_continue)
 
-    def take(self, pieces: list[Delta]) -> list[Delta]:
-        return self._noted(self._checked(pieces))
+    def finish(self, choice: Choice) -> Ending:
+        return Ending([] if self.is_transparent else self._rest(choice), choice)
 
-    def finish(self, choice: Choice) -> list[Delta]:
-        return [] if self._is_open else self._noted(self._rest(choice))
-
-    def _noted(self, pieces: list[Delta]) -> list[Delta]:
-        self._given += [piece.text for piece in pieces if not piece.is_reasoning]
-        return pieces
-
-    def _checked(self, pieces: list[Delta]) -> list[Delta]:
-        if self._is_open:
-            return pieces
-        for piece in pieces:
-            if not piece.is_reasoning:
-                self._pieces.append(piece)
-                self._start = (self._start + piece.text).lstrip()[: len(STRAY_THINKING) + 4 * OPENING_LENGTH]
-            elif piece.text.strip() and not self._start:
+    def feed(self, deltas: list[Delta]) -> list[Delta]:
+        for delta in deltas:
+            if not delta.is_reasoning:
+                self._deltas.append(delta)
+                self._start = (self._start + delta.text).lstrip()[: len(STRAY_THINKING) + 4 * OPENING_LENGTH]
+            elif delta.text.strip() and not self._start:
                 raise CannotContinue("began to think afresh")
-        if len(self._pieces) > MOST_HELD:
+        if len(self._deltas) > MOST_HELD:
             raise CannotContinue("wrote more than can be held until it is checked")
         start = self._start.removeprefix(STRAY_THINKING).lstrip()
         if any(start.startswith(opening) for opening in self._openings):
             raise CannotContinue("started afresh")
         undecided = STRAY_THINKING.startswith(start) or any(opening.startswith(start) for opening in self._openings)
-        return [] if undecided or self._cut.is_json else self._open()
+        return [] if undecided or self._is_json else self._open()
 
     def _rest(self, choice: Choice) -> list[Delta]:
-        rest, cut, ran_out = self._open(), self._cut, choice.finish_reason == "length"
+        rest, ran_out = self._open(), choice.finish_reason == "length"
         if not joined(rest).strip():
             if not (choice.tool_calls or ran_out):
                 raise CannotContinue("added nothing, though more was to come", by_chance=True)
-            return [Delta(cut.held)]
-        if cut.is_json and not choice.tool_calls and not _is_json(cut.prefill + cut.sent + joined(rest), ran_out):
+            return [Delta(self._next_text)]
+        if self._is_json and not choice.tool_calls and not _is_json(self._begun + joined(rest), ran_out):
             raise CannotContinue("wrote what is not valid JSON")
         return rest
 
     def _open(self) -> list[Delta]:
-        self._is_open, text = True, joined(self._pieces)
+        self.is_transparent, text = True, joined(self._deltas)
         mended = self._spaced(text.removeprefix(STRAY_THINKING))
         if mended == text:
-            return self._pieces
-        first, *others = self._pieces
+            return self._deltas
+        first, *others = self._deltas
         rest = joined(others)
         if rest and mended.endswith(rest) and mended != rest:
             return [replace(first, text=mended.removesuffix(rest)), *others]
         return [replace(first, text=mended)] if mended else []
 
     def _spaced(self, text: str) -> str:
-        cut = self._cut
-        gap, lead = _leading_space(cut.held), _leading_space(text)
-        trailing = cut.sent[len(cut.sent.rstrip()) :]
+        gap, lead = _leading_space(self._next_text), _leading_space(text)
+        trailing = self._sent[len(self._sent.rstrip()) :]
         if trailing and lead == trailing + gap:  # the template trimmed the text that we gave it
             return text.removeprefix(trailing)
-        if lead or not text or not self._drops_space:
+        if lead or not text or not self._context.wire.drops_leading_space:
             return text
-        if all(new == old for new, old in zip(text, cut.held.split()[0], strict=False)):
+        if all(new == old for new, old in zip(text, self._next_text.split()[0], strict=False)):
             return gap + text
         # It goes on in other words. Only in prose does that leave no doubt about the whitespace before them.
-        if gap not in ("", " ") or ends_in_code(cut.prefill + cut.sent):
+        if gap not in ("", " ") or ends_in_code(self._begun):
             raise CannotContinue("went on in other words, where the whitespace matters", by_chance=True)
         return text if text[0] in CLOSING_MARKS else gap + text
 
@@ -139,20 +125,40 @@ def lost_space(prefill: str, text: str) -> str:
     return "" if is_joined or ends_in_code(prefill) else " "
 
 
-class PrefillJoin:
-    def __init__(self, prefill: str) -> None:
-        self._prefill = prefill
-        self._has_begun = False
+class PrefillSpace(Stage):
+    """Puts back the space between a client's prefill and the answer, on an engine that drops it.
 
-    def take(self, pieces: list[Delta]) -> list[Delta]:
-        return pieces if self._has_begun else [self._spaced(piece) for piece in pieces]
+    Nothing tells whether the model wrote one. So it is put back only in prose, before a word.
+    """
 
-    def finish(self, answer: Answer) -> Answer:
-        choices = [replace(each, text=lost_space(self._prefill, each.text) + each.text) for each in answer.choices]
-        return replace(answer, choices=choices)
+    @staticmethod
+    def applies_to(context: StageContext) -> bool:
+        request = context.request
+        goes_on = request.prefills and context.continues and not (context.delivered.text or request.wants_json)
+        return goes_on and context.wire.drops_leading_space
 
-    def _spaced(self, piece: Delta) -> Delta:
-        if self._has_begun or piece.is_reasoning or not piece.text:
-            return piece
-        self._has_begun = True
-        return replace(piece, text=lost_space(self._prefill, piece.text) + piece.text)
+    def feed(self, deltas: list[Delta]) -> list[Delta]:
+        return [self._spaced(delta) for delta in deltas]
+
+    def _spaced(self, delta: Delta) -> Delta:
+        if self.is_transparent or delta.is_reasoning or not delta.text:
+            return delta
+        self.is_transparent = True
+        return replace(delta, text=lost_space(self._request.prefill, delta.text) + delta.text)
+
+
+class CallsOnly(Stage):
+    """Takes only the calls of an attempt, where an earlier one gave the whole text."""
+
+    @staticmethod
+    def applies_to(context: StageContext) -> bool:
+        return context.delivered.needs_only_calls
+
+    def feed(self, deltas: list[Delta]) -> list[Delta]:
+        return []
+
+    def finish(self, choice: Choice) -> Ending:
+        if not choice.whole_calls:
+            raise InvalidAnswer(Fault.BAD_CALL, "asked again for a tool call, the model made none")
+        rest = self._context.delivered.next_text
+        return Ending([Delta(rest)] if rest else [], choice)

@@ -1,4 +1,4 @@
-"""Whether a target that has failed is asked again, and when. Pure."""
+"""Whether a target that has failed is asked again, and when."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,8 @@ from app.scheduling.candidate import Candidate
 from classifier import Cause, Fault, Reason, Verdict
 
 MIN_BACKOFF, MAX_BACKOFF = 0.02, 8.0
+MAX_SAMPLES = 3  # invalid answers, after which no target that gave one is asked again
+THE_MODELS_OWN = (Cause.LOOP, Cause.EMPTY, Cause.BAD_CALL, Cause.BAD_JSON)  # garbage is the box's
 BAD_REQUEST = (Reason.FORMAT_ERROR, Reason.UNSUPPORTED)
 WORTH_WAITING = (Reason.OVERLOADED, Reason.RATE_LIMIT)
 
@@ -32,22 +34,31 @@ def may_ask(state: RecoveryState, candidate: Candidate, in_long_outage: bool) ->
     verdict = target.verdict
     if not target.tries or not verdict:
         return True
-    if verdict.rule == Fault.QUEUE_FULL or (in_long_outage and not _shows_life(verdict)):
+    if verdict.fault is Fault.QUEUE_FULL or (in_long_outage and not _shows_life(verdict)):
         return False
-    if verdict.reason in BAD_REQUEST:  # it is not barred, so its refusal named nothing: that gets one more try in all
+    if verdict.reason in BAD_REQUEST:  # it is not excluded, so its refusal named nothing: that gets one more try in all
         return state.unexplained == 1 and not any(each.excluded for each in state.targets.values())
     # A request that one box refused as bad waits neither for another to wake, nor, if malformed, for a fallback.
     if candidate.fallback and was_refused(state, Reason.FORMAT_ERROR):
         return False
-    if verdict.rule == Fault.UNREACHABLE:
+    if verdict.fault is Fault.UNREACHABLE:
         return not was_refused(state, *BAD_REQUEST)
     return verdict.reason in (*WORTH_WAITING, Reason.CONTEXT_OVERFLOW) or target.tries < state.retry.rounds
 
 
 def _shows_life(verdict: Verdict) -> bool:
-    """A bare 503 does not, as a gateway says that of a box that is off."""
+    """Whether this error proves that the engine is running.
+
+    A plain 503 does not: a gateway sends it for one that is off.
+    """
     is_about_the_request = verdict.reason in (Reason.RATE_LIMIT, Reason.CONTEXT_OVERFLOW)
     return is_about_the_request or verdict.cause in (Cause.MODEL_LOADING, Cause.MEMORY_CEILING)
+
+
+def went_silent(state: RecoveryState, candidate: Candidate) -> bool:
+    """Asking it again could take as long again, so every other target goes first."""
+    verdict = state.of(candidate).verdict
+    return verdict is not None and verdict.fault in (Fault.SILENCE, Fault.NO_OUTPUT)
 
 
 def is_due(state: RecoveryState, candidate: Candidate, now: float) -> bool:
@@ -56,14 +67,14 @@ def is_due(state: RecoveryState, candidate: Candidate, now: float) -> bool:
     return target.round < state.round and target.not_before <= now
 
 
-def wait_for_next_round(state: RecoveryState, offers: Sequence[AttemptPlan], now: float) -> Wait | None:
+def wait_for_next_round(state: RecoveryState, plans: Sequence[AttemptPlan], now: float) -> Wait | None:
     """None where no round could start before the deadline."""
-    first = min(offers, key=lambda offer: max(now, state.of(offer.candidate).not_before), default=None)
+    first = min(plans, key=lambda plan: max(now, state.of(plan.candidate).not_before), default=None)
     left = time_left(state, now)
     if first is None or left <= 0 or (soonest := state.of(first.candidate).not_before - now) > left:
         return None
     least = max(state.retry.backoff, MIN_BACKOFF)
     backoff = min(least * 2 ** min(state.round, 20), max(least, MAX_BACKOFF)) * (0.75 + state.jitter / 2)
-    # Half an answer is not made to wait behind later arrivals. The box idles for that only once.
+    # A stream that is being resumed keeps its slot during its first backoff, so new requests cannot overtake it.
     keeps_place = state.delivered.started and state.round == 0 and soonest <= backoff
-    return Wait(max(soonest, min(backoff, left)), first if keeps_place else None)
+    return Wait(max(soonest, min(backoff - state.waited, left)), first if keeps_place else None)

@@ -1,12 +1,13 @@
 """All that has happened to one request. It is never changed: `transitions.after` gives the next one.
 
-A size is in estimated tokens. Times its scale, it is in one model's real tokens. A prompt has two forms, the whole
-history and the short one, and `short` says which is meant.
+An estimate is in estimated tokens. Times a token ratio, it is in one model's real tokens. A prompt has two forms, the
+whole history and the compressed one, and `compressed` says which is meant.
 """
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
 
 from app.config import RetryConfig
 from app.core.context import Target
@@ -21,7 +22,7 @@ from engines.chat.size import text_tokens
 TELLING_TURN = 500  # estimated tokens. In a shorter turn, the template's markers swamp the count
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TargetState:
     """How one target has treated this request."""
 
@@ -32,16 +33,14 @@ class TargetState:
     not_before: float = -math.inf
     excluded: bool = False  # asking again would be no use
     cannot_continue: bool = False
-    flaws: int = 0
-    fixes: tuple[Repair, ...] = ()  # which its refusals of this request have called for
-
+    invalid_answers: int = 0
+    repairs: tuple[Repair, ...] = ()  # which its refusals of this request have called for
     probed: bool = False  # in this round
     loaded: bool = False
-    measured: Mapping[bool, float | None] = field(default_factory=dict)  # the scale of each form, if it told one
-
+    measured: Mapping[bool, float | None] = field(default_factory=dict)  # the token ratio of each form, if it told one
     doubted: bool = False  # it has called the request an overflow, and was not believed
     least_ratio: float = 0  # guessed from an overflow that gave no counts
-    refused_size: float = math.inf  # the smallest that it called an overflow
+    refused_estimate: float = math.inf  # the smallest that it called an overflow
     output_room: Mapping[bool, int] = field(default_factory=dict)  # the max_tokens that it takes with each form
 
 
@@ -50,8 +49,9 @@ UNTRIED = TargetState()
 
 @dataclass(frozen=True, slots=True)
 class RecoveryState:
-    size: float  # of the whole prompt
+    estimated_tokens: float  # of the whole prompt
     retry: RetryConfig
+    _: KW_ONLY
     arrived: float = 0
     asked_output: int | None = None
     overflow_to_fallback: bool = False
@@ -60,59 +60,71 @@ class RecoveryState:
     targets: Mapping[Target, TargetState] = field(default_factory=dict)
     latest: Failed | None = None  # until something has been done about it
     round: int = 0
+    waited: float = 0  # seconds of the backoff after this round
     troubled_since: float | None = None
-    restarts: int = 0
+    extensions: int = 0  # of the deadline, for output
     evictions: int = 0
     unexplained: int = 0  # refusals that named nothing in the request
     has_queued: bool = False
 
     may_compress: bool = False
-    short: CompressedHistory | None = None
+    compressed_history: CompressedHistory | None = None
     compressions: int = 0
-    counted: Mapping[tuple[str, bool], float] = field(default_factory=dict)  # scales, by route and form
-    outgrown: str = ""  # the route that an earlier turn of this history did not fit, and that gave no window
+    counted: Mapping[tuple[str, bool], float] = field(default_factory=dict)  # token ratios, by route and form
+    overflowed_route: str = ""  # an earlier turn of this history did not fit it, and it gave no window
 
     delivered: Delivered = field(default_factory=Delivered)
-    delivered_by: str = ""  # the route whose model wrote it
-
-    flaws: int = 0  # answers that came whole, and were no answers
+    written_by: frozenset[str] = frozenset()  # the names of the model that wrote it
+    invalid_answers: int = 0
     must_vary: bool = False  # the model itself was at fault, so the same sample would be too
-    usable: Answered | None = None  # the latest flawed answer that could still finish what was delivered
-    filled: Mapping[bool, int] = field(default_factory=dict)  # the largest window that each form's answer filled
+    best_effort: Answered | None = None  # the latest invalid answer that could still finish what was delivered
+    exhausted_window: Mapping[bool, int] = field(default_factory=dict)  # the largest that each form's answer filled
     answer_tokens: int = 0  # how long that answer had become
 
     def of(self, candidate: Candidate) -> TargetState:
         return self.targets.get(candidate.target, UNTRIED)
 
-    def with_target(self, candidate: Candidate, state: TargetState) -> "RecoveryState":
-        return replace(self, targets={**self.targets, candidate.target: replace(state, fallback=candidate.fallback)})
+    def with_target(self, candidate: Candidate, **changes: Any) -> "RecoveryState":
+        changed = replace(self.of(candidate), fallback=candidate.fallback, **changes)
+        return replace(self, targets={**self.targets, candidate.target: changed})
 
-    def size_of(self, short: bool) -> float:
-        """A continuation's prompt holds the answer so far too."""
-        size, delivered = self.short.size if short and self.short else self.size, self.delivered
-        return size + text_tokens(delivered.text) + text_tokens(delivered.reasoning) if delivered.text else size
+    def estimate_as_asked(self, candidate: Candidate, compressed: bool = False) -> float:
+        """Of the prompt after this target's repairs."""
+        history = self.compressed_history if compressed else None
+        return (history or self).estimated_tokens - candidate.repair_savings[history is not None]
+
+    def estimate(self, candidate: Candidate, compressed: bool = False) -> float:
+        """Of the prompt that this target would be sent. A continuation's holds the answer so far too."""
+        estimate, delivered = self.estimate_as_asked(candidate, compressed), self.delivered
+        return (
+            estimate + text_tokens(delivered.text) + text_tokens(delivered.reasoning)
+            if delivered.to_continue
+            else estimate
+        )
 
     def is_counted(self, candidate: Candidate) -> bool:
         """A backend has counted this very prompt for this model."""
         return (candidate.route, False) in self.counted or (candidate.route, True) in self.counted
 
-    def token_ratio(self, candidate: Candidate, short: bool = False) -> float:
+    def token_ratio(self, candidate: Candidate, compressed: bool = False) -> float:
         """From the best evidence there is: this form of this prompt first, and other clients' prompts last."""
         target = self.of(candidate)
-        if counted := self.counted.get((candidate.route, short)):
+        if counted := self.counted.get((candidate.route, compressed)):
             return counted
         likely = (
-            target.measured.get(short)
-            or self.ratio_of_last_turn(candidate, short)
-            or self.counted.get((candidate.route, not short))
-            or target.measured.get(not short)
+            target.measured.get(compressed)
+            or self.ratio_of_last_turn(candidate, compressed)
+            or self.counted.get((candidate.route, not compressed))
+            or target.measured.get(not compressed)
             or candidate.token_ratio
         )
         return max(likely, target.least_ratio)
 
-    def ratio_of_last_turn(self, candidate: Candidate, short: bool) -> float | None:
-        turn, size = candidate.last_turn, self.size_of(short)
-        return turn.tokens / turn.size if turn and turn.tokens and TELLING_TURN < turn.size <= size else None
+    def ratio_of_last_turn(self, candidate: Candidate, compressed: bool) -> float | None:
+        turn = candidate.last_turn
+        if turn and turn.tokens and TELLING_TURN < turn.size <= self.estimate(candidate, compressed):
+            return turn.tokens / turn.size
+        return None
 
-    def tokens(self, candidate: Candidate, short: bool = False) -> int:
-        return round(self.size_of(short) * self.token_ratio(candidate, short))
+    def tokens(self, candidate: Candidate, compressed: bool = False) -> int:
+        return round(self.estimate(candidate, compressed) * self.token_ratio(candidate, compressed))

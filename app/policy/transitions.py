@@ -1,162 +1,216 @@
-"""A state and what came of a step -> the next state. Pure, and the only place where a state follows from another."""
+"""A state and what came of a step -> the next state. This is the only place where one state follows from another."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
-from app.policy.flaws import after_flaw, after_window_full, is_flaw
-from app.policy.overflow import DOUBTED, after_overflow, reconcile_verdict
+from app.policy.retries import THE_MODELS_OWN
 from app.policy.state import RecoveryState, TargetState
 from app.policy.steps import (
+    AttemptPlan,
     Compressed,
     Evicted,
     Failed,
     Preparation,
     Prepared,
     Queued,
-    Recalled,
     Reconfigured,
-    RepairNoted,
     StepResult,
     Waited,
 )
-from classifier import Fault, Reason
+from app.policy.verdicts import count_stopped
+from app.rewrite.compaction import MIN_OUTPUT, CompressedHistory
+from classifier import Cause, Fault, Reason, Verdict
+from engines.chat.answer import Answer
 
-MAX_RESTARTS = 5
+MAX_EXTENSIONS = 5
+MAX_REPAIRS = 16  # for each target
+NO_RETRIES: dict[str, Any] = {"verdict": None, "tries": 0, "round": -1}
 
 T = TypeVar("T")
 
 
-def after(state: RecoveryState, outcome: StepResult) -> RecoveryState:
-    state = state if isinstance(outcome, Reconfigured) else replace(state, latest=None)
-    match outcome:
+def after(state: RecoveryState, result: StepResult) -> RecoveryState:
+    state = state if isinstance(result, Reconfigured) else replace(state, latest=None)
+    match result:
         case Failed():
-            return _failed(state, outcome)
+            return _failed(state, result)
         case Prepared():
-            return _prepared(state, outcome)
+            return _prepared(state, result)
         case Queued(seconds, ends_round):
             state = replace(_extend_deadline(state, seconds), has_queued=True)
             return _next_round(state) if ends_round else state
-        case Waited():
-            return _next_round(state)
-        case Compressed():
-            return _compressed(_extend_deadline(state, outcome.seconds), outcome)
-        case RepairNoted():
-            return _repaired(state, outcome)
-        case Evicted():
-            return _evicted(state, outcome)
-        case Recalled():
-            return _recalled(state, outcome)
+        case Waited(seconds, ends_round):
+            return _next_round(state) if ends_round else replace(state, waited=state.waited + seconds)
+        case Compressed(history, seconds):
+            return _compressed(_extend_deadline(state, seconds), history)
+        case Evicted(candidate, made_room):  # where room was made, the target is asked again at once
+            return (
+                replace(state, evictions=state.evictions + 1).with_target(candidate, round=-1) if made_room else state
+            )
+        case CompressedHistory():
+            return _recalled(state, result)
         case Reconfigured():
-            return _reconfigured(state, outcome)
+            return _reconfigured(state, result)
 
 
 def _failed(state: RecoveryState, failed: Failed) -> RecoveryState:
-    offer, candidate = failed.offer, failed.offer.candidate
-    if failed.had_output:
-        state = _restarted(state)
-    verdict = reconcile_verdict(state, offer, failed.verdict, failed.had_output)
+    candidate, verdict = failed.plan.candidate, failed.verdict
+    state = replace(_after_output(state, failed), latest=failed)
     target = state.of(candidate)
-    target = replace(target, verdict=verdict, cannot_continue=target.cannot_continue or failed.cannot_continue)
-    state = replace(state, latest=replace(failed, verdict=verdict)).with_target(candidate, target)
-    if verdict.rule == Fault.WINDOW_FULL:
-        state = after_window_full(state, failed)
+    if len(target.repairs) < MAX_REPAIRS and not set(failed.repairs) <= set(target.repairs):
+        return state.with_target(candidate, repairs=(*target.repairs, *failed.repairs), **NO_RETRIES)
+    state = state.with_target(
+        candidate, verdict=verdict, cannot_continue=target.cannot_continue or failed.cannot_continue
+    )
+    if verdict.fault is Fault.WINDOW_FULL:
+        state = _after_window_full(state, failed)
     elif verdict.reason is Reason.CONTEXT_OVERFLOW:
-        state = after_overflow(state, offer, verdict)
+        state = _after_overflow(state, failed.plan, verdict)
+    elif verdict.cause in (*THE_MODELS_OWN, Cause.GARBAGE):
+        varies = state.must_vary or verdict.cause in THE_MODELS_OWN
+        state = replace(state, invalid_answers=state.invalid_answers + 1, must_vary=varies)
+        state = state.with_target(candidate, invalid_answers=target.invalid_answers + 1)
     else:
-        state = after_flaw(state, failed) if is_flaw(verdict) else _counted_as_a_try(state)
-    if failed.delivered and failed.delivered != state.delivered:
-        still_fits = failed.delivered.text == state.delivered.text and failed.delivered.is_exact
-        usable = state.usable if still_fits else None
-        state = replace(state, delivered=failed.delivered, delivered_by=candidate.route, usable=usable)
-    return replace(state, usable=failed.usable) if failed.usable else state
+        state = _counted_as_a_try(state, failed)
+    return _with_what_was_delivered(state, failed)
 
 
-def _counted_as_a_try(state: RecoveryState) -> RecoveryState:
-    assert state.latest
-    failed, verdict, target = state.latest, state.latest.verdict, state.of(state.latest.offer.candidate)
-    never_began = verdict.rule == Fault.NO_OUTPUT and not failed.had_output
-    target = replace(
-        target,
-        doubted=target.doubted or verdict.rule == DOUBTED,
+def _after_output(state: RecoveryState, failed: Failed) -> RecoveryState:
+    """Output that reached the client starts the deadline and the rounds afresh. Other output only stops the clock."""
+    if failed.output_seconds is None or state.extensions >= MAX_EXTENSIONS:
+        return state
+    state = replace(state, extensions=state.extensions + 1)
+    if failed.delivered in (None, state.delivered):
+        return _extend_deadline(state, failed.output_seconds)
+    return _each_target(
+        replace(state, round=0, waited=0, troubled_since=None), lambda each: replace(each, **NO_RETRIES)
+    )
+
+
+def _with_what_was_delivered(state: RecoveryState, failed: Failed) -> RecoveryState:
+    delivered = failed.delivered
+    if delivered and delivered != state.delivered:
+        still_fits = delivered.text == state.delivered.text and delivered.is_exact
+        state = replace(
+            state,
+            delivered=delivered,
+            written_by=failed.plan.candidate.model_names,
+            best_effort=state.best_effort if still_fits else None,
+        )
+    return replace(state, best_effort=failed.best_effort) if failed.best_effort else state
+
+
+def _counted_as_a_try(state: RecoveryState, failed: Failed) -> RecoveryState:
+    verdict, target = failed.verdict, state.of(failed.plan.candidate)
+    never_began = verdict.fault is Fault.NO_OUTPUT and not failed.had_output
+    state = replace(state, unexplained=state.unexplained + failed.is_unexplained)
+    if verdict.retryable and state.troubled_since is None:
+        state = replace(state, troubled_since=failed.now)
+    return state.with_target(
+        failed.plan.candidate,
+        doubted=target.doubted or verdict.is_doubted,
         excluded=not (verdict.retryable or failed.is_unexplained) or never_began,
         tries=target.tries + 1,
         round=state.round,
         not_before=failed.now + (verdict.wait or 0),
     )
-    state = replace(state, unexplained=state.unexplained + failed.is_unexplained)
-    if verdict.retryable and state.troubled_since is None:
-        state = replace(state, troubled_since=failed.now)
-    return state.with_target(failed.offer.candidate, target)
 
 
-def _restarted(state: RecoveryState) -> RecoveryState:
-    """New output starts the deadline and the rounds afresh, a few times."""
-    if state.restarts >= MAX_RESTARTS:
-        return state
-    return _each_target(replace(state, restarts=state.restarts + 1, round=0, troubled_since=None), _reset_retries)
+def _after_window_full(state: RecoveryState, failed: Failed) -> RecoveryState:
+    """The prompt fits, so nobody would refuse it. Only a larger window has room for its answer too."""
+    (candidate, compressed, _), verdict = failed.plan, failed.verdict
+    assert failed.best_effort and isinstance(failed.best_effort.answer, Answer)
+    if verdict.prompt_tokens:  # which leaves out the answer so far
+        estimate = state.estimate_as_asked(candidate, compressed)
+        state = _with_count(state, failed.plan, verdict.prompt_tokens / max(1.0, estimate))
+    window = max(state.exhausted_window.get(compressed, 0), verdict.window or 0)
+    exhausted = {**state.exhausted_window, compressed: window}
+    return replace(state, exhausted_window=exhausted, answer_tokens=failed.best_effort.answer.output_tokens)
 
 
-def _reset_retries(target: TargetState) -> TargetState:
-    return replace(target, verdict=None, tries=0, round=-1)
+def _with_count(state: RecoveryState, plan: AttemptPlan, token_ratio: float) -> RecoveryState:
+    return replace(state, counted={**state.counted, (plan.candidate.route, plan.compressed): token_ratio})
+
+
+def _after_overflow(state: RecoveryState, plan: AttemptPlan, verdict: Verdict) -> RecoveryState:
+    window = verdict.window or plan.candidate.window
+    refused = _after_output_refused if verdict.cause is Cause.OUTPUT_BUDGET else _after_prompt_refused
+    return refused(state, plan, verdict, window)
+
+
+def _after_prompt_refused(
+    state: RecoveryState, plan: AttemptPlan, verdict: Verdict, window: int | None
+) -> RecoveryState:
+    candidate, estimate = plan.candidate, state.estimate(plan.candidate, plan.compressed)
+    if verdict.prompt_tokens:
+        least = state.token_ratio(candidate, plan.compressed) if count_stopped(verdict, window) else 0
+        state = _with_count(state, plan, max(verdict.prompt_tokens / max(1.0, estimate), least))
+    elif window:
+        state = state.with_target(candidate, least_ratio=1.1 * window / max(1.0, estimate))
+    return state.with_target(candidate, refused_estimate=estimate)
+
+
+def _after_output_refused(
+    state: RecoveryState, plan: AttemptPlan, verdict: Verdict, window: int | None
+) -> RecoveryState:
+    candidate, sent = plan.candidate, plan.max_tokens or state.asked_output
+    floor = min(MIN_OUTPUT, state.asked_output or MIN_OUTPUT)
+    prompt = verdict.prompt_tokens or state.tokens(candidate, plan.compressed)
+    room = verdict.output_limit or (window - prompt if window else None)
+    if room is not None and room < floor and window and verdict.prompt_tokens and prompt + floor > window:
+        return _after_prompt_refused(state, plan, verdict, window)  # the counts leave no room to answer in
+    if sent is not None and sent <= floor:
+        return state.with_target(candidate, excluded=True)
+    guess = room if room is not None else 4 * MIN_OUTPUT
+    if sent is not None and (plan.max_tokens or guess >= sent - 1):  # the figures have misled us
+        guess = min(guess, sent // 2)
+    return state.with_target(
+        candidate, output_room={**state.of(candidate).output_room, plan.compressed: max(floor, guess)}
+    )
 
 
 def _prepared(state: RecoveryState, prepared: Prepared) -> RecoveryState:
-    offer = prepared.step.offer
-    target = state.of(offer.candidate)
+    candidate, compressed, _ = prepared.step.plan
     match prepared.step.what:
         case Preparation.PROBE:
-            target = replace(target, probed=True)
+            return state.with_target(candidate, probed=True)
         case Preparation.LOAD:
-            target = replace(target, loaded=True)
+            return state.with_target(candidate, loaded=True)
         case Preparation.MEASURE:
-            target = replace(target, measured={**target.measured, offer.short: prepared.token_ratio})
-    return state.with_target(offer.candidate, target)
+            return state.with_target(
+                candidate, measured={**state.of(candidate).measured, compressed: prepared.token_ratio}
+            )
 
 
 def _next_round(state: RecoveryState) -> RecoveryState:
-    return _each_target(replace(state, round=state.round + 1), lambda each: replace(each, probed=False))
+    return _each_target(replace(state, round=state.round + 1, waited=0), lambda each: replace(each, probed=False))
 
 
 def _extend_deadline(state: RecoveryState, seconds: float) -> RecoveryState:
-    """Time spent queued or compressing does not count against the deadline."""
     return state if state.troubled_since is None else replace(state, troubled_since=state.troubled_since + seconds)
 
 
-def _compressed(state: RecoveryState, compressed: Compressed) -> RecoveryState:
+def _compressed(state: RecoveryState, history: CompressedHistory | None) -> RecoveryState:
     state = replace(state, compressions=state.compressions + 1)
-    if compressed.short is None:
+    if history is None:
         return replace(state, may_compress=False)
     return _each_target(
-        replace(state, short=compressed.short, filled=_whole_only(state.filled)),
+        replace(state, compressed_history=history, exhausted_window=_whole_only(state.exhausted_window)),
         lambda each: replace(each, output_room=_whole_only(each.output_room), measured=_whole_only(each.measured)),
     )
 
 
 def _whole_only(by_form: Mapping[bool, T]) -> dict[bool, T]:
-    return {short: value for short, value in by_form.items() if not short}
+    return {compressed: value for compressed, value in by_form.items() if not compressed}
 
 
-def _repaired(state: RecoveryState, repaired: RepairNoted) -> RecoveryState:
-    candidate = repaired.step.offer.candidate
-    target = replace(state.of(candidate), fixes=(*state.of(candidate).fixes, *repaired.step.fixes), excluded=False)
-    return state.with_target(candidate, _reset_retries(target))
-
-
-def _evicted(state: RecoveryState, evicted: Evicted) -> RecoveryState:
-    """Where room was made, the target is asked again at once."""
-    if not evicted.made_room:
+def _recalled(state: RecoveryState, history: CompressedHistory) -> RecoveryState:
+    origin, state = history.compaction.made, replace(state, compressed_history=history)
+    if not history.proves_overflow:
         return state
-    target = replace(state.of(evicted.candidate), round=-1)
-    return replace(state, evictions=state.evictions + 1).with_target(evicted.candidate, target)
-
-
-def _recalled(state: RecoveryState, recalled: Recalled) -> RecoveryState:
-    short, made = recalled.short, recalled.short.compaction.made
-    if not short.proves_overflow:
-        return replace(state, short=short)
-    outgrown = made.route if made.window_is_guessed else ""
-    return replace(state, short=short, counted={(made.route, False): made.token_ratio}, outgrown=outgrown)
+    overflowed = origin.route if origin.window_is_guessed else ""
+    return replace(state, counted={(origin.route, False): origin.token_ratio}, overflowed_route=overflowed)
 
 
 def _reconfigured(state: RecoveryState, edit: Reconfigured) -> RecoveryState:
@@ -166,9 +220,11 @@ def _reconfigured(state: RecoveryState, edit: Reconfigured) -> RecoveryState:
         retry=edit.retry,
         overflow_to_fallback=edit.overflow_to_fallback,
         may_compress=edit.may_compress,
-        short=state.short if edit.may_compress else None,
+        compressed_history=state.compressed_history if edit.may_compress else None,
         targets={
-            target: TargetState(its.fallback, its.verdict) if target.backend in edit.edited_backends else its
+            target: TargetState(fallback=its.fallback, verdict=its.verdict)
+            if target.backend in edit.edited_backends
+            else its
             for target, its in state.targets.items()
         },
     )

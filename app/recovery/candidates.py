@@ -1,92 +1,164 @@
 """Reads the fleet, and gives a request's targets as plain facts, in order of preference."""
 
+import asyncio
 import functools
 from dataclasses import dataclass
 
-from app.core.context import RequestContext, Route, Target
+from app.core.context import RequestContext, Route, Target, model_name
 from app.fleet.admission import Slot
 from app.fleet.backend import Backend
 from app.fleet.observations import Observations
-from app.policy.fit import seems_too_small
 from app.policy.state import UNTRIED, RecoveryState
-from app.recovery.forms import Forms
-from app.rewrite.repairs.table import fixes_for_lack_of
+from app.policy.window import seems_too_small
+from app.rewrite.edits import ApplySettings, Compact, Edit, Rendered, render
+from app.rewrite.repairs.table import Repair, repairs_for_lack_of
 from app.scheduling.candidate import Candidate
-from app.scheduling.ranking import Work, ranked
-from app.upstream.payload import can_continue
+from app.scheduling.ranking import Workload, ranked
 from engines.chat.json import Json
-from engines.inference.contract import ModelInfo
+from engines.chat.request import Request
 
 UNCOUNTED_LEEWAY = 1.2  # windows
 ANSWER_ROOM = 256  # tokens that a running request is reckoned to need beyond its prompt
+RENDERINGS_KEPT = 8
 
 
-def candidates(
-    context: RequestContext, state: RecoveryState, seen: Observations, slot: Slot | None, forms: Forms
-) -> list[Candidate]:
-    """`slot` is the request's own, if it has one."""
-    found: dict[Target, Candidate] = {}
-    view = View(context, state, seen, slot, forms)
-    is_cramped = functools.partial(seems_too_small, state)
-    work = Work(state.size_of(False), state.size_of(True), state.asked_output, is_cramped)
-    for route in (context.route, *context.route.fallbacks):
-        continuable = any(seen.backends[target.backend].may_continue(target.model) for target in route.targets)
-        its = [view.candidate(route, target, continuable) for target in route.targets]
-        for candidate in ranked(its, work, route.by_speed):
-            found.setdefault(candidate.target, candidate)
-    return list(found.values())
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Needs:
+    """What a target's repairs mean for one request."""
+
+    repairs: tuple[Repair, ...] = ()
+    savings: tuple[float, float] = (0, 0)
+    is_second_best: bool = False
+    lacks: str = ""
 
 
-def best_window(route: Route, seen: Observations) -> int:
-    """The largest among the model's own targets that are in working order, or 0."""
-    working = (
-        target for target in route.targets if seen.backends[target.backend].takes_work and target not in seen.ejected
-    )
-    largest = max((seen.backends[target.backend].window(target.model) or 0 for target in working), default=0)
-    return min(largest, route.context_window or largest)
+NO_NEEDS = Needs()
 
 
-@dataclass(slots=True)
-class View:
-    """Each private method gives one group of a candidate's fields."""
+class Candidates:
+    """For one request. Every step looks at every target, and repairs can be slow, so what is rendered is kept."""
 
-    context: RequestContext
-    state: RecoveryState
-    seen: Observations
-    slot: Slot | None
-    forms: Forms
+    def __init__(self, request: Request, observations: Observations) -> None:
+        self._request = request
+        self._observations = observations
+        self.opening, self._opening_size = request.opening
+        self._renderings: dict[tuple[Edit, ...], Rendered] = {}
+        self._needs: dict[Target, Needs] = {}
 
-    def candidate(self, route: Route, target: Target, continuable: bool) -> Candidate:
-        backend, seen = self.seen.backends[target.backend], self.seen
-        info, sizes = backend.describe(target.model), self._sizes(route, target, backend)
+    async def render(self, edits: tuple[Edit, ...]) -> Rendered:
+        if not isinstance(edits[-1], Repair):
+            return render(self._request, edits)
+        if edits not in self._renderings:
+            self._renderings = dict(list(self._renderings.items())[-RENDERINGS_KEPT:])
+            self._renderings[edits] = await asyncio.to_thread(render, self._request, edits)
+        return self._renderings[edits]
+
+    async def try_repairs(self, context: RequestContext, state: RecoveryState) -> None:
+        """Call it before `ranked`, which must not wait."""
+        self._needs = {}
+        for route in reversed(context.route.with_fallbacks):  # a target belongs to the first route that has it
+            for target in route.targets:
+                self._needs[target] = await self._needs_of(target, ApplySettings(route.settings), state)
+
+    async def _needs_of(self, target: Target, settings: ApplySettings, state: RecoveryState) -> Needs:
+        observations = self._observations
+        lacks = observations.backends[target.backend].describe(target.model).lacks
+        told = repairs_for_lack_of(lacks) if lacks and (self._request.has_media or "tools" in lacks) else []
+        own = state.targets.get(target, UNTRIED).repairs
+        repairs = tuple(dict.fromkeys((*told, *observations.repairs.get(target, ()), *own)))
+        refusals = observations.refusals.get(target, ())
+        if not (repairs or refusals):
+            return NO_NEEDS
+        whole = await self.render((settings, *repairs))
+        saved_of_compressed = 0.0
+        if history := state.compressed_history:
+            compressed = await self.render((settings, Compact(history), *repairs))
+            saved_of_compressed = history.estimated_tokens - compressed.request.estimated_tokens
+        was_refused = (await self.render((settings, *refusals))).impossible
+        return Needs(
+            repairs=repairs,
+            savings=(self._request.estimated_tokens - whole.request.estimated_tokens, saved_of_compressed),
+            is_second_best=bool(whole.impossible or was_refused or any(each.rule.loses for each in whole.repairs)),
+            lacks=next((each.argument or each.name for each in told if each in whole.impossible), ""),
+        )
+
+    def ranked(self, context: RequestContext, state: RecoveryState, slot: Slot | None) -> list[Candidate]:
+        """`slot` is the request's own, if it has one."""
+        is_cramped = functools.partial(seems_too_small, state)
+        work = Workload(
+            lambda each: state.estimate(each, is_cramped(each)), state.estimated_tokens, state.asked_output, is_cramped
+        )
+        backends, found = self._observations.backends, dict[Target, Candidate]()
+        continuing = {
+            model_name(each) for each in context.route.reachable if backends[each.backend].may_continue(each.model)
+        }
+        for route in context.route.with_fallbacks:
+            names = frozenset(map(model_name, route.targets))
+            common: Json = {"route": route.name, "model_names": names, "settings": route.settings}
+            common |= {"fallback": route is not context.route, "continuable": not names.isdisjoint(continuing)}
+            its = [self._candidate(context, state, slot, route, target, common) for target in route.targets]
+            for candidate in ranked(its, work, route.by_speed):
+                found.setdefault(candidate.target, candidate)
+        return list(found.values())
+
+    def _candidate(
+        self,
+        context: RequestContext,
+        state: RecoveryState,
+        slot: Slot | None,
+        route: Route,
+        target: Target,
+        common: Json,
+    ) -> Candidate:
+        observations, needs = self._observations, self._needs[target]
+        backend = observations.backends[target.backend]
+        info, stats, queue = backend.describe(target.model), backend.stats[target.model], backend.queue
+        wire = backend.engine.wire_for(info)
+        window = self._window(route, target, backend, has_loaded=state.targets.get(target, UNTRIED).loaded)
+        slot = slot if slot and slot.queue is queue else None
+        has_place = bool(slot and slot.claim.model == target.model)
+        prompt = round(state.estimated_tokens * stats.token_ratio)
+        demand = min(prompt, window["window"] or prompt) + ANSWER_ROOM
         return Candidate(
-            target,
-            route.name,
-            fallback=route is not self.context.route,
-            settings=route.settings,
+            target=target,
+            **common,
+            **window,
             up=backend.up,
             down_since=backend.down_since,
             # A box finishes an answer that it began.
-            is_draining=backend.config.drain and not (self.state.delivered.text and target in self.state.targets),
-            is_ejected=target in seen.ejected,
-            memory_limit=seen.memory_limits.get(target),
+            is_draining=backend.config.drain and not (state.delivered.text and target in state.targets),
+            is_ejected=target in observations.ejected,
+            token_ratio=stats.cautious_ratio,
+            memory_limit=observations.memory_limits.get(target),
             may_evict=backend.config.evict_idle,
-            greedy_by_default=backend.engine.greedy_by_default,
-            continues=self.state.delivered.started and can_continue(self.context.request, backend.engine, info),
-            continuable=continuable,
-            last_turn=seen.last_turn_at(target),
-            **sizes,
-            **self._speed(target, backend),
-            **self._repairs(route, target, info),
-            **self._queue(target, backend, sizes["window"]),
+            greedy_by_default=wire.greedy_by_default,
+            repairs=needs.repairs,
+            repair_savings=needs.savings,
+            is_second_best=needs.is_second_best,
+            lacks=needs.lacks,
+            continues=state.delivered.started and info.continues and wire.can_continue(self._request),
+            last_turn=observations.last_turn_at(target),
+            serves_conversation=queue.conversations[context.conversation] > bool(slot),
+            load=queue.load - bool(slot),
+            demand=demand,
+            full=not (slot.is_running if slot and has_place else queue.has_room(demand)),
+            has_place=has_place,
+            speeds=stats.speeds,
+            speeds_are_stale=stats.speeds_are_stale,
+            usual_ratio=stats.token_ratio,
+            is_loaded=backend.is_loaded(target.model),
+            is_paid=bool(backend.config.paid),
+            is_remote=backend.is_remote,
+            cached_opening=self._opening_size if self.opening in stats.openings else 0,
+            ahead=queue.work_ahead(context.caller.id, slot),
         )
 
-    def _sizes(self, route: Route, target: Target, backend: Backend) -> Json:
-        generates, engine, cuts = self.context.request.generates, backend.engine, backend.cuts_silently(target.model)
-        is_loaded = self.state.targets.get(target, UNTRIED).loaded
-        is_stale = generates and backend.hides_window(target.model) and not is_loaded
-        told = backend.window(target.model) or (engine.assumed_window if cuts and not is_stale else None)
-        window = min(filter(None, (told, route.context_window)), default=None)
+    def _window(self, route: Route, target: Target, backend: Backend, *, has_loaded: bool) -> Json:
+        generates, engine, cuts = self._request.generates, backend.engine, backend.cuts_silently(target.model)
+        is_stale = generates and backend.hides_window(target.model) and not has_loaded
+        window = route.within_limit(
+            backend.window(target.model) or (engine.assumed_window if cuts and not is_stale else None)
+        )
         is_strict = cuts or window == route.context_window
         # A server that is not known to refuse an overflow may cut it or die, which is one reason to give it a window.
         is_unsafe = backend.config.context_window and not engine.refuses_overflow
@@ -95,40 +167,4 @@ class View:
             "window_is_stale": is_stale,
             "enforced": bool(generates and window and not is_stale and (is_strict or is_unsafe)),
             "leeway": 1.0 if is_strict else UNCOUNTED_LEEWAY,
-            "token_ratio": backend.sizes.cautious_ratio(target.model),
-        }
-
-    def _speed(self, target: Target, backend: Backend) -> Json:
-        (opening, size), performance = self.forms.opening, backend.performance
-        return {
-            "speeds": performance.speeds(target.model),
-            "speeds_are_stale": performance.is_stale(target.model),
-            "usual_ratio": backend.sizes.token_ratio(target.model),
-            "is_loaded": backend.is_loaded(target.model),
-            "is_paid": bool(backend.config.paid),
-            "is_remote": backend.is_remote,
-            "cached_opening": size if performance.has_opening(target.model, opening) else 0,
-        }
-
-    def _repairs(self, route: Route, target: Target, info: ModelInfo) -> Json:
-        told, own = fixes_for_lack_of(info.lacks), self.state.targets.get(target, UNTRIED).fixes
-        needs = self.forms.with_fixes(self.state, route.settings, [*told, *self.seen.fixes.get(target, ()), *own])
-        was_refused = self.forms.with_fixes(self.state, route.settings, self.seen.refusals.get(target, ())).impossible
-        return {
-            "fixes": needs.applied,
-            "is_second_best": needs.loses or bool(needs.impossible or was_refused),
-            "lacks": next((fix.argument or fix.name for fix in needs.impossible if fix in told), ""),
-        }
-
-    def _queue(self, target: Target, backend: Backend, window: int | None) -> Json:
-        queue, slot = backend.queue, self.slot if self.slot and self.slot.queue is backend.queue else None
-        prompt = round(self.state.size_of(short=False) * backend.sizes.token_ratio(target.model))
-        demand, has_place = min(prompt, window or prompt) + ANSWER_ROOM, bool(slot and slot.claim.model == target.model)
-        return {
-            "serves_conversation": queue.conversations[self.context.conversation] > bool(slot),
-            "load": queue.load - bool(slot),
-            "demand": demand,
-            "ahead": queue.work_ahead(self.context.caller.id, slot),
-            "full": not (slot.is_running if slot and has_place else queue.has_room(demand)),
-            "has_place": has_place,
         }

@@ -1,40 +1,83 @@
-"""The loop of one request: ask the policy for a step, perform it, and take what came of it into the state."""
+"""The loop of one request: ask the policy for a step, perform it, and take what came of it into the state.
 
+A request has at most one slot, on the backend of its present step. While the policy keeps to that target, it lasts
+from the queue, through any preparation, to the end of the attempt. Only `Queue` and `Wait` take a slot that may have to
+wait: the policy gives the other steps only for a candidate that is not full.
+"""
+
+import contextlib
 import random
 from collections.abc import AsyncGenerator, Callable
-from contextlib import AsyncExitStack, aclosing
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from app.accounts.keys import after_edit
+from app.accounts.spending import Reservation
+from app.accounts.usage import costs_nothing, has_counts, tokens_used
 from app.compression.compressor import Compressor
-from app.core.context import RequestContext, Route, under
+from app.compression.summariser import cache_of
+from app.config import Config
+from app.core.context import RequestContext, Route, Target
 from app.core.masking import Mask
-from app.core.records import Observer, RequestRecord
+from app.core.records import Action, Observer, RequestRecord
+from app.core.waiting import Interruptible, off_loop, wait_for_any
+from app.fleet.admission import Slot
+from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.policy.next_step import next_step
+from app.fleet.learning import Learner, is_crowded
+from app.fleet.observations import Observations
+from app.output.pipeline import Finished
+from app.output.stage import StageContext
+from app.policy.next_step import edits_for, next_step
 from app.policy.state import RecoveryState
 from app.policy.steps import (
     Accept,
     Answered,
+    AttemptPlan,
+    Compress,
     Compressed,
+    Evict,
+    Evicted,
+    Failed,
     GiveUp,
+    Preparation,
+    Prepare,
+    Prepared,
+    Queue,
     Queued,
-    Recalled,
     Reconfigured,
-    Resume,
     Send,
     StepResult,
+    Wait,
     Waited,
 )
 from app.policy.transitions import after
-from app.recovery.candidates import best_window, candidates
-from app.recovery.performer import Performer
-from app.recovery.reporter import Reporter
-from classifier import Failure, Fault, Reason, Verdict
+from app.policy.verdicts import KEY_WITHDRAWN, judged
+from app.recovery.attempt_log import AttemptLog
+from app.recovery.candidates import Candidates
+from app.rewrite import fingerprint
+from app.rewrite.edits import ApplySettings, LimitOutput, Rendered, render
+from app.rewrite.repairs.table import Repair
+from app.scheduling.candidate import Candidate
+from app.scheduling.fair_queue import MAX_WAITING, Claim
+from app.upstream.attempt import Attempt, AttemptFailed
+from classifier import Failure, Fault, UpstreamError, Verdict, verdict_on
 from engines.chat.answer import Answer, Delta, Relayed
+from engines.chat.request import Request
+
+TIMER_SLACK = 0.002  # seconds, as timers are coarser than the clock
+QUEUE_IS_FULL = Failure(body="too many requests are waiting in failwise", fault=Fault.QUEUE_FULL)
 
 CompressorFor = Callable[[RequestContext], Compressor | None]
-KEY_WITHDRAWN = Verdict(Reason.AUTH, rule="key-withdrawn")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sending:
+    """An attempt under way, and what it holds."""
+
+    plan: AttemptPlan
+    rendered: Rendered
+    slot: Slot
+    reservation: Reservation | None
+    attempt: Attempt
 
 
 class GaveUp(Exception):
@@ -42,7 +85,9 @@ class GaveUp(Exception):
 
     def __init__(self, verdict: Verdict, failure: Failure | None, mask: Mask) -> None:
         super().__init__(verdict.reason)
-        self.verdict, self.failure, self.mask = verdict, failure, mask
+        self.verdict = verdict
+        self.failure = failure
+        self.mask = mask
 
 
 class Runner:
@@ -54,96 +99,391 @@ class Runner:
         record: RequestRecord,
         compressor_for: CompressorFor,
     ) -> None:
-        self._fleet, self._version, self._compressor_for = fleet, context.version, compressor_for
-        self._reporter = Reporter(observer, record, fleet.clock)
-        self._performer = Performer(fleet, self._reporter, context, compressor_for(context))
+        self.context = context  # replaced after an edit of the config, and never during a step
+        self.record = record
+        self.target: Target | None = None  # of the latest attempt, or of the answer
+        self.answer: Answer | Relayed | None = None
+        self._fleet = fleet
+        self._clock = fleet.clock
+        self._log = AttemptLog(observer, record, fleet.clock)
+        self._compressor_for = compressor_for
+        self._compressor = compressor_for(context)
+        conversation = context.conversation and fingerprint.digest(context.conversation, context.route.name)
+        self._observations = Observations(fleet.store, fleet.backends, conversation)
+        self._candidates = Candidates(context.request, self._observations)
+        self._learner = Learner(context.request, self._observations)
+        self._slot: Slot | None = None
+        self._masked: dict[str, str] = {}  # backends' messages, which often come again
+        self._last_failure = fleet.clock()
 
-    async def outputs(self) -> AsyncGenerator[list[Delta] | Answer | Relayed]:
-        """A streaming client's pieces as they come, and last the whole answer. Raises GaveUp."""
-        performer, limits, arrived = self._performer, self._fleet.key_limits, self._fleet.clock()
-        outcome: list[Delta] | Answered | StepResult
-        if limits.refuses(performer.context.caller):
-            raise GaveUp(Verdict(Reason.OVERLOADED, rule=Fault.QUEUE_FULL), None, performer.context.mask)
-        async with AsyncExitStack() as stack:
-            stack.enter_context(self._fleet.serving(self._reporter.record))
-            if performer.context.caller.max_concurrency:
-                self._reporter.record.begin("key_limit")
-                await stack.enter_async_context(limits.place(performer.context.caller))
-                self._reporter.queued(self._fleet.clock() - arrived)
-            stack.callback(self._reporter.close)
-            stack.callback(performer.close)
+    async def outputs(self) -> AsyncGenerator[list[Delta]]:
+        """Gives a streaming client's deltas as they come. Afterwards `answer` is set. Raises GaveUp."""
+        result: StepResult | Answered | None = None
+        async with contextlib.AsyncExitStack() as stack:
+            await self._enter(stack)
             state = await self._first_state()
-            while True:
-                while self._version != self._fleet.version:
-                    state = await self._resolved_again(state)
-                targets = candidates(performer.context, state, performer.seen, performer.slot, performer.forms)
-                step = next_step(state, targets, self._fleet.clock())
-                self._reporter.decided(step, state, targets)
-                if isinstance(step, GiveUp):
-                    raise GaveUp(step.verdict, step.failure, performer.context.mask)
-                if isinstance(step, Accept):
-                    outcome = step.answered
-                elif isinstance(step, Send | Resume):
-                    async with aclosing(performer.send(step.offer, state)) as sending:
-                        while isinstance(outcome := await anext(sending), list):
-                            yield outcome
-                else:
-                    outcome = await performer.perform(step, state)
-                if isinstance(outcome, Answered):
-                    break
-                state = after(state, outcome)
-                if isinstance(outcome, Waited | Queued | Compressed):  # others may have learned something meanwhile
-                    await performer.seen.refresh(performer.context.route.reachable)
-        if outcome.unsent:
-            yield outcome.unsent
-        yield outcome.answer
+            while not isinstance(result, Answered):
+                state = await self._up_to_date(after(state, result) if result else state, result)
+                candidates = self._candidates.ranked(self.context, state, self._slot)
+                step = next_step(state, candidates, self._clock())
+                self._log.decided(step, state, candidates)
+                if not isinstance(step, Send):
+                    result = await self._perform(step, state)
+                    continue
+                sending = await self._start(step, state)
+                if isinstance(sending, Failed):
+                    result = sending
+                    continue
+                try:
+                    async with contextlib.aclosing(sending.attempt.outputs()) as outputs:
+                        async for deltas in outputs:
+                            yield deltas
+                finally:
+                    self._leave()
+                    self._account(sending, state)
+                result = await self._concluded(sending, state)
+        self.target = result.plan.candidate.target
+        if result.unsent:
+            yield result.unsent
+        self.answer = result.answer
 
-    async def answer(self) -> Answer | Relayed:
+    async def whole_answer(self) -> Answer | Relayed:
         """For a request that does not stream."""
-        [answer] = [output async for output in self.outputs()]
-        assert not isinstance(answer, list)
-        return answer
+        async for _ in self.outputs():
+            raise AssertionError("output came for a request that does not stream")
+        assert self.answer
+        return self.answer
+
+    async def _enter(self, stack: contextlib.AsyncExitStack) -> None:
+        keys, caller, arrived = self._fleet.keys, self.context.caller, self._clock()
+        stack.enter_context(self._fleet.serving(self))
+        if caller.name and not self.context.is_task:
+            if keys.would_wait(caller, behind=MAX_WAITING):  # so that one key cannot take up all of limits.max_requests
+                raise GaveUp(verdict_on(Fault.QUEUE_FULL), None, self.context.mask)
+            if keys.would_wait(caller):
+                self.record.begin("key_limit")
+            await stack.enter_async_context(keys.place(caller))
+            self._log.seconds_queued += self._clock() - arrived
+        stack.callback(self._log.close)
+        stack.callback(self._leave)
 
     async def _first_state(self) -> RecoveryState:
-        context, seen, compressor = self._performer.context, self._performer.seen, self._performer.compressor
+        while self.context.version != self._fleet.version:
+            await self._resolve_again()
+        context = self.context
         state = RecoveryState(
-            context.request.size,
+            context.request.estimated_tokens,
             context.config.retry,
-            self._fleet.clock(),
-            under(context.request, context.route.settings).asked_output,
-            context.route.overflow_to_fallback,
-            random.random(),
-            may_compress=compressor is not None,
+            arrived=self._clock(),
+            asked_output=ApplySettings(context.route.settings).apply(context.request).asked_output,
+            overflow_to_fallback=context.route.overflow_to_fallback,
+            jitter=random.random(),
+            may_compress=self._compressor is not None,
         )
-        while self._version != self._fleet.version:
-            state = await self._resolved_again(state)
-        context, compressor = self._performer.context, self._performer.compressor
-        await seen.refresh(context.route.reachable)
-        short = compressor and await compressor.recall(best_window(context.route, seen))
-        return after(state, Recalled(short)) if short else state
+        await self._observations.refresh(context.route.reachable)
+        recalled = self._compressor and await self._compressor.recall(
+            lambda: self._observations.best_window(context.route)
+        )
+        return after(state, recalled) if recalled else state
 
-    async def _resolved_again(self, state: RecoveryState) -> RecoveryState:
+    async def _up_to_date(self, state: RecoveryState, latest: StepResult | None) -> RecoveryState:
+        """It does not wait after its last check of the version, so the next step is chosen by the latest config."""
+        is_stale = isinstance(latest, Waited | Queued | Compressed)  # others may have learned something meanwhile
+        while True:
+            if self.context.version != self._fleet.version:
+                old = self.context.config
+                await self._resolve_again()
+                state = self._after_edit(state, old)
+                is_stale = True
+            if is_stale:
+                await self._observations.refresh(self.context.route.reachable)
+            await self._candidates.try_repairs(self.context, state)
+            if self.context.version == self._fleet.version:
+                return state
+
+    async def _resolve_again(self) -> None:
         """The name is read as it was at first, against the config and the backends as they are now."""
-        fleet, performer, old = self._fleet, self._performer, self._performer.context
+        fleet, old = self._fleet, self.context
         lookup = old.lookup
         route = await fleet.resolve(lookup)
-        while (caller := after_edit(lookup.caller, fleet.config)) != lookup.caller:  # resolving may wait
+        while (caller := fleet.keys.as_of_now(lookup.caller)) != lookup.caller:  # resolving may wait
             lookup = replace(lookup, caller=caller)
             route = await fleet.resolve(lookup)
-        self._version, config, is_edited = fleet.version, fleet.config, fleet.config is not old.config
-        if route is None and (lookup.caller.models, lookup.caller.may_pay) != (old.caller.models, old.caller.may_pay):
-            raise GaveUp(KEY_WITHDRAWN, None, old.mask | fleet.mask)
-        if not is_edited and lookup == old.lookup and (route is None or route.name != old.route.name):
+        mask = old.mask | fleet.mask
+        if route is None and (caller.models, caller.may_pay) != (old.caller.models, old.caller.may_pay):
+            raise GaveUp(KEY_WITHDRAWN, None, mask)
+        if fleet.config is old.config and lookup == old.lookup and (route is None or route.name != old.route.name):
             route = old.route  # a box that is restarting may list nothing for a moment
         route = route or Route(old.route.name, ())
-        performer.context = context = replace(
-            old, lookup=lookup, route=route, config=config, mask=old.mask | fleet.mask
+        self.context = replace(old, lookup=lookup, route=route, config=fleet.config, mask=mask, version=fleet.version)
+        self._observations.backends = fleet.backends
+        self.record.route = route.name
+        if fleet.config is not old.config:
+            self._compressor = self._compressor_for(self.context)
+
+    def _after_edit(self, state: RecoveryState, old: Config) -> RecoveryState:
+        config = self.context.config
+        if config is old:
+            return state
+        edited = frozenset(name for name, its in old.backends.items() if config.backends.get(name) != its)
+        return after(
+            state,
+            Reconfigured(config.retry, self.context.route.overflow_to_fallback, self._compressor is not None, edited),
         )
-        performer.seen.backends, self._reporter.record.route = fleet.backends, route.name
-        if is_edited:
-            performer.compressor = self._compressor_for(context)
-            edited = frozenset(name for name, its in old.config.backends.items() if config.backends.get(name) != its)
-            edit = Reconfigured(config.retry, route.overflow_to_fallback, performer.compressor is not None, edited)
-            state = after(state, edit)
-        await performer.seen.refresh(route.reachable)
-        return state
+
+    async def _perform(
+        self, step: Prepare | Queue | Wait | Compress | Evict | Accept | GiveUp, state: RecoveryState
+    ) -> StepResult | Answered:
+        match step:
+            case Prepare() | Queue():
+                return await self._get_ready(step, state)
+            case Wait():
+                return await self._wait(step, state)
+            case Compress():
+                return await self._compress(step, state)
+            case Evict():
+                return await self._evict(step.candidate)
+            case Accept():
+                return step.answered
+            case GiveUp():
+                raise GaveUp(step.verdict, step.failure, self.context.mask)
+
+    async def _start(self, step: Send, state: RecoveryState) -> Sending | Failed:
+        plan, backend, slot = step.plan, self._backend(step.plan), self._take_slot(step.plan, state)
+        assert slot.is_running
+        rendered = await self._candidates.render(step.edits)
+        self._starting(plan, rendered.repairs, state, self._clock())
+        reservation = None
+        if backend.config.paid:
+            try:
+                reservation = await self._fleet.spending.reserve(
+                    backend.name, backend.config.paid.daily_tokens, rendered.request
+                )
+            except UpstreamError as capped:
+                return await self._failed_unsent(plan, state, capped.failure)
+            if limit := reservation.output_limit:
+                plan = plan._replace(max_tokens=limit)
+                rendered = render(self.context.request, (*step.edits, LimitOutput(limit)))
+        attempt = Attempt(
+            backend,
+            plan.candidate.target.model,
+            rendered.request,
+            self._stage_context(plan, rendered.request, state),
+            self.context.config.timeouts,
+        )
+        slot.wait = attempt.watchdog
+        return Sending(plan=plan, rendered=rendered, slot=slot, reservation=reservation, attempt=attempt)
+
+    def _stage_context(self, plan: AttemptPlan, sent: Request, state: RecoveryState) -> StageContext:
+        context, backend, model = self.context, self._backend(plan), plan.candidate.target.model
+        info = backend.describe(model)
+        return StageContext(
+            ApplySettings(plan.candidate.settings).apply(context.request),
+            wire=backend.engine.wire_for(info),
+            delivered=state.delivered,
+            continues=info.continues,
+            resumes=context.config.stream.resume,
+            continuable=plan.candidate.continuable,
+            holds_all=(context.route.hold or context.request.holds) and not state.delivered.text,
+            output_limit=sent.asked_output,
+            window=backend.window(model),
+        )
+
+    def _account(self, sending: Sending, state: RecoveryState) -> None:
+        attempt, plan = sending.attempt, sending.plan
+        usage, result = attempt.usage, attempt.result
+        is_free = isinstance(result, AttemptFailed) and result.output_seconds is None and costs_nothing(result.failure)
+        if not is_free:
+            self._log.tokens = tokens_used(usage, state.tokens(plan.candidate, plan.compressed), lambda: attempt.said)
+        if reservation := sending.reservation:
+            used = self._log.tokens.prompt + self._log.tokens.completion
+            # Without the provider's own count, all that was reserved: it bills hidden reasoning, and answers that we
+            # left.
+            reservation.settle(used if is_free or has_counts(usage) else max(used, reservation.tokens))
+
+    async def _concluded(self, sending: Sending, state: RecoveryState) -> Answered | Failed:
+        plan, result = sending.plan, sending.attempt.result
+        assert result
+        if isinstance(result, AttemptFailed):
+            return await self._attempt_failed(sending, state, result)
+        self._log.answered()
+        if result.has_rescued_call:
+            self._log.remedied(Action.RESCUE_CALL)
+        if isinstance(result.answer, Answer) and not state.delivered.to_continue:
+            watchdog = sending.attempt.watchdog
+            timing = watchdog.elapsed, watchdog.first_output
+            self._learner.timed(plan.candidate, sending.slot, result.answer, timing, self._candidates.opening)
+            self._learner.cached(plan.candidate.target, result.answer, self.context, sending.rendered.request)
+        self._learner.answered(plan, state, result.answer, sending.rendered.repairs)
+        if plan.compressed and state.compressed_history and self._compressor:
+            await self._compressor.confirm(state.compressed_history, state.token_ratio(plan.candidate))
+        return _for_the_client(sending, state, result)
+
+    async def _attempt_failed(self, sending: Sending, state: RecoveryState, result: AttemptFailed) -> Failed:
+        plan, backend = sending.plan, self._backend(sending.plan)
+        verdict, kept = backend.classify(result.failure), result.best_effort
+        if verdict.fault is Fault.WINDOW_FULL and kept and isinstance(kept.answer, Answer):  # its usage has the counts
+            verdict = replace(
+                verdict,
+                prompt_tokens=kept.answer.tokens("prompt_tokens"),
+                window=backend.window(plan.candidate.target.model),
+            )
+        failed = Failed(
+            plan,
+            verdict,
+            self._clock(),
+            failure=result.failure,
+            delivered=result.delivered,
+            output_seconds=result.output_seconds,
+            cannot_continue=result.cannot_continue,
+            crowded=is_crowded(backend, sending.slot),
+            best_effort=_for_the_client(sending, state, kept) if kept else None,
+        )
+        return await self._failed(failed, state, sending.slot, sending.rendered.request, sending.attempt.said)
+
+    async def _failed_unsent(self, plan: AttemptPlan, state: RecoveryState, failure: Failure) -> Failed:
+        slot = self._slot
+        self._leave()
+        failed = Failed(plan, self._backend(plan).classify(failure), self._clock(), failure=failure)
+        sent = await self._candidates.render(edits_for(state, plan))
+        return await self._failed(failed, state, slot, sent.request)
+
+    async def _failed(
+        self, failed: Failed, state: RecoveryState, slot: Slot | None, sent: Request, said: str = ""
+    ) -> Failed:
+        """Judges a failure, learns from it, and records it with no text of the conversation."""
+        plan, message = failed.plan, failed.verdict.message
+        self._last_failure = failed.now
+        failed = await off_loop(sent.estimated_tokens, judged, state, failed, sent)
+        self._learner.failed(failed, state, slot)
+        if message not in self._masked:
+            # An edit during the attempt may have brought a key that the context does not know yet.
+            mask = self.context.mask | self._fleet.mask
+            private = [self.context.request.body, sent.body, said]
+            self._masked[message] = await off_loop(
+                self.context.request.estimated_tokens, mask.detail, failed.verdict, private
+            )
+        masked = replace(failed.verdict, message=self._masked[message])
+        self._log.failed(
+            failed.failure.status if failed.failure else None, masked, state.tokens(plan.candidate, plan.compressed)
+        )
+        return failed
+
+    def _starting(self, plan: AttemptPlan, repairs: tuple[Repair, ...], state: RecoveryState, began: float) -> None:
+        self.target = plan.candidate.target
+        self._log.starting(self.context, plan, repairs, state, began)
+        self._learner.starting(self.target, self._log.seconds_queued)
+
+    async def _get_ready(self, step: Prepare | Queue, state: RecoveryState) -> StepResult:
+        """A failure here counts as an attempt, though the request itself was never sent."""
+        plan, began = step.plan, self._clock()
+        try:
+            if (
+                isinstance(step, Queue)
+                and step.may_be_refused
+                and self._backend(plan).queue.refuses(self.context.caller.id)
+            ):
+                raise UpstreamError(QUEUE_IS_FULL)
+            slot = self._take_slot(plan, state)
+            slot.wait = Interruptible()
+            with slot.wait:
+                if isinstance(step, Prepare):
+                    return Prepared(step, await self._prepare(step, slot))
+                signals = [slot.admitted, self._fleet.changed, *(each.queue.changed for each in self._backends())]
+                timed_out = not slot.is_running and not await wait_for_any(signals, step.next_round_in)
+                self._log.seconds_queued += self._clock() - began
+                return Queued(self._clock() - began, ends_round=timed_out)
+        except UpstreamError as error:
+            failure = error.failure
+        self._starting(plan, (), state, began)
+        return await self._failed_unsent(plan, state, failure)
+
+    async def _prepare(self, step: Prepare, slot: Slot) -> float | None:
+        backend, model = self._backend(step.plan), step.plan.candidate.target.model
+        timeout, began = self.context.config.timeouts.output, self._clock()
+        match step.what:
+            case Preparation.PROBE:
+                await backend.probe_unless_done_since(self._last_failure)
+                if backend.problem and backend.problem.fault is Fault.UNREACHABLE:
+                    raise UpstreamError.by(Fault.UNREACHABLE, backend.problem.message)
+            case Preparation.LOAD:
+                await backend.load(model, timeout)
+                if slot.needs_load:
+                    backend.stats[model].note_load(self._clock() - began)
+                    slot.needs_load = False
+            case Preparation.MEASURE:
+                return await backend.measure(model, (await self._candidates.render(step.edits)).request, timeout)
+        return None
+
+    async def _wait(self, step: Wait, state: RecoveryState) -> Waited:
+        """A backend of the route that comes back starts the next round at once.
+
+        Other news only has the policy asked again.
+        """
+        if step.keeps_place_for:
+            self._take_slot(step.keeps_place_for, state)
+        else:
+            self._leave()
+        down, began = [backend for backend in self._backends() if not backend.up], self._clock()
+        signals = [self._fleet.changed, *(backend.came_up for backend in self._backends())]
+        was_woken = await wait_for_any(signals, step.seconds + TIMER_SLACK)
+        return Waited(self._clock() - began, ends_round=not was_woken or any(backend.up for backend in down))
+
+    async def _compress(self, step: Compress, state: RecoveryState) -> Compressed:
+        assert self._compressor
+        self._leave()  # the summary may need that slot
+        began, cache = self._clock(), cache_of(self.context, self._observations)
+        self.record.compressed = self._compressor.engine  # a heartbeat may send the headers meanwhile
+        try:
+            history = await self._compressor.compress(step.budget, state.compressed_history, cache)
+        finally:
+            self.record.compressed = ""
+        if history:
+            self._log.remedied(Action.COMPRESS)
+        return Compressed(history, self._clock() - began)
+
+    async def _evict(self, candidate: Candidate) -> Evicted:
+        target = candidate.target
+        backend = self._observations.backends[target.backend]
+        if made_room := await backend.evict_idle(lambda: self._fleet.models_wanted(target.backend)):
+            self._observations.lift_memory_limit(target)
+            self._log.remedied(Action.EVICT)
+        return Evicted(candidate, made_room)
+
+    def _backend(self, plan: AttemptPlan) -> Backend:
+        return self._observations.backends[plan.candidate.target.backend]
+
+    def _backends(self) -> set[Backend]:
+        return {self._observations.backends[target.backend] for target in self.context.route.reachable}
+
+    def _take_slot(self, plan: AttemptPlan, state: RecoveryState) -> Slot:
+        candidate, context = plan.candidate, self.context
+        if not (self._slot and candidate.has_place):
+            self._leave()
+            claim = Claim(
+                model=candidate.target.model,
+                tokens=candidate.demand,
+                arrived=state.arrived,
+                seconds=candidate.estimate.load + candidate.estimate.seconds,
+                key=context.caller.id,
+                conversation=context.conversation,
+                is_half_answered=state.delivered.started,
+                weight=context.caller.weight,
+            )
+            self._slot = Slot(self._backend(plan).queue, claim)
+            self._slot.queue.enter(self._slot)
+        return self._slot
+
+    def _leave(self) -> None:
+        if self._slot:
+            self._slot.queue.leave(self._slot)
+            self._slot = None
+
+
+def _for_the_client(sending: Sending, state: RecoveryState, finished: Finished) -> Answered:
+    answer, plan = finished.answer, sending.plan
+    if plan.compressed and isinstance(answer, Answer):
+        # Clients that compact by the usage they are told would otherwise never do so.
+        lost = state.estimate(plan.candidate) - state.estimate(plan.candidate, compressed=True)
+        answer = answer.with_more_tokens(prompt=round(lost * state.token_ratio(plan.candidate)))
+    return Answered(plan, answer, finished.unsent, sending.rendered.repairs)

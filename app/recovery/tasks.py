@@ -5,7 +5,6 @@ import logging
 from dataclasses import replace
 from typing import NoReturn
 
-from app.accounts.keys import after_edit
 from app.compression.compressor import Compressor
 from app.compression.summariser import CachedPrompt, summary_request
 from app.core.context import ANYONE, STALE, Lookup, RequestContext, Route
@@ -28,34 +27,43 @@ class TaskFailed(Exception):
 
 
 async def ask(
-    fleet: Fleet, observer: Observer, task: TaskSettings, messages: list[Message], serving: Serving | None
+    fleet: Fleet, observer: Observer, task: TaskSettings, prompt: list[Message] | CachedPrompt, serving: Serving | None
 ) -> str:
     """Raises GaveUp, TaskFailed or TimeoutError."""
     is_summary = task.key == SUMMARY_TASK
-    cached = messages if isinstance(messages, CachedPrompt) else None
-    if cached and task.model != SAME_MODEL:
+    cache = prompt.cache if isinstance(prompt, CachedPrompt) else None
+    if cache and task.model != SAME_MODEL:
         return ""  # the configured model has not read the conversation, and is to get a transcript
     async with asyncio.timeout(task.timeout):
         lookup, route = await _route_for(fleet, task, serving)
-        body = {**task.extra_body, "messages": messages, "stream": False}
-        if cached:
-            route = replace(route, targets=tuple(target for target in route.targets if target == cached.cache.target))
-            body = {**cached.fields, **body, "messages": list(cached)}
+        if isinstance(prompt, CachedPrompt):
+            route = replace(route, targets=tuple(target for target in route.targets if target == prompt.cache.target))
+            body = {**prompt.body, **task.extra_body, "messages": prompt.body["messages"], "stream": False}
+        else:
+            body = {**task.extra_body, "messages": prompt, "stream": False}
         if is_summary and not any(fleet.backends[target.backend].up for target in route.reachable):
             raise TaskFailed("the summariser is down")  # a client is waiting, and the digest can serve
-        window = fleet.largest_window(route)
-        request = summary_request(body, window) if is_summary else Request(Endpoint.CHAT, body, chat_size(body))
-        request = replace(request, guards=fleet.config.guards)
-        # A task has the rights that its request had, which may be from before an edit.
-        version = fleet.version if after_edit(lookup.caller, fleet.config) == lookup.caller else STALE
-        context = RequestContext(
-            request, lookup, route, fleet.config, fleet.mask, version, allows_compression=not is_summary
+        request = (
+            summary_request(body, fleet.largest_window(route))
+            if is_summary
+            else Request(Endpoint.CHAT, body, chat_size(body))
         )
-        if cached:  # or the box would seem to have read it all, at a speed that it does not have
-            context = replace(context, conversation=cached.cache.conversation)
+        context = RequestContext(
+            request=replace(request, guards=fleet.config.guards),
+            lookup=lookup,
+            route=route,
+            config=fleet.config,
+            mask=fleet.mask,
+            # A task has the rights that its request had, which may be from before an edit.
+            version=fleet.version if fleet.keys.as_of_now(lookup.caller) == lookup.caller else STALE,
+            # Without its conversation, the box would seem to have read it all, at a speed that it does not have.
+            conversation=cache.conversation if cache else "",
+            allows_compression=not is_summary,
+            is_task=True,
+        )
         record = RequestRecord("", id=new_id("task_"), route=route.name, caller=context.caller, task=task.key)
         record.origin = serving.origin if serving else None
-        answer = await Runner(fleet, observer, context, record, _trimmer).answer()
+        answer = await Runner(fleet, observer, context, record, _trimmer).whole_answer()
     assert isinstance(answer, Answer)
     if is_summary and answer.choices[0].finish_reason == "length":
         raise TaskFailed("the summary was cut short")
@@ -65,8 +73,7 @@ async def ask(
 
 
 async def _route_for(fleet: Fleet, task: TaskSettings, serving: Serving | None) -> tuple[Lookup, Route]:
-    # The request that it is for may be holding the last of its key's places.
-    caller = replace(serving.caller, max_concurrency=None) if serving else ANYONE
+    caller = serving.caller if serving else ANYONE
     if task.model != SAME_MODEL:
         await fleet.wait_until_probed()  # a listed name goes before backend/model
         lookup = Lookup(task.model, from_config=True, caller=caller)
@@ -82,7 +89,11 @@ async def _route_for(fleet: Fleet, task: TaskSettings, serving: Serving | None) 
 
 def _trimmer(context: RequestContext) -> Compressor | None:
     """A task's own prompt is only trimmed, so that no engine is called from inside itself."""
-    return Compressor(context.request, TrimEngine.name, _trim, _no_tasks) if context.compresses else None
+    return (
+        Compressor(request=context.request, engine=TrimEngine.name, run_engine=_trim, run_task=_no_tasks)
+        if context.compresses
+        else None
+    )
 
 
 async def _trim(messages: list[Message], job: Job) -> tuple[str, list[Message]]:

@@ -1,15 +1,17 @@
 """A shortened history, as a replacement for its first messages. No I/O.
 
-`Made` and `Compaction` are stored: their fields keep their names, and a new one needs a default.
+`CompactionOrigin` and `Compaction` are stored: their fields keep their names, and a new one needs a default.
 """
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Annotated
 
 import msgspec
 
 from app.rewrite.prefix import added_before
-from engines.chat.messages import Message, calls_of, text_of
+from engines.chat.messages import Message, calls_of, known_role, text_of
+from engines.chat.request import Request
 from engines.chat.roles import disorder
 from engines.context.units import in_marked_order
 
@@ -18,7 +20,7 @@ MUCH_LARGER = 1.5
 SOME_QUESTION = {"role": "user", "content": "?"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class TokenBudget:
     """What a history must fit into."""
 
@@ -29,7 +31,7 @@ class TokenBudget:
     reserved: int = 0  # tokens that the answer is known to need
 
 
-class CompactionOrigin(msgspec.Struct, frozen=True):
+class CompactionOrigin(msgspec.Struct, frozen=True, kw_only=True):
     """What a compaction was made by, and for."""
 
     engine: str
@@ -39,7 +41,7 @@ class CompactionOrigin(msgspec.Struct, frozen=True):
     token_ratio: Annotated[float, msgspec.Meta(gt=0, lt=1e6)] = msgspec.field(name="scale")
 
 
-class Compaction(msgspec.Struct, frozen=True):
+class Compaction(msgspec.Struct, frozen=True, kw_only=True):
     replacement: list[Message]  # for the first `covers` messages
     covers: Annotated[int, msgspec.Meta(ge=1)]
     question: int  # the place of the user's latest message, which alone was sure to be kept
@@ -47,6 +49,7 @@ class Compaction(msgspec.Struct, frozen=True):
     # The prefix that is known not to fit. It can be longer than `covers`, when a paste at the end was the cause.
     overflow_length: Annotated[int, msgspec.Meta(ge=0)] = 0
     overflow_link: str = ""
+    overflow_tools: Annotated[float, msgspec.Meta(ge=0)] = 0  # the estimated tokens of the tools beside that prefix
 
     @classmethod
     def of(cls, whole: list[Message], short: list[Message], made: CompactionOrigin) -> "Compaction":
@@ -56,8 +59,10 @@ class Compaction(msgspec.Struct, frozen=True):
         for skipped in (0,) if calls_of(whole[reply]) else (0, 1):
             kept = tail[skipped:]
             if kept and short[-len(kept) :] == kept:
-                return cls(short[: -len(kept)], reply + skipped, _question(whole), made)
-        return cls(short, len(whole), _question(whole), made)
+                return cls(
+                    replacement=short[: -len(kept)], covers=reply + skipped, question=_question(whole), made=made
+                )
+        return cls(replacement=short, covers=len(whole), question=_question(whole), made=made)
 
     def applied_to(self, messages: list[Message]) -> list[Message]:
         return in_marked_order(self.unordered(messages))
@@ -81,11 +86,28 @@ def _question(messages: list[Message]) -> int:
     return next((i for i in reversed(range(len(messages))) if messages[i]["role"] == "user"), -1)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class CompressedHistory:
     """One request's history, with a compaction applied."""
 
     messages: list[Message]
-    size: float  # of the prompt, in estimated tokens
+    estimated_tokens: float  # of the prompt
     compaction: Compaction
-    proves_overflow: bool  # the whole history holds a prefix that did not fit
+    proves_overflow: bool  # the whole prompt holds all of one that did not fit
+    lost: dict[str, int]  # by role, the messages that are not sent word for word
+
+    @classmethod
+    def of(cls, request: Request, compaction: Compaction, *, proves_overflow: bool) -> "CompressedHistory":
+        messages = compaction.applied_to(request.messages)
+        gone = _tally(request.messages[: compaction.covers]) - _tally(compaction.replacement)
+        return cls(
+            messages=messages,
+            estimated_tokens=request.with_messages(messages).estimated_tokens,
+            compaction=compaction,
+            proves_overflow=proves_overflow,
+            lost=dict(Counter(role for role, _ in gone.elements())),
+        )
+
+
+def _tally(messages: list[Message]) -> Counter[tuple[str, str]]:
+    return Counter((known_role(message), text_of(message)) for message in messages)

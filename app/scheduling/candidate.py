@@ -1,12 +1,12 @@
 """A target as one request sees it at one moment: every fact about the fleet that a decision needs."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 
 from app.core.context import Settings, Target
 from app.rewrite.repairs.table import Repair
-from app.scheduling.speeds import Speeds
+from app.scheduling.speeds import UNKNOWN_SPEEDS, Speeds
 
 MOST_TOKENS = 2**40
 
@@ -19,7 +19,7 @@ class LastTurn(msgspec.Struct, frozen=True):
     tokens: Annotated[int, msgspec.Meta(ge=0, le=MOST_TOKENS)] | None  # and as the backend counted it
 
 
-class Estimate(NamedTuple):
+class Estimate(msgspec.Struct, frozen=True, kw_only=True):
     """In seconds."""
 
     wait: float = 0
@@ -27,12 +27,13 @@ class Estimate(NamedTuple):
     seconds: float = 0  # its own prefill and answer
     finish: float = 0  # in all, less the benefit of the doubt that an unmeasured target gets
     uncached: float = 0  # tokens
-    speeds: Speeds = Speeds()  # as assumed
+    speeds: Speeds = UNKNOWN_SPEEDS  # as assumed
 
 
-class Candidate(msgspec.Struct, frozen=True):
+class Candidate(msgspec.Struct, frozen=True, kw_only=True):
     target: Target
     route: str  # targets of one route serve the same model
+    model_names: frozenset[str] = frozenset()  # that model's, on all of them
     fallback: bool = False
     settings: Settings | None = None  # its route's
 
@@ -50,7 +51,8 @@ class Candidate(msgspec.Struct, frozen=True):
     may_evict: bool = False
     greedy_by_default: bool = False
 
-    fixes: tuple[Repair, ...] = ()  # the repairs that this request needs there
+    repairs: tuple[Repair, ...] = ()  # all that it is known to need, which may not all apply to this request
+    repair_savings: tuple[float, float] = (0, 0)  # estimated tokens, off the whole history and the compressed one
     is_second_best: bool = False  # they lose something, or it has refused such a request outright
     lacks: str = ""  # what the request needs and its engine says that it cannot take, such as "tools"
 
@@ -64,7 +66,7 @@ class Candidate(msgspec.Struct, frozen=True):
     full: bool = False  # this one would have to wait
     has_place: bool = False  # this one is in its queue, or has been admitted
 
-    speeds: Speeds = Speeds()
+    speeds: Speeds = UNKNOWN_SPEEDS
     speeds_are_stale: bool = False
     usual_ratio: float = 1.0
     is_loaded: bool = True

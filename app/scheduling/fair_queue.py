@@ -21,7 +21,7 @@ Lane = tuple[bool, str, str]
 MAX_WAITING = 256
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Claim:
     """What a request asks of a backend."""
 

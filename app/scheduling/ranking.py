@@ -33,9 +33,9 @@ UNFIT = ("is draining", "is down", "is set aside", "seems too small", "is short 
 
 
 @dataclass(frozen=True, slots=True)
-class Work:
-    size: float  # of the whole prompt, in estimated tokens
-    short_size: float  # of the form that a target without room would get
+class Workload:
+    prompt: Callable[[Candidate], float]  # in estimated tokens, in the form that this target would get
+    size: float  # of the whole prompt
     most_output: int | None
     seems_too_small: Callable[[Candidate], bool]
 
@@ -44,7 +44,7 @@ def meets_memory_limit(limit: int | None, size: float) -> bool:
     return limit is not None and size >= NEARLY * limit
 
 
-def ranked(candidates: Sequence[Candidate], work: Work, by_speed: bool) -> list[Candidate]:
+def ranked(candidates: Sequence[Candidate], work: Workload, by_speed: bool) -> list[Candidate]:
     """Each with its estimate. In the config's order where nothing tells them apart, and none is ever left out."""
     candidates = _without_stale_speeds(candidates)
     best = _best_known(candidates)
@@ -68,9 +68,9 @@ def _without_stale_speeds(candidates: Sequence[Candidate]) -> Sequence[Candidate
     return [replace(each, speeds=each.speeds.unmeasured()) if each.speeds_are_stale else each for each in candidates]
 
 
-def _fitness(candidate: Candidate, work: Work) -> Fitness:
+def _fitness(candidate: Candidate, work: Workload) -> Fitness:
     is_cramped = work.seems_too_small(candidate)
-    lacks_memory = meets_memory_limit(candidate.memory_limit, work.short_size if is_cramped else work.size)
+    lacks_memory = meets_memory_limit(candidate.memory_limit, work.prompt(candidate))
     return candidate.is_draining, not candidate.up, candidate.is_ejected, is_cramped, lacks_memory
 
 
@@ -78,15 +78,15 @@ def _best_known(candidates: Sequence[Candidate]) -> Speeds:
     known = [each.speeds for each in candidates if not each.is_remote]
     loads, outputs = [each.load for each in known if each.load], [each.output for each in known if each.output]
     return Speeds(
-        max((each.prefill for each in known if each.prefill), default=None),
-        max((each.decode for each in known if each.decode), default=None),
-        min(loads, default=USUAL.load),
-        sum(outputs) / len(outputs) if outputs else USUAL.output,
+        prefill=max((each.prefill for each in known if each.prefill), default=None),
+        decode=max((each.decode for each in known if each.decode), default=None),
+        load=min(loads, default=USUAL.load),
+        output=sum(outputs) / len(outputs) if outputs else USUAL.output,
     )
 
 
-def _estimate(candidate: Candidate, work: Work, best: Speeds) -> Estimate:
-    own, size = candidate.speeds, work.short_size if work.seems_too_small(candidate) else work.size
+def _estimate(candidate: Candidate, work: Workload, best: Speeds) -> Estimate:
+    own, size = candidate.speeds, work.prompt(candidate)
     uncached = (size - min(size, _cached(candidate, size))) * candidate.usual_ratio
     output = min(best.output or 1, work.most_output or float("inf"))
     speeds = _filled(own, best)
@@ -96,7 +96,8 @@ def _estimate(candidate: Candidate, work: Work, best: Speeds) -> Estimate:
     is_trial = not own.decode and bool(best.decode) and not candidate.is_remote and is_cheap
     load = 0 if candidate.is_loaded else speeds.load or 0
     wait = candidate.ahead * (1 if candidate.full else own.sharing)
-    return Estimate(wait, load, seconds, wait + load + seconds / (OPTIMISM if is_trial else 1), uncached, speeds)
+    finish = wait + load + seconds / (OPTIMISM if is_trial else 1)
+    return Estimate(wait=wait, load=load, seconds=seconds, finish=finish, uncached=uncached, speeds=speeds)
 
 
 def _cached(candidate: Candidate, size: float) -> float:

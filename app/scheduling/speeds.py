@@ -14,7 +14,7 @@ WEIGHT = 0.5  # of a new sample, so that a box which slows down is followed with
 LEAST_SHARING, MOST_SHARING = 0.1, 4.0
 
 
-class Speeds(msgspec.Struct, frozen=True):
+class Speeds(msgspec.Struct, frozen=True, kw_only=True):
     """None is not known yet. It is stored, so its fields keep their names."""
 
     prefill: Positive | None = None  # prompt tokens a second
@@ -27,7 +27,10 @@ class Speeds(msgspec.Struct, frozen=True):
         return replace(self, prefill=None, decode=None)
 
 
-class Timing(msgspec.Struct, frozen=True):
+UNKNOWN_SPEEDS = Speeds()
+
+
+class Timing(msgspec.Struct, frozen=True, kw_only=True):
     """One answered attempt."""
 
     uncached: int  # tokens of its prompt

@@ -1,96 +1,165 @@
 """One attempt on one backend.
 
-It gives the client's output as values, and ends with a `Whole` or a `Break`. The watchdog is entered only around waits
-for the backend and never around a `yield`, so no timeout can cancel the caller's write to the client.
+It gives the client's output as values. The watchdog is entered only around waits for the backend and never around a
+`yield`, so no timeout can cancel the caller's write to the client.
 """
 
 import contextlib
-import dataclasses
+import math
 from collections.abc import AsyncGenerator
 from dataclasses import dataclass
 
 import httpx
-from msgspec.structs import replace
 
-from app.core.waiting import time_limit
-from app.fleet.backend import JSON, Backend
+from app.config import TimeoutsConfig
+from app.core.logs import release_frames
+from app.core.waiting import Timeout, time_limit
+from app.fleet.backend import Backend
 from app.fleet.transport import NETWORK_ERRORS, as_upstream_error, body_of
 from app.output.continuation import CannotContinue
-from app.output.guards.base import InvalidAnswer
-from app.upstream.decoders import Decoder, decoder_for
-from app.upstream.output import AttemptCompleted
-from app.upstream.payload import UpstreamRequest, payload
-from app.upstream.watchdog import Watchdog
+from app.output.pipeline import Finished, Pipeline
+from app.output.stage import StageContext
 from classifier import MAX_BODY, Failure, Fault, UpstreamError
-from engines.chat.answer import Delivered, Delta
+from engines.chat.answer import Delivered, Delta, Relayed
 from engines.chat.json import Json
+from engines.chat.request import Request
+from engines.inference.wire.contract import Decoder
 
 ERROR_BODY_TIMEOUT = 5
+AFTER_FINISH = 3  # seconds for the usage to follow the finish reason
+NO_OUTPUT = Failure(body="nothing came within timeouts.output", fault=Fault.NO_OUTPUT)
+SILENCE = Failure(body="nothing came within timeouts.silence", fault=Fault.SILENCE)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class AttemptFailed:
     failure: Failure
     delivered: Delivered  # all that the client has, of this attempt and those before
-    had_output: bool = False  # the model had begun, whether or not any of that was sent
-    cannot_continue: bool = False  # asking this target to continue again would be no use
-    said: str = ""  # by the model in this attempt, which an error may quote
-    usable: AttemptCompleted | None = None  # the flawed answer, where the client could use it
-    usage: Json | None = None  # as the backend told it, if the answer came to its end
+    output_seconds: float | None  # how long it took, if the model had begun to answer
+    cannot_continue: bool  # asking this target to continue again would be no use
+    best_effort: Finished | None  # the invalid answer, where the client could use it
 
 
-async def attempt(
-    backend: Backend, dispatch: UpstreamRequest, watchdog: Watchdog
-) -> AsyncGenerator[list[Delta] | AttemptCompleted | AttemptFailed]:
-    request, decoder = dispatch.request, None
-    watchdog.expects_bytes = not (dispatch.engine.buffers_tool_calls and request.body.get("tools"))
-    try:
-        with watchdog:
-            kind = request.form.content_type if request.form else JSON
-            response = await backend.send(request.endpoint, payload(dispatch), kind)
-        # Closing the response is what frees the box, when the client has hung up.
-        async with contextlib.aclosing(response), contextlib.aclosing(body_of(response)) as body:
+class Watchdog(Timeout):
+    """The timeouts of one attempt."""
+
+    def __init__(self, timeouts: TimeoutsConfig, *, expects_bytes: bool = True) -> None:
+        """`expects_bytes` is false where an engine may be quietly writing a tool call."""
+        super().__init__(timeouts.output, NO_OUTPUT)
+        self.first_output: float | None = None  # seconds after the start
+        self._began = self._now()
+        self._silence = timeouts.silence if expects_bytes else math.inf
+        self._tick = min(self._tick, timeouts.silence / 4)
+        self._last_byte = 0.0
+        self._progress = self._prefilled = 0
+        self._finished_at = math.inf
+
+    @property
+    def elapsed(self) -> float:
+        return self._now() - self._began
+
+    def heard(self) -> None:
+        self._last_byte = self._now()
+
+    def wrote(self) -> None:
+        """Call after writing to the client.
+
+        That time is left out of `elapsed`, so a slow client does not slow the box.
+        """
+        now = self._now()
+        self._began += now - self._last_byte
+        self._last_byte = now
+
+    def follow(self, decoder: Decoder) -> None:
+        """Output, or a prefill that advances, gets the whole of timeouts.output again."""
+        if decoder.progress > self._progress or decoder.prefilled > self._prefilled:
+            self._progress = decoder.progress
+            self._prefilled = decoder.prefilled
+            self._since = self._last_byte
+        if decoder.progress and self.first_output is None:
+            self.first_output = self.elapsed
+        if decoder.finished:
+            self._finished_at = min(self._finished_at, self._last_byte)
+
+    def _next_expiry(self) -> tuple[float, Failure]:
+        silent_at = self._last_byte + self._silence if self._progress else math.inf
+        silent_at = min(silent_at, self._finished_at + AFTER_FINISH)
+        no_output = super()._next_expiry()
+        return (silent_at, SILENCE) if silent_at <= no_output[0] else no_output
+
+
+class Attempt:
+    def __init__(
+        self, backend: Backend, model: str, request: Request, stages: StageContext, timeouts: TimeoutsConfig
+    ) -> None:
+        """`request` is sent as it is. `stages` holds what the answer is judged by."""
+        self._backend = backend
+        self._model = model
+        self._request = request
+        self._stages = stages
+        self._pipeline = Pipeline(stages)
+        self._decoder: Decoder | None = None
+        self.watchdog = Watchdog(
+            timeouts, expects_bytes=not (stages.wire.buffers_tool_calls and request.body.get("tools"))
+        )
+        self.result: Finished | AttemptFailed | None = None  # None until it has ended, and if it was cancelled
+
+    @property
+    def said(self) -> str:
+        return self._decoder.said if self._decoder else ""
+
+    @property
+    def usage(self) -> Json | None:
+        """The backend's count of this attempt alone, if the answer came to its end."""
+        return self._decoder.usage if self._decoder and self._decoder.finished else None
+
+    async def outputs(self) -> AsyncGenerator[list[Delta]]:
+        """Gives what goes to the client, as it comes. Afterwards `result` is set."""
+        wire, watchdog, backend = self._stages.wire, self.watchdog, self._backend
+        watchdog.start()
+        try:
+            encoded = wire.encode(self._request, self._model, continues=self._stages.continues)
             with watchdog:
-                await _check_status(response)
-            decoder = decoder_for(dispatch, response.headers.get("content-type", ""))
-            data: bytes | None = b""
-            while data is not None and not decoder.done:
-                data = await _next_bytes(body, decoder, watchdog)
-                backend.was_heard, progress = True, decoder.progress
-                if data and not progress and (pattern := dispatch.engine.prefill_progress):
-                    watchdog.prefilled(max(map(int, pattern.findall(data)), default=0))
-                if pieces := decoder.feed(data):
-                    yield pieces
-                    watchdog.wrote()
-                if decoder.progress > progress or pieces:  # after the yield, as a slow client is no silence
-                    watchdog.progressed()
-        whole = dataclasses.replace(decoder.whole(), usage=decoder.usage)
-        ending = _break(whole.flaw, dispatch, decoder, whole) if whole.flaw else whole
-    except UpstreamError as broken:
-        ending = _break(broken, dispatch, decoder)
-    except NETWORK_ERRORS as error:
-        ending = _break(as_upstream_error(error), dispatch, decoder)
-    yield ending
+                response = await backend.send(encoded.path, encoded.data, encoded.content_type)
+            # Closing the response is what frees the box, when the client has hung up.
+            async with contextlib.aclosing(response), contextlib.aclosing(body_of(response)) as body:
+                with watchdog:
+                    await _check_status(response)
+                content_type = response.headers.get("content-type", "")
+                self._decoder = decoder = wire.decoder(self._request, self._model, encoded, content_type)
+                while True:
+                    data = await _next_bytes(body, decoder, watchdog)
+                    backend.was_heard = True
+                    deltas = decoder.feed(data)
+                    is_last = data is None or decoder.done
+                    if not (is_last and decoder.finished) and deltas and (ready := self._pipeline.feed(deltas)):
+                        yield ready
+                        watchdog.wrote()
+                    watchdog.follow(decoder)  # after the yield, as a slow client is no silence
+                    if is_last:
+                        break
+            answer = decoder.answer()
+            self.result = Finished(answer, []) if isinstance(answer, Relayed) else self._pipeline.finish(deltas, answer)
+        except UpstreamError as error:
+            self.result = self._failed(error)
+        except NETWORK_ERRORS as error:
+            self.result = self._failed(as_upstream_error(error))
+        finally:
+            watchdog.stop()
 
-
-def _break(
-    broken: UpstreamError, dispatch: UpstreamRequest, decoder: Decoder | None, usable: AttemptCompleted | None = None
-) -> AttemptFailed:
-    if decoder is None:
-        return AttemptFailed(broken.failure, dispatch.delivered)
-    delivered = decoder.delivered
-    if isinstance(broken, InvalidAnswer) and broken.spoils_text and delivered.text:
-        delivered = replace(delivered, is_exact=False)
-    is_lasting = isinstance(broken, CannotContinue) and not broken.by_chance
-    return AttemptFailed(
-        broken.failure, delivered, decoder.progress > 0, is_lasting, decoder.said, usable, decoder.usage
-    )
+    def _failed(self, error: UpstreamError) -> AttemptFailed:
+        release_frames(error)
+        return AttemptFailed(
+            failure=error.failure,
+            delivered=self._pipeline.delivered_after(error),
+            output_seconds=self.watchdog.elapsed if self._decoder and self._decoder.progress else None,
+            cannot_continue=isinstance(error, CannotContinue) and not error.by_chance,
+            best_effort=self._pipeline.best_effort,
+        )
 
 
 async def _next_bytes(body: AsyncGenerator[bytes], decoder: Decoder, watchdog: Watchdog) -> bytes | None:
     """None at the end. Once the answer is whole, a break costs only its usage."""
-    if decoder.finished:
-        watchdog.finishing()
     try:
         with watchdog:
             data = await anext(body, None)

@@ -1,4 +1,4 @@
-"""An answer in no client's dialect: the pieces that flow, and the whole that they make."""
+"""An answer in no client's dialect: the deltas that flow, and the whole that they make."""
 
 import secrets
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from engines.chat.json import Json, count, section
 
 CONTENT = "content"
+CALL = "tool_calls"  # the field of a fragment of a call's arguments, which is read but never sent on
 CUT_SHORT = ("length", "content_filter")  # finish reasons that explain an unfinished answer
 
 
@@ -24,10 +25,10 @@ class Delta(Struct, frozen=True):
 
     @property
     def is_reasoning(self) -> bool:
-        return self.field not in (CONTENT, "")
+        return self.field not in (CONTENT, "", CALL)
 
 
-class Choice(Struct, frozen=True):
+class Choice(Struct, frozen=True, kw_only=True):
     index: int = 0
     text: str = ""
     reasoning: str = ""
@@ -43,11 +44,14 @@ class Choice(Struct, frozen=True):
         """After a cut the last call is left out, even if it parses: servers close the JSON that they were cut in."""
         return self.tool_calls[:-1] if self.finish_reason in CUT_SHORT else self.tool_calls
 
-    def pieces(self) -> Iterator[Delta]:
+    def deltas(self) -> Iterator[Delta]:
         if self.reasoning:
             yield Delta(self.reasoning, self.reasoning_field, self.index)
         if self.text or self.message_extra:
             yield Delta(self.text, CONTENT, self.index, self.logprobs, self.message_extra)
+
+    def call_deltas(self) -> Iterator[Delta]:
+        return (Delta(call["function"]["arguments"], CALL, self.index) for call in self.tool_calls)
 
 
 class Answer(Struct, frozen=True):
@@ -55,6 +59,11 @@ class Answer(Struct, frozen=True):
     usage: Json | None = None
     extra: Json = field(default_factory=dict)  # unknown top-level fields, such as timings
     original: Json | None = None  # the backend's reply, where it came in one piece
+
+    @property
+    def said(self) -> str:
+        """All that the model wrote."""
+        return "\n".join(delta.text for choice in self.choices for delta in (*choice.deltas(), *choice.call_deltas()))
 
     def tokens(self, kind: str) -> int | None:
         return count((self.usage or {}).get(kind))
@@ -88,15 +97,21 @@ class Relayed(Struct, frozen=True):
     content_type: str = "application/json"
 
 
-class Delivered(Struct, frozen=True):
+class Delivered(Struct, frozen=True, kw_only=True):
     """What the client has of an answer that is not whole yet."""
 
     started: bool = False  # some output has been sent
     is_exact: bool = True  # it ends at a place that an answer can be continued from
+    needs_only_calls: bool = False  # the text, with `next_text`, is whole
     text: str = ""
     reasoning: str = ""
     next_text: str = ""  # how the broken attempt went on from there, which was held back
     tokens: int = 0  # about how many the text and the reasoning are
+
+    @property
+    def to_continue(self) -> str:
+        """The text that the next attempt must go on from, if any."""
+        return "" if self.needs_only_calls else self.text
 
 
 def new_id(prefix: str) -> str:
@@ -115,5 +130,5 @@ def merge(into: Json, more: Json) -> None:
             into[name] = list(value) if isinstance(value, list) else value
 
 
-def joined(pieces: Iterable[Delta]) -> str:
-    return "".join([piece.text for piece in pieces])
+def joined(deltas: Iterable[Delta]) -> str:
+    return "".join([delta.text for delta in deltas])

@@ -55,3 +55,8 @@ def merged(run: Sequence[Message]) -> Message:
     if calls := [call for each in run for call in calls_of(each)]:
         message["tool_calls"] = calls
     return message
+
+
+def known_role(message: Message) -> str:
+    """Its role, fit to be shown. An unknown one is a client's own text."""
+    return message["role"] if message["role"] in ("system", "developer", "user", "assistant", "tool") else "other"

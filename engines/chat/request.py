@@ -1,10 +1,9 @@
 """A request, in the backends' own format. It never changes: a rewritten one is a new value."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import StrEnum
 
-from engines.chat.answer import Answer
 from engines.chat.json import Json, section
 from engines.chat.messages import Message, is_media, text_of
 from engines.chat.roles import INSTRUCTION_ROLES
@@ -26,6 +25,7 @@ class Endpoint(StrEnum):
     TRANSCRIPTIONS = "/v1/audio/transcriptions"
 
 
+MAX_STOPS = 64
 GENERATING = (Endpoint.CHAT, Endpoint.COMPLETIONS)
 
 
@@ -44,14 +44,18 @@ class Request:
 
     endpoint: Endpoint
     body: Json
-    size: float  # of the prompt, or of a batch's longest input, in estimated tokens
+    estimated_tokens: float  # of the prompt, or of a batch's longest input
+    _: KW_ONLY
+    multipart: MultipartBody | None = None
     streams: bool = False  # the client reads the output as it comes
+    holds: bool = False  # its dialect says nothing until the answer is whole
     thinks: bool = True  # false where the client has turned thinking off
     prefills: bool = False  # its last message is the start of the answer
-    check: Callable[[Answer], None] | None = None  # raises Broken for an answer that the client could not be given
-    form: MultipartBody | None = None
     guards: bool = False  # what the answer says is checked too
-    unchecked_tools: frozenset[str] = frozenset()  # names whose calls only the client's dialect can judge
+    strict_format: bool = False  # an answer that breaks its schema is no use, whatever the body's `strict` says
+    parses_calls: bool = False  # its dialect cannot say a call whose arguments are not a JSON object
+    text_tools: frozenset[str] = frozenset()  # tools whose one argument, `input`, may come as bare text
+    tool_aliases: Mapping[str, str] = field(default_factory=dict)  # other names that mean an offered tool
 
     @property
     def generates(self) -> bool:
@@ -69,13 +73,13 @@ class Request:
         return (len(self.body["prompt"]) if is_batch else 1) * (each if type(each) is int and each > 0 else 1)
 
     @property
-    def total_size(self) -> float:
+    def total_tokens(self) -> float:
         """The estimated tokens of all its inputs, which is what a provider bills."""
-        if self.form:
-            return len(self.form.data) / AUDIO_BYTES_PER_TOKEN
+        if self.multipart:
+            return len(self.multipart.data) / AUDIO_BYTES_PER_TOKEN
         inputs = next(filter(None, map(self.body.get, ("prompt", "input", "documents", "texts"))), None)
         if self.messages or not isinstance(inputs, list) or type(inputs[0]) is int:
-            return self.size
+            return self.estimated_tokens
         return sum(value_tokens(self.body.get("query")) + longest_input([each]) for each in inputs)
 
     @property
@@ -117,9 +121,19 @@ class Request:
         size = text_tokens(instructions) + value_tokens(tools)
         return hash((instructions, size)), size
 
+    @property
+    def stops(self) -> list[str]:
+        stop = self.body.get("stop")
+        return [
+            each for each in (stop if isinstance(stop, list) else [stop])[:MAX_STOPS] if each and isinstance(each, str)
+        ]
+
+    def with_fields(self, without: tuple[str, ...] = (), **fields: object) -> "Request":
+        return replace(self, body={name: value for name, value in self.body.items() if name not in without} | fields)
+
     def with_messages(self, messages: list[Message]) -> "Request":
         body = {**self.body, "messages": messages}
-        return replace(self, body=body, size=chat_size(body))
+        return replace(self, body=body, estimated_tokens=chat_size(body))
 
     def sample(self, size: int) -> str:
         """About so many characters, drawn evenly from the prompt."""

@@ -12,7 +12,7 @@ MAX_CANDIDATES = 2048  # blocks that are weighed
 LONGEST_WORD = 16
 # Rough tenths of a token for each byte. They only rank blocks: the backend does the counting.
 TENTHS = {string.ascii_lowercase + " ": 2, string.ascii_uppercase: 5, string.punctuation + "\n": 7, string.digits: 10}
-WEIGHTS = bytes(next((tenths for kind, tenths in TENTHS.items() if chr(byte) in kind), 4) for byte in range(256))
+BYTE_WEIGHTS = bytes(next((tenths for kind, tenths in TENTHS.items() if chr(byte) in kind), 4) for byte in range(256))
 
 
 def sample_of(values: Iterable[object], size: int) -> str:
@@ -51,4 +51,4 @@ def _word_start(text: str, place: int) -> int:
 
 
 def _density(block: str) -> float:
-    return sum(block.encode(errors="replace").translate(WEIGHTS)) / len(block)
+    return sum(block.encode(errors="replace").translate(BYTE_WEIGHTS)) / len(block)

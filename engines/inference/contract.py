@@ -1,14 +1,14 @@
 """Any OpenAI-compatible server. The known engines override what they do differently."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from dataclasses import dataclass, field
-from types import MappingProxyType
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Protocol
 
 from classifier import Failure, Fault, UpstreamError
 from engines.chat.json import Json, json_object, rows, section
+from engines.inference.wire.contract import Wire
+from engines.inference.wire.openai import OpenAIWire
 
 MAX_MODELS = 2000
 MAX_NAME = 300
@@ -43,10 +43,12 @@ class Fetch(Protocol):
 @dataclass(frozen=True, slots=True)
 class ModelInfo:
     window: int | None = None
+    _: KW_ONLY
     loaded: bool | None = None  # None where the server does not say
     continues: bool = False  # it can go on from the middle of an answer
     lacks: frozenset[str] = frozenset()  # of tools, image, audio and file: what it is known not to take
     judges_fit: bool = False  # it refuses an overflow, though its engine's other models may be cut in silence
+    wire: Wire | None = None  # where it is not its engine's usual one
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,6 +57,7 @@ class Inventory:
 
     models: Mapping[str, ModelInfo] = field(default_factory=dict)
     any_name: ModelInfo | None = None  # the model that answers whatever name is asked for
+    _: KW_ONLY
     memory_used: int | None = None
     memory_limit: int | None = None
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names that it answers to, and the listed one
@@ -67,27 +70,16 @@ class Engine:
     title = "An OpenAI-compatible server"
     usual_ports: tuple[int, ...] = ()
     owner = ""  # what it writes as `owned_by` in its list of models
-    always_streams = False  # its non-streamed replies hide why they failed
-    reports_usage = False  # it is known to accept stream_options.include_usage
+    wire: Wire = OpenAIWire()
     truncates_silently = False  # so its window must be known, and kept to, before a prompt is sent
     assumed_window: int | None = None  # where such an engine will not tell
     refuses_overflow = False  # it is known to, so it can be left to judge what fits
     sample_size = 32_000  # characters of a prompt that it can count at little cost
     answers_while_busy = False  # so that a probe with no answer means that it is asleep
     shares_its_cache = False  # its running requests may have one window between them
-    buffers_tool_calls = True  # it may send nothing at all while it writes one
-    may_omit_finish_reason = True  # in a reply that is not streamed
-    writes_errors_as_text = False
-    takes_template_options = False
-    stream_fields: Mapping[str, object] = MappingProxyType({})  # added to each request for a stream
-    one_token_a_delta = False
-    greedy_by_default = False  # where a request gives no temperature
-    drops_leading_space = False  # of a continuation
-    strips_whole_replies = False  # of outer whitespace, which its streams keep
-    continues_json = False  # it takes up a response_format in the middle of the value
-    prefill_progress: re.Pattern[bytes] | None = (
-        None  # finds the tokens read so far, in a stream that has no output yet
-    )
+
+    def wire_for(self, model: ModelInfo) -> Wire:
+        return model.wire or self.wire
 
     def is_named_in(self, listing: ProbeResponse) -> bool:
         """Whether this /v1/models is surely its own."""
@@ -105,28 +97,6 @@ class Engine:
 
     def describe(self, inventory: Inventory, model: str) -> ModelInfo | None:
         return inventory.models.get(inventory.aliases.get(model, model), inventory.any_name)
-
-    def streams_the_same(self, body: Json) -> bool:
-        """Whether its stream for this chat is known to add up to the reply that it would give in one piece."""
-        return False
-
-    def ask_not_to_think(self, body: Json) -> None:
-        if self.takes_template_options:
-            body.setdefault("chat_template_kwargs", {"enable_thinking": False})
-
-    def ask_to_continue(self, body: Json) -> None:
-        """Only for a model that `continues`: marks the request's last message as an answer to go on with."""
-
-    def respell(self, body: Json) -> None:
-        """Puts the fields of a chat or completion under the names that it reads. Nested values are shared."""
-
-    def timings_in(self, extra: Json, usage: Json) -> tuple[float | None, float | None]:
-        """The seconds of an answer's prefill and of its output, where its reply tells them."""
-        return None, None
-
-    def is_own_notice(self, chunk: Json) -> bool:
-        """A chunk of a stream that the server wrote and the model did not."""
-        return False
 
     async def count_prompt(self, call: Fetch, model: str, body: Json) -> int | None:
         """The tokens of this whole chat, as its template renders it. May load the model."""
@@ -155,12 +125,6 @@ async def wait_until_unloaded(is_loaded: Callable[[], Awaitable[bool]]) -> None:
             return
         await asyncio.sleep(0.1)
     raise UpstreamError.by(Fault.SILENCE, "the model is still loaded")
-
-
-def use_max_tokens(body: Json) -> None:
-    """For a server that ignores the limit's newer name."""
-    if (limit := body.pop("max_completion_tokens", None)) is not None:
-        body["max_tokens"] = limit
 
 
 def duration(value: object, unit: float = 1) -> float | None:

@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from enum import StrEnum
 
-from engines.chat.json import Json
 from engines.inference.adapters.llamacpp import LlamaCpp
 from engines.inference.adapters.llamaswap import LlamaSwap
 from engines.inference.adapters.lmstudio import LmStudio
@@ -14,6 +13,7 @@ from engines.inference.adapters.omlx import Omlx
 from engines.inference.adapters.sglang import Sglang
 from engines.inference.adapters.vllm import Vllm
 from engines.inference.contract import Engine, Fetch, ModelInfo, ProbeResponse
+from engines.inference.wire.openai import OpenAIWire
 
 GENERIC = Engine()
 # In the order in which they are recognised. A server that imitates another, or stands in front of it, comes before it.
@@ -60,7 +60,7 @@ def abilities(engine: Engine, models: Collection[ModelInfo] = ()) -> frozenset[A
         Ability.LOADED: bool(models) and all(info.loaded is not None for info in models),
         Ability.COUNT: _overrides(engine, "count_prompt") or _overrides(engine, "count_tokens"),
         Ability.CONTINUE: bool(models) and all(info.continues for info in models),
-        Ability.THINKING_OFF: _turns_thinking_off(engine),
+        Ability.THINKING_OFF: isinstance(engine.wire, OpenAIWire) and bool(engine.wire.no_thinking),
         Ability.UNLOAD: _overrides(engine, "find_idle"),
     }
     return frozenset(ability for ability, holds in has.items() if holds)
@@ -73,9 +73,3 @@ def _overrides(engine: Engine, method: str) -> bool:
 def _tells_window(engine: Engine, info: ModelInfo) -> bool:
     """Some tell it only once the model is loaded."""
     return bool(info.window) or (info.loaded is False and (engine.refuses_overflow or _overrides(engine, "load")))
-
-
-def _turns_thinking_off(engine: Engine) -> bool:
-    body: Json = {"messages": []}
-    engine.ask_not_to_think(body)
-    return body != {"messages": []}

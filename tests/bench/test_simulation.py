@@ -39,13 +39,17 @@ async def test_a_loaded_model_that_always_goes_first_is_caught(monkeypatch):
 
 
 def test_a_request_that_needs_a_load_is_not_passed_for_ever_by_its_own_key():
-    lanes, rare = FairQueue(lambda claim: claim), Claim("rare", 1, 0, 1, "ann")
-    for claim in (rare, Claim("common", 1, 0, 1, "ann"), Claim("common", 1, 0, 1, "bob")):
+    lanes, rare = FairQueue(lambda claim: claim), Claim(model="rare", tokens=1, arrived=0, seconds=1, key="ann")
+    for claim in (
+        rare,
+        Claim(model="common", tokens=1, arrived=0, seconds=1, key="ann"),
+        Claim(model="common", tokens=1, arrived=0, seconds=1, key="bob"),
+    ):
         lanes.add(claim)
     for now in range(1, 10_000):
         claim = lanes.next(lambda model: model == "common", 30, now)
         if claim is rare:
             break
         lanes.admitted(claim)
-        lanes.add(Claim("common", 1, now, 1, claim.key))
+        lanes.add(Claim(model="common", tokens=1, arrived=now, seconds=1, key=claim.key))
     assert now < 100

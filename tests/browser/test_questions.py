@@ -7,7 +7,7 @@ import pytest
 import yaml
 from playwright.async_api import expect
 
-from app.recovery.learning import BROKEN_AFTER
+from app.fleet.learning import BROKEN_AFTER
 from app.simulator import Abort, Frozen, MemoryRefusal
 from tests.service.test_prefix import ASK, turn
 from tests.service.test_team import key, keys

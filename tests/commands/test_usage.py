@@ -35,7 +35,7 @@ def test_each_form_has_the_sums_and_names_stay_text(usage, monkeypatch):
     store = MemoryStore(time.monotonic)
     monkeypatch.setattr("app.store.opening.open_store", lambda *_: store)
     for result in ("failed", "ok"):
-        attempt = AttemptRecord(1, "a", NAME, 0, result, tokens=Tokens(600, 5, 7))
+        attempt = AttemptRecord(number=1, backend="a", model=NAME, seconds=0, result=result, tokens=Tokens(600, 5, 7))
         DailyUsage(store).attempt_ended(RequestRecord("/", caller=Caller(name="ann")), attempt)
     row = {
         "day": utc_day(),

@@ -28,7 +28,7 @@ def cache_at(up=True, is_remote=False, is_loaded=True, window=8000, ejected=(), 
 
 
 def test_the_cache_is_where_the_last_turn_was_answered():
-    assert cache_at() == Cache("c", TARGET, 1000, 1.5, 8000)
+    assert cache_at() == Cache(conversation="c", target=TARGET, size=1000, token_ratio=1.5, window=8000)
     assert cache_at(ceiling=4000).window == 4000
 
 
@@ -50,6 +50,9 @@ def test_a_box_that_cannot_serve_from_its_cache_is_not_asked(facts):
 
 def test_a_prompt_that_leaves_no_room_for_the_summary_is_not_sent():
     sent = chat_request(conversation(4000))
-    roomy, last = Cache("c", TARGET, sent.size, 1.0, 16000), sent.messages[-2]
+    roomy, last = (
+        Cache(conversation="c", target=TARGET, size=sent.estimated_tokens, token_ratio=1.0, window=16000),
+        sent.messages[-2],
+    )
     assert cached_prompt(sent, last, "Write notes.", roomy)
-    assert cached_prompt(sent, last, "Write notes.", replace(roomy, window=int(sent.size) + 50)) is None
+    assert cached_prompt(sent, last, "Write notes.", replace(roomy, window=int(sent.estimated_tokens) + 50)) is None

@@ -1,12 +1,13 @@
 import asyncio
 import copy
+from weakref import WeakValueDictionary
 
 import msgspec
 import pytest
 from hypothesis import given
 
 from app.compression.compressor import Compressor
-from app.compression.remembered import KEPT_FOR, Compactions
+from app.compression.remembered import KEPT_FOR, RememberedHistory
 from app.rewrite.compaction import TokenBudget
 from app.rewrite.fingerprint import opening
 from app.rewrite.prefix import split
@@ -23,7 +24,8 @@ LONG = conversation(6000)
 class Memory:
     def __init__(self):
         self.now, self.compressions = 0, 0
-        self.compactions = Compactions(MemoryStore(lambda: self.now))
+        self.store = MemoryStore(lambda: self.now)
+        self.locks = WeakValueDictionary()
 
     async def compress(self, messages, job):
         self.compressions += 1
@@ -31,14 +33,22 @@ class Memory:
 
     def compressor(self, messages, scope="key"):
         chat = chat_request(messages)
-        return Compressor(chat, "trim", self.compress, None, history=self.compactions.of(scope, messages, chat.size))
+        return Compressor(
+            request=chat,
+            engine="trim",
+            run_engine=self.compress,
+            run_task=None,
+            remembered=RememberedHistory(self.store, self.locks, scope, chat),
+        )
 
     async def shortened(self, messages, window=2000, token_ratio=1.0):
-        short = await self.compressor(messages).compress(TokenBudget("m", window, False, token_ratio), None)
+        short = await self.compressor(messages).compress(
+            TokenBudget(route="m", window=window, window_is_guessed=False, token_ratio=token_ratio), None
+        )
         return short and short.messages
 
     async def recalled(self, messages, scope="key", window=0):
-        short = await self.compressor(messages, scope).recall(window)
+        short = await self.compressor(messages, scope).recall(lambda: window)
         return short and short.messages
 
 
@@ -121,18 +131,18 @@ async def test_an_overflow_is_remembered_only_while_its_cause_stays_in_the_histo
     memory, earlier = Memory(), conversation(1200)[:-1]
     pasted = [*earlier, {"role": "user", "content": "31415 " * 300}]
     await memory.shortened(pasted, window=3000, token_ratio=1.6)
-    assert (await memory.compressor(pasted + NEXT_TURN).recall(0)).proves_overflow
+    assert (await memory.compressor(pasted + NEXT_TURN).recall(lambda: 0)).proves_overflow
     taken_back = memory.compressor(earlier + NEXT_TURN[1:])
-    recalled = await taken_back.recall(0)
+    recalled = await taken_back.recall(lambda: 0)
     assert not recalled.proves_overflow
     await taken_back.confirm(recalled, 2.0)
-    assert (await taken_back.recall(0)).proves_overflow
+    assert (await taken_back.recall(lambda: 0)).proves_overflow
 
 
 async def test_a_reworded_question_does_not_undo_a_large_overflow():
     memory, reworded = Memory(), [*LONG[:-1], {"role": "user", "content": "Why? " * 80}]
     await memory.shortened(LONG)
-    assert (await memory.compressor(reworded).recall(0)).proves_overflow
+    assert (await memory.compressor(reworded).recall(lambda: 0)).proves_overflow
 
 
 def with_countdown(messages, left):

@@ -13,7 +13,7 @@ from engines.chat.roles import disorder
 DATA = "data:application/pdf;base64,JVBE"
 URL = "https://files.test/a.pdf"
 FILE = {"type": "file", "file": {"filename": "document.pdf", "file_data": DATA}}
-ASK, REPLY = {"role": "user", "content": "Go on"}, {"role": "assistant", "content": "Done"}
+ASK_FOR_A_SUMMARY, REPLY = {"role": "user", "content": "Go on"}, {"role": "assistant", "content": "Done"}
 
 
 def messages(*turns, **fields):
@@ -52,13 +52,13 @@ def document(**source):
 )
 def test_a_pdf_becomes_a_file_part(dialect, part):
     assert dialect(user(part)) == [user(FILE)]
-    *_, result, shown = dialect(ASK, *returned(dialect, part))
+    *_, result, shown = dialect(ASK_FOR_A_SUMMARY, *returned(dialect, part))
     assert result["content"] == "[The file is in the next message.]"
     assert shown["content"][-1] == FILE
 
 
 def test_an_image_from_a_tool_is_called_an_image():
-    *_, result, _ = responses(ASK, *returned(responses, {"type": "input_image", "image_url": URL}))
+    *_, result, _ = responses(ASK_FOR_A_SUMMARY, *returned(responses, {"type": "input_image", "image_url": URL}))
     assert result["content"] == "[The image is in the next message.]"
 
 
@@ -77,12 +77,15 @@ def test_an_image_from_a_tool_is_called_an_image():
     ],
 )
 def test_what_cannot_be_carried_is_a_note_unless_the_user_just_sent_it(dialect, part, named):
-    for holder in (dialect(user(part), REPLY, ASK)[0], dialect(ASK, *returned(dialect, part))[-1]):
+    for holder in (
+        dialect(user(part), REPLY, ASK_FOR_A_SUMMARY)[0],
+        dialect(ASK_FOR_A_SUMMARY, *returned(dialect, part))[-1],
+    ):
         assert named in holder["content"]
         assert "was left out" in holder["content"]
-    for after in ([], [ASK], [REPLY], returned(dialect)):
+    for after in ([], [ASK_FOR_A_SUMMARY], [REPLY], returned(dialect)):
         with pytest.raises(ApiError, match=r"\[2\]\.content\[0\].*not supported"):
-            dialect(ASK, REPLY, user(part), *after)
+            dialect(ASK_FOR_A_SUMMARY, REPLY, user(part), *after)
 
 
 def test_a_message_between_agents_is_the_users_text():
@@ -94,20 +97,20 @@ def test_a_message_between_agents_is_the_users_text():
 def test_an_unknown_item_is_refused_in_its_own_turn_and_quoted_afterwards():
     item = {"type": "novel_output", "id": "n_1", "output": "High tide", "image_url": DATA}
     with pytest.raises(ApiError, match="novel_output"):
-        responses(ASK, item)
+        responses(ASK_FOR_A_SUMMARY, item)
     call, output = returned(responses, {"type": "input_text", "text": "Low tide"})
-    sent = responses(ASK, call, item, output, REPLY, ASK)
+    sent = responses(ASK_FOR_A_SUMMARY, call, item, output, REPLY, ASK_FOR_A_SUMMARY)
     assert not disorder(sent)
     assert [each["content"] for each in sent if each["role"] == "tool"] == ["Low tide"]
     assert "High tide" in "".join(map(text_of, sent))
     assert not any(gone in json.dumps(sent) for gone in ("n_1", "JVBE"))
     with pytest.raises(ApiError, match="item_reference"):
-        responses({"type": "item_reference", "id": "m"}, REPLY, ASK)
+        responses({"type": "item_reference", "id": "m"}, REPLY, ASK_FOR_A_SUMMARY)
 
 
 def test_a_thread_may_be_created_but_not_continued():
-    assert messages(ASK, thread={"type": "create"}) == [ASK]
+    assert messages(ASK_FOR_A_SUMMARY, thread={"type": "create"}) == [ASK_FOR_A_SUMMARY]
     with pytest.raises(ApiError, match="whole conversation") as refusal:
-        messages(ASK, thread={"type": "continue", "previous_message_id": "msg_1"})
+        messages(ASK_FOR_A_SUMMARY, thread={"type": "continue", "previous_message_id": "msg_1"})
     assert refusal.value.status == 400
     assert MessagesDialect.error_body(refusal.value)["error"]["details"] == {"error_code": "thread_unsupported_request"}

@@ -45,7 +45,7 @@ def parsed(raw):
 
 def played(choice, pieces=None, usage=None, **body):
     dialect = ResponsesDialect({"input": "Hi", "tools": TOOLS, **body})
-    said = dialect.opening() + dialect.output(pieces or list(choice.pieces()))
+    said = dialect.opening() + dialect.output(pieces or list(choice.deltas()))
     events = parsed(said + dialect.ending(Answer([choice], usage)))
     response = events[-1]["response"]
     assert [event["item"] for event in events if event["type"] == "response.output_item.done"] == response["output"]

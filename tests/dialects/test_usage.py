@@ -8,7 +8,9 @@ from engines.chat.answer import Answer, Choice
 
 def usage(prompt, choices=1):
     dialect = CompletionsDialect({"prompt": prompt, "stream_options": {"include_usage": True}})
-    ending = dialect.ending(Answer([Choice(index, "word " * 50, finish_reason="stop") for index in range(choices)]))
+    ending = dialect.ending(
+        Answer([Choice(index=index, text="word " * 50, finish_reason="stop") for index in range(choices)])
+    )
     return json.loads(ending.split(b"data: ")[-2])["usage"]
 
 

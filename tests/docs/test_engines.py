@@ -19,7 +19,7 @@ def test_the_table_says_what_each_adapter_does(engine):
     assert (row["Counts tokens"] != "No") == (Ability.COUNT in can)
     assert (row["Counts tokens"] == "The whole prompt") == (type(engine).count_prompt is not Engine.count_prompt)
     assert (row["Counts tokens"] == "A short sample") == (f"A short sample is {engine.sample_size:,} char" in PAGE)
-    assert ("JSON" in row["Continues"]) == engine.continues_json
+    assert ("JSON" in row["Continues"]) == engine.wire.continues_json
     assert ("once loaded" in row["Window"]) == bool(engine.assumed_window)
     assert (row["Thinking off"] != "No") == (Ability.THINKING_OFF in can)
     assert (row["Unloads"] != "No") == (Ability.UNLOAD in can)

@@ -19,7 +19,7 @@ def turn(number, system="secret rules", tools=(A, B), role="system"):
 
 
 def note(misses, request, conversation="c", caller="", prompt=2000, cached=0):
-    context = SimpleNamespace(request=request, conversation=conversation, caller=Caller(caller))
+    context = SimpleNamespace(request=request, conversation=conversation, caller=Caller(id=caller))
     misses.note("m", context, lambda: request, prompt, cached)
 
 

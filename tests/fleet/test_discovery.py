@@ -90,12 +90,12 @@ async def test_a_fallback_is_a_models_name_before_it_is_a_backends():
 async def test_a_window_stated_in_an_error_stands_until_discovery_changes_or_it_expires():
     now = [0]
     _, backend, router = await probed(VLLM, clock=lambda: now[0])
-    backend.sizes.learn_window("m", 4096, 8192)
+    backend.stats["m"].learn_window(4096, 8192)
     await backend.probe()
     assert backend.window("m") == 4096
     now[0] = 601
     assert backend.window("m") == 8192
-    backend.sizes.learn_window("m", 4096, 8192)
+    backend.stats["m"].learn_window(4096, 8192)
     router.get("/v1/models").respond(json=listing({"id": "m", "max_model_len": 32768}))
     await backend.probe()
     assert backend.window("m") == 32768

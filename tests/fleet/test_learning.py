@@ -6,16 +6,15 @@ import contextlib
 import pytest
 
 from app.config import Config
-from app.core.context import Lookup, RequestContext
-from app.core.records import Observer, RequestRecord
 from app.fleet import backend as backend_module
 from app.fleet.admission import Slot
 from app.fleet.fleet import Fleet
 from app.fleet.observations import EJECTED_FOR, MEMORY_LIMIT_LASTS
-from app.recovery.runner import GaveUp, Runner
+from app.recovery.runner import GaveUp
 from app.scheduling.fair_queue import Claim
 from app.simulator import Answer, Frozen, MemoryRefusal, Model, Reply, SlowPrefill, Stall
 from tests.support.chat import QUESTION, chat_request, conversation, error
+from tests.support.mocked import runner_for
 from tests.support.process import eventually
 
 LARGE = conversation(4000)
@@ -35,13 +34,9 @@ class Bench:
 
     async def ask(self, messages=QUESTION, conversation="", model="m"):
         """The backends that were asked, in order."""
-        fleet, lookup, trace = self.fleet, Lookup(model), RequestRecord("")
-        route = await fleet.resolve(lookup)
-        context = RequestContext(
-            chat_request(messages), lookup, route, fleet.config, fleet.mask, fleet.version, conversation
-        )
-        await Runner(fleet, Observer(), context, trace, lambda context: None).answer()
-        return "".join(attempt.backend for attempt in trace.attempts)
+        runner = await runner_for(self.fleet, chat_request(messages), model, conversation)
+        await runner.whole_answer()
+        return "".join(attempt.backend for attempt in runner.record.attempts)
 
 
 @pytest.fixture
@@ -214,7 +209,7 @@ async def test_a_tiny_prompt_or_one_with_an_image_teaches_no_size(box, bench, me
     a.fail(MemoryRefusal())
     fleet = await bench(a, b)
     assert [await fleet.ask(messages), await fleet.ask(LARGE)] == ["ab", "a"]
-    assert fleet.fleet.backends["b"].sizes.token_ratio("m") == 1
+    assert fleet.fleet.backends["b"].stats["m"].token_ratio == 1
 
 
 async def test_a_batch_with_one_opening_spreads_over_the_boxes(box, bench):
@@ -240,7 +235,7 @@ async def test_a_request_waits_for_one_of_two_boxes_that_both_take_turns(box, be
     fleet, held = await bench(await box("omlx"), await box("omlx")), []
     for backend in fleet.fleet.backends.values():
         backend.queue.limit_tokens(1000 + spare)
-        held.append(Slot(backend.queue, Claim("m", 1000, -1)))
+        held.append(Slot(backend.queue, Claim(model="m", tokens=1000, arrived=-1)))
         backend.queue.enter(held[-1])
     asking = asyncio.create_task(fleet.ask())
     await asyncio.sleep(0)

@@ -22,7 +22,7 @@ class OneAtATime:
 
 
 def joined(queue, tokens=100, arrived=0, model="m", key=""):
-    slot = Slot(queue, Claim(model, tokens, arrived, 1, key))
+    slot = Slot(queue, Claim(model=model, tokens=tokens, arrived=arrived, seconds=1, key=key))
     queue.enter(slot)
     return slot
 

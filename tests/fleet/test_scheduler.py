@@ -2,11 +2,11 @@ import pytest
 
 from app.core.context import Target
 from app.scheduling.candidate import Candidate, LastTurn
-from app.scheduling.ranking import Work, ranked
+from app.scheduling.ranking import Workload, ranked
 from app.scheduling.speeds import Speeds, Timing, learned
 
 CACHED = {"last_turn": LastTurn("", 2000, None)}
-WORK = Work(2000, 2000, None, lambda candidate: candidate.window == 10)
+WORK = Workload(lambda _: 2000, 2000, None, lambda candidate: candidate.window == 10)
 SHORT_OF_MEMORY = {"memory_limit": 1500}
 
 
@@ -27,7 +27,10 @@ SHORT_OF_MEMORY = {"memory_limit": 1500}
     ],
 )
 def test_the_order_of_preference(a, b, order):
-    candidates = [Candidate(Target("a", "m"), "m", **a), Candidate(Target("b", "m"), "m", **b)]
+    candidates = [
+        Candidate(target=Target("a", "m"), route="m", **a),
+        Candidate(target=Target("b", "m"), route="m", **b),
+    ]
     assert "".join(c.target.backend for c in ranked(candidates, WORK, by_speed=False)) == order
 
 
@@ -61,28 +64,31 @@ CRAWLING = {"speeds": Speeds(prefill=50, decode=5, output=100)}
     ],
 )
 def test_the_one_that_should_finish_soonest(a, b, first, why):
-    candidates = [Candidate(Target("a", "m"), "m", **a), Candidate(Target("b", "m"), "m", **b)]
+    candidates = [
+        Candidate(target=Target("a", "m"), route="m", **a),
+        Candidate(target=Target("b", "m"), route="m", **b),
+    ]
     chosen, _ = ranked(candidates, WORK, by_speed=True)
     assert (chosen.target.backend, chosen.why) == (first, why)
 
 
 def test_a_long_prompt_is_not_risked_on_an_unknown_box():
-    candidates = [Candidate(Target("a", "m"), "m", **SLOW), Candidate(Target("b", "m"), "m")]
-    chosen, _ = ranked(candidates, Work(30000, 30000, None, lambda candidate: False), by_speed=True)
+    candidates = [Candidate(target=Target("a", "m"), route="m", **SLOW), Candidate(target=Target("b", "m"), route="m")]
+    chosen, _ = ranked(candidates, Workload(lambda _: 30000, 30000, None, lambda candidate: False), by_speed=True)
     assert chosen.target.backend == "a"
 
 
 def test_speeds_are_learned_and_follow_a_box_that_slows_down():
-    speeds = learned(Speeds(), SLOW["speeds"], Timing(2000, 100, 2, first_output=1))
+    speeds = learned(Speeds(), SLOW["speeds"], Timing(uncached=2000, output=100, seconds=2, first_output=1))
     assert (speeds.prefill, speeds.decode) == pytest.approx((2000, 100))
     for _ in range(3):
-        speeds = learned(speeds, speeds, Timing(2000, 100, 8, first_output=None))
+        speeds = learned(speeds, speeds, Timing(uncached=2000, output=100, seconds=8, first_output=None))
     assert (speeds.prefill, speeds.decode) == pytest.approx((500, 25), rel=0.15)
 
 
 def test_a_load_or_a_wait_inside_the_box_is_no_slow_prefill():
     fast = FAST["speeds"]
-    loaded = learned(fast, fast, Timing(2000, 100, 12, first_output=11, was_loaded=False))
+    loaded = learned(fast, fast, Timing(uncached=2000, output=100, seconds=12, first_output=11, was_loaded=False))
     assert (loaded.prefill, loaded.load) == pytest.approx((2000, 10))
-    shared = learned(fast, fast, Timing(2000, 100, 3, first_output=1.5, beside=4))
+    shared = learned(fast, fast, Timing(uncached=2000, output=100, seconds=3, first_output=1.5, beside=4))
     assert (shared.prefill, shared.decode, shared.sharing < 1) == (2000, 100, True)

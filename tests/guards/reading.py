@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from app.output.guards.base import InvalidAnswer
-from app.output.guards.chain import Guards
+from app.output.pipeline import Pipeline
+from app.output.stage import InvalidAnswer, StageContext
 from engines.chat.answer import Answer, Choice, Delta, joined
 from tests.support.chat import chat_request
 
@@ -13,22 +13,20 @@ class Reading:
 
     def __init__(self, text, question="Go on.", finish="stop", size=5, field="content", calls=(), **fields):
         messages = fields.pop("messages", [{"role": "user", "content": question}])
-        guards = Guards(replace(chat_request(messages, **fields), guards=True))
+        request = replace(chat_request(messages, stream=True, **fields), guards=True)
+        pipeline = Pipeline(StageContext(request))
         parts = [text[i : i + size] for i in range(0, len(text), size)] if isinstance(text, str) else text
         said = {"text" if field == "content" else "reasoning": "".join(parts)}
-        self.early, self.read, self.flaw, self.borne, self.sent = [], 0, None, None, ""
+        choice = Choice(**said, tool_calls=list(calls), finish_reason=finish)
+        self.early, self.read, self.flaw, self.borne, self.sent = "", 0, None, None, ""
         try:
             for part in parts:
                 self.read += len(part)
-                self.early += guards.take([Delta(part, field)])
-            guards.take_arguments((0, call["function"]["arguments"]) for call in calls)
-            rest, answer, borne = guards.finish(Answer([Choice(**said, tool_calls=list(calls), finish_reason=finish)]))
-        except InvalidAnswer as flaw:
-            self.flaw = flaw.failure.fault
-        else:
-            self.sent, self.choice, self.borne = (
-                joined(self.early + rest),
-                answer.choices[0],
-                borne and borne.failure.fault,
-            )
-        self.early = joined(self.early)
+                self.early += joined(pipeline.feed([Delta(part, field)]))
+            finished = pipeline.finish(list(choice.call_deltas()), Answer([choice]))
+        except InvalidAnswer as invalid:
+            finished = pipeline.best_effort
+            setattr(self, "borne" if finished else "flaw", invalid.failure.fault)
+        if finished:
+            self.sent = self.early + joined(finished.unsent)
+            self.choice = finished.answer.choices[0]

@@ -1,8 +1,8 @@
 import pytest
 
-from app.output.guards.base import InvalidAnswer
 from app.output.guards.json_format import JsonGuard
-from engines.chat.answer import Choice, Delta, joined
+from app.output.stage import InvalidAnswer, StageContext
+from engines.chat.answer import Choice, Delivered, Delta, joined
 from engines.chat.request import Endpoint, Request
 
 SCHEMA = {"type": "object", "properties": {"secret": {"type": "string"}}, "required": ["secret"]}
@@ -12,27 +12,30 @@ LOOSE = {"response_format": {"type": "json_schema", "json_schema": {"schema": SC
 STRICT = {"response_format": {"type": "json_schema", "json_schema": {"schema": SCHEMA, "strict": True}}}
 
 
-def request(fields, prefill=""):
+def context(fields, prefill="", delivered=""):
     messages = [{"role": "user", "content": "Hi"}, *[{"role": "assistant", "content": prefill}] * bool(prefill)]
-    return Request(Endpoint.CHAT, {"messages": messages, **fields}, 1)
+    return StageContext(
+        Request(Endpoint.CHAT, {"messages": messages, **fields}, 1, guards=True), delivered=Delivered(text=delivered)
+    )
 
 
 def read(text, fields=STRICT, prefill="", delivered="", finish_reason="stop", **choice):
     """What streamed, what came at the end, and the flaw. They must be the same at every split."""
     results = set()
     for size in range(1, min(len(text), 40) + 2):
-        guard = JsonGuard(request(fields, prefill), delivered)
-        sent = "".join(joined(guard.take([Delta(text[i : i + size])])) for i in range(0, len(text), size))
+        guard = JsonGuard(context(fields, prefill, delivered))
+        sent = "".join(joined(guard.feed([Delta(text[i : i + size])])) for i in range(0, len(text), size))
         ending = guard.finish(Choice(text=delivered + text, finish_reason=finish_reason, **choice))
-        assert ending.choice.text == delivered + sent + joined(ending.pieces)
-        results.add((sent, joined(ending.pieces), ending.flaw is not None))
+        if ending.invalid and not ending.invalid.is_usable:
+            raise ending.invalid
+        results.add((sent, joined(ending.deltas), ending.invalid is not None))
     [result] = results
     return result
 
 
 @pytest.mark.parametrize("fields", [{}, {"response_format": {"type": "text"}}, {"response_format": "json"}])
 def test_other_requests_are_left_alone(fields):
-    assert not JsonGuard.applies_to(request(fields))
+    assert not JsonGuard.applies_to(context(fields))
 
 
 @pytest.mark.parametrize("text", [GOOD, f"\n {GOOD}\n", '{"secret": "\\ud83d", "n": 1e999}'])
@@ -42,7 +45,7 @@ def test_json_streams_as_it_comes(text):
 
 def test_reasoning_is_not_held_and_opens_nothing():
     thought = Delta("Let me see", "reasoning_content")
-    assert JsonGuard(request(STRICT)).take([thought, Delta("{")]) == [thought, Delta("{")]
+    assert JsonGuard(context(STRICT)).feed([thought, Delta("{")]) == [thought, Delta("{")]
 
 
 @pytest.mark.parametrize("form", ["```json\n%s\n```", "\n```\n%s\n```\n", "````JSON\r\n%s\r\n````", "```json%s"])
@@ -69,7 +72,7 @@ def test_what_does_not_parse_is_an_error(text, fields):
     "fields", [LOOSE, {"json_schema": SCHEMA}, {"response_format": {"type": "json_object", "schema": SCHEMA}}]
 )
 def test_a_breach_of_a_schema_that_is_not_strict_is_tolerable(fields):
-    assert JsonGuard.applies_to(request(fields))
+    assert JsonGuard.applies_to(context(fields))
     assert read(f"```\n{WRONG}\n```", fields) == ("", WRONG, True)
 
 

@@ -6,8 +6,9 @@ import pytest
 
 from app.output.call_formats.scanner import MAX_HELD
 from app.output.guards.text_calls import TextCallGuard
+from app.output.stage import StageContext
 from engines.chat.answer import Choice, Delta, joined
-from fuzz.text_calls import ARGUMENTS, CALLS, ENVELOPE, outcome, request_for, split
+from fuzz.text_calls import ARGUMENTS, CALLS, ENVELOPE, outcome, request_for, split, text_call_guard
 
 WRITE = ("write", {"path": "a", "n": 1})
 XML = CALLS["qwen"]
@@ -87,8 +88,8 @@ def test_the_requests_choices_are_obeyed():
         return request_for(tool_choice={"type": "function", "function": {"name": name}})
 
     for request in (request_for(tool_choice="none"), request_for(tools=[]), forced("read")):
-        assert not TextCallGuard.applies_to(request) and not read(XML, request)[1]
-    assert TextCallGuard.applies_to(forced("write")) and read(XML, forced("write"))[1] == [WRITE]
+        assert not TextCallGuard.applies_to(StageContext(request)) and not read(XML, request)[1]
+    assert TextCallGuard.applies_to(StageContext(forced("write"))) and read(XML, forced("write"))[1] == [WRITE]
     assert read(XML + XML.replace("1", "2"), request_for(parallel_tool_calls=False)) == ("", [WRITE], None)
 
 
@@ -107,17 +108,17 @@ def test_an_inline_think_block_is_reasoning():
 
 
 def test_reasoning_is_released_before_the_text_that_follows_it():
-    guard, pieces = TextCallGuard(request_for()), [Delta(XML, "reasoning"), Delta("No.")]
+    guard, pieces = text_call_guard(request_for()), [Delta(XML, "reasoning"), Delta("No.")]
     choice = Choice(text="No.", reasoning=XML, finish_reason="stop")
-    assert guard.take(pieces) == pieces and guard.finish(choice) == ([], choice, None)
+    assert guard.feed(pieces) == pieces and guard.finish(choice) == ([], choice, None)
 
 
 @pytest.mark.parametrize(("arguments", "left"), [(ARGUMENTS, ""), ("{}", XML)])
 def test_nothing_is_added_to_structured_calls(arguments, left):
-    guard, calls = TextCallGuard(request_for()), [{"function": {"name": "write", "arguments": arguments}}]
-    guard.take([Delta(XML)])
+    guard, calls = text_call_guard(request_for()), [{"function": {"name": "write", "arguments": arguments}}]
+    guard.feed([Delta(XML)])
     pieces, choice, _ = guard.finish(Choice(text=XML, tool_calls=calls, finish_reason="tool_calls"))
-    assert joined(pieces) == choice.text == left and choice.tool_calls == calls
+    assert joined(pieces) == left and choice.tool_calls == calls
 
 
 @pytest.mark.parametrize(
@@ -144,15 +145,15 @@ def test_bare_values_get_their_types_from_the_schema(schema, text, value):
 
 
 def test_text_is_held_only_while_it_may_be_a_call():
-    guard = TextCallGuard(request_for())
+    guard = text_call_guard(request_for())
     parts = ["We", " call", " a <", " b", " <tool_call>", " tags so", "\n", XML, "\nOr"]
-    sent = [joined(guard.take([Delta(part)])) for part in parts]
+    sent = [joined(guard.feed([Delta(part)])) for part in parts]
     assert sent == ["We", " call", " a ", "< b", " ", "<tool_call> tags so", "\n", "", f"{XML}\nOr"]
 
 
 def test_holding_is_bounded():
     text = XML.replace("1", "x" * MAX_HELD)
-    assert joined(TextCallGuard(request_for()).take([Delta(text)])) == text
+    assert joined(text_call_guard(request_for()).feed([Delta(text)])) == text
 
 
 def test_an_example_stays_text_and_an_announced_call_does_not():

@@ -102,7 +102,7 @@ async def test_odd_text_stays_text(box, serve):
     before = process.memory_info().rss
     assert (await proxy.http.post("/v1/chat/completions", content=b'{"model":"' + b"\\" * 2**23)).status_code == 400
     assert process.memory_info().rss - before < 64 * 2**20
-    assert "brackets" in (await post(messages=QUESTION, junk=[[]] * 2_000_001)).text
+    assert "values" in (await post(messages=QUESTION, junk=[[]] * 2_000_001)).text
 
     for header, statuses in [
         (b"X-Failwise-Conversation-Id: \xff\xfe\t\x85", [b"200"]),

@@ -76,7 +76,7 @@ def every_request_ends(world):
 
 def nothing_is_left(world):
     fleet = world.service.fleet
-    assert not world.service.requests_under_way, "a request is still counted"
+    assert not world.service.requests_with_clients, "a request is still counted"
     assert not any(box.open_answers for box in world.boxes.values()), "a box is still answering"
     for backend in world.backends:
         assert not (backend.queue.load or backend.queue.conversations), "a slot is left"

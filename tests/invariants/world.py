@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import httpx
 
 from app.api.application import create_app
-from app.api.detached import GRACE
+from app.api.detached import DetachPolicy
 from app.core.logs import TextLines, logger
 from app.fleet.fleet import Fleet
 from app.service import Service
@@ -124,7 +124,7 @@ class World:
             client.keep_reading()
         if tasks := [request.task for request in self.requests]:
             self.loop.run_until_complete(asyncio.wait(tasks, timeout=LONGEST_REQUEST))
-            self.loop.run_until_complete(asyncio.sleep(GRACE))  # for work that waits for a retry
+            self.loop.run_until_complete(asyncio.sleep(DetachPolicy().grace))  # for work that waits for a retry
         self.loop.advance()
 
     def stop_service(self):

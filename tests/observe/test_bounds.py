@@ -9,7 +9,9 @@ from classifier import Cause, Reason, Verdict
 
 def refusal(tokens, model="m"):
     verdict = Verdict(Reason.OVERLOADED, cause=Cause.MEMORY_CEILING)
-    return AttemptRecord(1, "a", model, 0.1, "failed", verdict=verdict, refused_tokens=tokens)
+    return AttemptRecord(
+        number=1, backend="a", model=model, seconds=0.1, result="failed", verdict=verdict, refused_tokens=tokens
+    )
 
 
 def test_the_hour_holds_sixty_minutes_and_the_waits_of_answers_alone():

@@ -22,7 +22,16 @@ from tests.support.proxy import backend as configured
 
 
 def failure(number=1):
-    return AttemptRecord(number, "a", "m", 0.1, "failed", 500, Verdict(Reason.SERVER_ERROR), "wait")
+    return AttemptRecord(
+        number=number,
+        backend="a",
+        model="m",
+        seconds=0.1,
+        result="failed",
+        status=500,
+        verdict=Verdict(Reason.SERVER_ERROR),
+        then="wait",
+    )
 
 
 def keys_in(value):
@@ -73,8 +82,8 @@ async def test_a_wall_offers_only_cures_that_would_help(engine, other_loaded, ev
     )
     backend = fleet.backends["a"]
     backend.engine = ENGINES[engine]
-    backend.inventory = Inventory({"m": ModelInfo(32768, True), "other": ModelInfo(4096, other_loaded)})
-    backend.sizes.learn_ratio("m", 1000, 2000)
+    backend.inventory = Inventory({"m": ModelInfo(32768, loaded=True), "other": ModelInfo(4096, loaded=other_loaded)})
+    backend.stats["m"].learn_ratio(1000, 2000)
     observations = await fleet.observations()
     observations.limit_memory(Target("a", "m"), wall / 2)
     observations.eject(Target("a", "other"))

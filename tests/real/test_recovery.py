@@ -74,4 +74,4 @@ async def test_a_whole_prompt_is_counted_exactly(llama):
     token_ratio = await fleet.backends["a"].measure("smol", request, 60)
     await fleet.aclose()
     reply = await server.http.post("/v1/chat/completions", json={**request.body, "max_tokens": 1})
-    assert round(token_ratio * request.size) == reply.json()["usage"]["prompt_tokens"]
+    assert round(token_ratio * request.estimated_tokens) == reply.json()["usage"]["prompt_tokens"]

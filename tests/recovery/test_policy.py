@@ -20,54 +20,66 @@ from app.policy.steps import (
     Prepared,
     Queue,
     Queued,
-    Resume,
     Send,
     Wait,
     Waited,
 )
 from app.policy.transitions import after
+from app.policy.verdicts import reconcile_verdict
 from app.rewrite.compaction import CompressedHistory
+from app.rewrite.edits import ApplySettings, AskForCalls, Continue
+from app.rewrite.repairs.table import Repair
 from app.scheduling.candidate import Candidate, LastTurn
-from classifier import Cause, Reason, Verdict
+from classifier import Cause, Fault, Reason, Verdict, verdict_on
 from engines.chat.answer import Delivered
 
 MEMORY = Verdict(Reason.OVERLOADED, Cause.MEMORY_CEILING)
 CRASH = Verdict(Reason.SERVER_ERROR)
-REFUSED = Verdict(Reason.CONNECTION, rule="unreachable")
+REFUSED = verdict_on(Fault.UNREACHABLE)
 MALFORMED = Verdict(Reason.FORMAT_ERROR)
 WORDS_ONLY = Verdict(Reason.CONTEXT_OVERFLOW)
 
 
 def own(name, **fields):
-    return Candidate(Target(name, "m"), "m", **fields)
+    return Candidate(target=Target(name, "m"), route="m", model_names=frozenset("m"), **fields)
 
 
 def spare(name, **fields):
-    return Candidate(Target(name, "n"), "n", fallback=True, **fields)
+    return Candidate(target=Target(name, "n"), route="n", model_names=frozenset("n"), fallback=True, **fields)
 
 
 class Play:
     """Each backend answers with a verdict, a list of them (then success), or a function of the offer."""
 
     def __init__(self, candidates, size=1000, asked=None, compress=True, to_fallback=False, took=0, **retry):
-        self.state = RecoveryState(size, RetryConfig(**retry), 0, asked, to_fallback, may_compress=compress)
+        self.state = RecoveryState(
+            size, RetryConfig(**retry), asked_output=asked, overflow_to_fallback=to_fallback, may_compress=compress
+        )
         self.candidates, self.took, self.now, self.steps, self.verdict = candidates, took, 0.0, [], None
         self.measures, self.breaks = None, {}
 
     def against(self, **replies):
         for _ in range(5000):
             match step := next_step(self.state, self.candidates, self.now):
-                case Send(offer) | Resume(offer):
+                case Send(offer):
                     if not (outcome := self.failure(offer, replies.get(offer.candidate.target.backend))):
                         return self
-                case Prepare(_, what):
+                case Prepare(_, _, what):
                     outcome = Prepared(step, self.measures if what is Preparation.MEASURE else None)
                 case Wait(seconds):
                     self.steps.append("wait")
                     self.now, outcome = self.now + seconds, Waited()
                 case Compress(room):
                     self.steps.append("compress")
-                    outcome = Compressed(CompressedHistory([], 0.6 * room.window / room.token_ratio, None, True))
+                    outcome = Compressed(
+                        CompressedHistory(
+                            messages=[],
+                            estimated_tokens=0.6 * room.window / room.token_ratio,
+                            compaction=None,
+                            proves_overflow=True,
+                            lost={},
+                        )
+                    )
                 case GiveUp(verdict):
                     self.verdict = verdict
                     return self
@@ -76,17 +88,18 @@ class Play:
 
     def failure(self, offer, reply):
         lowered = f":{offer.max_tokens}" if offer.max_tokens else ""
-        self.steps.append(offer.candidate.target.backend + "-short" * offer.short + lowered)
+        self.steps.append(offer.candidate.target.backend + "-short" * offer.compressed + lowered)
         self.now += self.took
         if isinstance(reply, list):
             reply = reply.pop(0) if reply else None
         verdict = reply(offer, self.state) if callable(reply) else reply
+        verdict = verdict and reconcile_verdict(self.state, offer, verdict)
         return verdict and Failed(offer, verdict, self.now, **self.breaks)
 
 
 def window_of(window):
     def reply(offer, state):
-        tokens = int(state.size_of(offer.short))
+        tokens = int(state.estimate(offer.candidate, offer.compressed))
         return replace(WORDS_ONLY, prompt_tokens=tokens, window=window) if tokens >= window else None
 
     return reply
@@ -94,7 +107,7 @@ def window_of(window):
 
 def strict_about_output(window):
     def reply(offer, state):
-        tokens = int(state.size_of(offer.short))
+        tokens = int(state.estimate(offer.candidate, offer.compressed))
         if tokens + (offer.max_tokens or state.asked_output) > window:
             return Verdict(Reason.CONTEXT_OVERFLOW, Cause.OUTPUT_BUDGET, prompt_tokens=tokens, window=window)
         return None
@@ -147,7 +160,7 @@ def test_a_retry_after_beyond_the_deadline_goes_to_the_client():
 
 
 def test_a_target_that_used_up_the_output_timeout_is_not_asked_again():
-    assert Play([own("a")]).against(a=Verdict(Reason.TIMEOUT, rule="no-output")).steps == ["a"]
+    assert Play([own("a")]).against(a=verdict_on(Fault.NO_OUTPUT)).steps == ["a"]
 
 
 def test_a_bad_request_does_not_wait_for_a_box_that_is_off():
@@ -159,31 +172,79 @@ def test_a_content_refusal_goes_nowhere_else():
     assert Play([own("a"), own("b"), spare("f")]).against(a=Verdict(Reason.CONTENT_POLICY)).steps == ["a"]
 
 
-def test_new_output_restarts_the_deadline_five_times():
-    play = Play([own("a")], took=100)
-    play.breaks = {"had_output": True}
-    assert play.against(a=MEMORY).steps.count("a") == 6
+def test_output_that_the_client_got_restarts_the_deadline_five_times():
+    play = Play([own("a", continues=True)], took=100)
+
+    def breaks(offer, state):
+        play.breaks = {"output_seconds": 100, "delivered": Delivered(started=True, text=state.delivered.text + "more ")}
+        return MEMORY
+
+    assert play.against(a=breaks).steps.count("a") == 6
+
+
+def test_output_that_was_held_back_restarts_nothing():
+    play = Play([own("a")], rounds=3, took=100)
+    play.breaks = {"output_seconds": 100, "delivered": Delivered()}
+    assert play.against(a=CRASH).steps.count("a") == 3
+
+
+def test_a_target_that_went_silent_is_asked_again_only_after_a_healthy_fallback():
+    play = Play([own("a"), spare("f")], took=100)
+    play.breaks = {"output_seconds": 100}
+    assert play.against(a=verdict_on(Fault.SILENCE)).steps == ["a", "f"]
+
+
+@pytest.mark.parametrize("fault", [Fault.GARBAGE, Fault.LOOP])
+def test_boxes_with_bad_answers_do_not_hide_a_healthy_one(fault):
+    bad = verdict_on(fault)
+    assert Play([own(name) for name in "abcd"]).against(a=bad, b=bad, c=bad).steps == list("abcd")
+
+
+def test_a_box_with_bad_answers_does_not_use_up_the_wait_for_a_good_one():
+    play = Play([own("a"), own("b")]).against(a=verdict_on(Fault.LOOP), b=[MEMORY] * 3)
+    assert play.steps == ["a", "b", "a", "a", "wait", "b", "wait", "b", "wait", "b"]
+
+
+def test_a_fallback_with_the_same_model_finishes_a_stream_and_no_other_does():
+    twin = Candidate(target=Target("t", "m:latest"), route="t/m:latest", fallback=True, continues=True)
+    play = Play([own("a", continues=True), spare("f", continues=True), twin], rounds=1)
+    play.breaks = {"output_seconds": 0, "delivered": Delivered(started=True, text="It is")}
+    assert play.against(a=CRASH).steps == ["a", "t"]
+
+
+@pytest.mark.parametrize(("needs_only_calls", "edit"), [(False, Continue), (True, AskForCalls)])
+def test_a_step_says_all_that_will_be_sent(needs_only_calls, edit):
+    delivered = Delivered(started=True, text="It is", needs_only_calls=needs_only_calls)
+    state = replace(Play([]).state, delivered=delivered, written_by=frozenset("m"))
+    step = next_step(state, [own("a", continues=not needs_only_calls, repairs=(Repair("roles"),))], 0)
+    assert [type(each) for each in step.edits] == [ApplySettings, edit, Repair]
+
+
+def test_news_of_the_fleet_does_not_start_the_backoff_again():
+    state = Play([], backoff=4).state
+    state = after(state, Failed(next_step(state, [own("a")], 0).plan, CRASH, 0))
+    assert next_step(after(state, Waited(3, ends_round=False)), [own("a")], 3) == Wait(1)
 
 
 def test_a_stall_in_mid_answer_does_not_bar_the_target():
     play = Play([own("a", continues=True)])
-    play.breaks = {"had_output": True, "delivered": Delivered(True, text="It is")}
-    assert play.against(a=[Verdict(Reason.TIMEOUT, rule="no-output")]).steps == ["a", "wait", "a"]
+    play.breaks = {"output_seconds": 0, "delivered": Delivered(started=True, text="It is")}
+    assert play.against(a=[verdict_on(Fault.NO_OUTPUT)]).steps == ["a", "wait", "a"]
 
 
 def test_half_an_answer_goes_only_to_the_same_model_and_keeps_its_place():
     candidates = [own("a", continues=True), own("b"), spare("f", continues=True)]
     state = Play(candidates).state
-    offer = next_step(state, candidates, 0).offer
-    state = after(state, Failed(offer, CRASH, 0, delivered=Delivered(True, text="It is"), had_output=True))
+    offer = next_step(state, candidates, 0).plan
+    state = after(state, Failed(offer, CRASH, 0, delivered=Delivered(started=True, text="It is"), output_seconds=0))
     assert next_step(state, candidates, 0).keeps_place_for == offer
-    assert next_step(after(state, Waited()), candidates, 1) == Resume(offer)
+    assert next_step(after(state, Waited()), candidates, 1).plan == offer
 
 
 def test_a_place_in_a_queue_is_given_up_only_for_room_or_for_a_box_that_works():
     def step(a, b):
         chosen = next_step(Play([]).state, [own("a", **a), own("b", **b)], 0)
-        return type(chosen), chosen.offer.candidate.target.backend
+        return type(chosen), chosen.plan.candidate.target.backend
 
     waiting = {"full": True, "has_place": True}
     assert step({"full": True}, waiting) == (Queue, "b")
@@ -194,13 +255,13 @@ def test_a_place_in_a_queue_is_given_up_only_for_room_or_for_a_box_that_works():
 def test_a_queued_request_still_has_its_next_round_on_an_idle_target():
     candidates = [own("a"), own("b", full=True)]
     state = Play(candidates, backoff=2).state
-    state = after(state, Failed(next_step(state, candidates, 0).offer, CRASH, 0))
+    state = after(state, Failed(next_step(state, candidates, 0).plan, CRASH, 0))
     assert next_step(state, candidates, 0).next_round_in == 2
-    assert next_step(after(state, Queued(2, ends_round=True)), candidates, 2).offer.candidate == own("a")
+    assert next_step(after(state, Queued(2, ends_round=True)), candidates, 2).plan.candidate == own("a")
 
 
 def test_a_full_queue_is_told_at_once_and_shortens_nothing():
-    full = Verdict(Reason.OVERLOADED, Cause.BUSY, "queue-full")
+    full = verdict_on(Fault.QUEUE_FULL)
     play = Play([own("b", window=32768), own("a", window=4096)], size=9000).against(a=window_of(4096), b=full)
     assert (play.steps, play.verdict) == (["b", "a"], full)
 

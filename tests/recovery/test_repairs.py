@@ -5,8 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from app.rewrite.edits import render
 from app.rewrite.repairs import fields, schemas
-from app.rewrite.repairs.table import REPAIR_RULES, Repair, repaired, repairs_for
+from app.rewrite.repairs.table import REPAIR_RULES, Repair, repairs_for
 from classifier import Failure, classify
 from classifier.refusals import Refusal, plain
 from engines.chat.messages import text_of
@@ -18,7 +19,8 @@ from tests.support.chat import QUESTION, chat_request
 
 def cure(wording, body):
     failure = Failure(400, body=json.dumps({"error": {"message": wording}}))
-    return repairs_for(Refusal(classify(failure), failure), chat_request(**body))
+    repairs, impossible = repairs_for(Refusal(classify(failure), failure), chat_request(**body))
+    return render(chat_request(**body), (*repairs, *impossible))
 
 
 @pytest.mark.parametrize(("case", "wording"), [(case, wording) for case in CASES for wording in case.wordings])
@@ -28,7 +30,7 @@ def test_each_refusal_gets_its_repair(case, wording):
     sent = json.dumps(found.request.body)
     assert {fix.name for fix in found.applied} == {case.name}
     assert case.there in sent and not (case.gone and case.gone in sent), sent
-    assert repaired(chat_request(**case.body), found.applied).request.body == found.request.body
+    assert render(chat_request(**case.body), found.applied).request.body == found.request.body
     assert not cure(wording, {"messages": QUESTION}).applied
     assert case.body == before
 
@@ -136,7 +138,7 @@ def test_no_repair_loses_what_is_never_dropped(messages, schema, choice, fixes):
     digests = dict.fromkeys(("schema", "strict"), schemas.schemas_digest(request))
     digests["tool_choice"] = fields.choice_and_thinking(request)
     fixes = [Repair(name, digests.get(name, argument)) for name, argument in fixes]
-    after = repaired(request, fixes).request
+    after = render(request, fixes).request
 
     assert (after.asked_output, after.body["stop"], after.wants_json) == (9, "END", True)
     assert parameter_names(after.body["response_format"]) >= parameter_names(wanted)

@@ -12,7 +12,7 @@ from tests.support.process import ROOT, eventually
 QUICK = """
 import functools, runpy, app.server.uvicorn
 from app.api.detached import DetachPolicy
-app.server.uvicorn.create_app = functools.partial(app.server.uvicorn.create_app, patience=DetachPolicy({}, {}))
+app.server.uvicorn.create_app = functools.partial(app.server.uvicorn.create_app, detach_policy=DetachPolicy({}, {}))
 runpy.run_module("app", run_name="__main__")
 """
 OTHER_KEY = {"Authorization": "Bearer second-key"}

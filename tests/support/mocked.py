@@ -4,7 +4,10 @@ import httpx
 import respx
 
 from app.config import Config
+from app.core.context import Lookup, RequestContext
+from app.core.records import Observer, RequestRecord
 from app.fleet.fleet import Fleet
+from app.recovery.runner import Runner
 
 
 def mocked_fleet(clock=lambda: 0.0, **config):
@@ -18,3 +21,18 @@ def mocked_fleet(clock=lambda: 0.0, **config):
 
     config = Config.model_validate({"backends": {"a": {"url": "http://a.test"}}, **config})
     return Fleet(config, lambda url: httpx.MockTransport(handle), clock), router
+
+
+async def runner_for(fleet, request, model="m", conversation=""):
+    lookup = Lookup(model)
+    route = await fleet.resolve(lookup)
+    context = RequestContext(
+        request=request,
+        lookup=lookup,
+        route=route,
+        config=fleet.config,
+        mask=fleet.mask,
+        version=fleet.version,
+        conversation=conversation,
+    )
+    return Runner(fleet, Observer(), context, RequestRecord(""), lambda context: None)

@@ -6,9 +6,9 @@ import httpx
 import pytest
 
 from app.config import TimeoutsConfig
-from app.upstream import attempt as upstream
-from app.upstream.payload import UpstreamRequest
-from app.upstream.watchdog import Watchdog
+from app.output.stage import StageContext
+from app.rewrite.edits import LimitOutput, render
+from app.upstream.attempt import Attempt, AttemptFailed
 from classifier import Cause, Reason, classify
 from tests.support.chat import chat_request
 from tests.support.mocked import mocked_fleet
@@ -26,11 +26,12 @@ async def attempt(reply, engine="generic", max_tokens=None, **fields):
     fleet, router = mocked_fleet(backends={"a": {"url": "http://a.test", "engine": engine, "api_key": "box-key"}})
     route = router.post("/v1/chat/completions").mock(side_effect=[reply])
     backend = fleet.backends["a"]
-    dispatch = UpstreamRequest(
-        chat_request(**{**REQUEST, **fields}), "m", backend.engine, backend.describe("m"), max_tokens
-    )
-    [end] = [output async for output in upstream.attempt(backend, dispatch, Watchdog(TimeoutsConfig()))]
-    return classify(end.failure) if isinstance(end, upstream.AttemptFailed) else end.answer, route.calls.last.request
+    request = chat_request(**{**REQUEST, **fields})
+    sent = render(request, [LimitOutput(max_tokens)] if max_tokens else []).request
+    one = Attempt(backend, "m", sent, StageContext(request, wire=backend.engine.wire), TimeoutsConfig())
+    assert not [output async for output in one.outputs()]
+    end = one.result
+    return classify(end.failure) if isinstance(end, AttemptFailed) else end.answer, route.calls.last.request
 
 
 async def test_the_request_goes_as_written_but_for_the_model_and_the_key():

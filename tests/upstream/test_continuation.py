@@ -9,13 +9,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.output.continuation import CannotContinue
-from app.upstream.output import Output
-from app.upstream.payload import UpstreamRequest
-from classifier import UpstreamError
+from app.output.pipeline import Pipeline
+from app.output.stage import StageContext
+from classifier import Failure, UpstreamError
 from engines.chat.answer import Answer, Choice, Delivered, Delta, joined
-from engines.inference.contract import ModelInfo
 from engines.inference.registry import ENGINES
-from engines.inference.wire.stream import StreamReader
+from engines.inference.wire.stream import StreamDecoder
 from tests.support.chat import chat_request
 from tests.support.wire import ABORT_EVENT, ABORT_TEXT, STOP, said
 
@@ -24,7 +23,11 @@ OMLX, LLAMA = ENGINES["omlx"], ENGINES["llamacpp"]
 
 def output_for(delivered, engine, holds=True, stops=(), is_json=False):
     request = chat_request(stream=True, stop=list(stops), response_format={"type": "json_object"} if is_json else None)
-    return Output(UpstreamRequest(request, "m", engine, ModelInfo(), None, delivered, resumes=True, continuable=holds))
+    return Pipeline(StageContext(request, wire=engine.wire, delivered=delivered, resumes=True, continuable=holds))
+
+
+def delivered_by(pipeline):
+    return pipeline.delivered_after(UpstreamError(Failure()))
 
 
 def stream(engine, tokens, is_continuation, breaks_after, shares_delta):
@@ -49,14 +52,14 @@ def client_reads(tokens, attempts):
         assert delivered.text == read
         assert read in ends, "the cut is inside a token"
         data = stream(engine, tokens[ends.index(read) :], bool(read), breaks_after, shares_delta)
-        reader = StreamReader(errors_as_text=engine.writes_errors_as_text)
-        read += joined(output.take(reader.feed(data + (b"" if breaks_after is None else ABORT_EVENT))))
+        reader = StreamDecoder(errors_as_text=engine.wire.writes_errors_as_text)
+        read += joined(output.feed(reader.feed(data + (b"" if breaks_after is None else ABORT_EVENT))))
         try:
             answer = reader.answer()
         except UpstreamError:
-            delivered = output.delivered
+            delivered = delivered_by(output)
             continue
-        return read + joined(output.finish(answer).unsent)
+        return read + joined(output.finish([], answer).unsent)
     raise AssertionError("no attempt finished")
 
 
@@ -92,13 +95,13 @@ def pieces(*texts):
 
 def broken_after(*texts, then=LLAMA, **options):
     first = output_for(Delivered(), LLAMA, **options)
-    first.take(pieces(*texts))
-    return output_for(first.delivered, then, **options)
+    first.feed(pieces(*texts))
+    return output_for(delivered_by(first), then, **options)
 
 
 def finished(output, *texts, reason="stop", usage=None):
-    early = output.take(pieces(*texts))
-    whole = output.finish(Answer([Choice(finish_reason=reason)], usage))
+    early = output.feed(pieces(*texts))
+    whole = output.finish([], Answer([Choice(finish_reason=reason)], usage))
     return joined(early + whole.unsent), whole.answer
 
 
@@ -107,20 +110,20 @@ OPENING = ["The", " lighthouse", " keeper", " climbed", " the", " stairs"]
 
 def test_only_the_last_word_is_held_back():
     output = output_for(Delivered(), OMLX)
-    assert joined(output.take(pieces("One", " light", "house", " kee", "per"))) == "One lighthouse"
-    assert joined(output.take(pieces("守", "塔", "人"))) == " keeper守塔"
+    assert joined(output.feed(pieces("One", " light", "house", " kee", "per"))) == "One lighthouse"
+    assert joined(output.feed(pieces("守", "塔", "人"))) == " keeper守塔"
 
 
 def test_nothing_is_held_where_no_target_could_continue():
     output = output_for(Delivered(), ENGINES["ollama"], holds=False)
-    assert (joined(output.take(pieces("One", " two"))), output.delivered.is_exact) == ("One two", False)
+    assert (joined(output.feed(pieces("One", " two"))), delivered_by(output).is_exact) == ("One two", False)
 
 
 def test_a_fresh_start_is_noticed_before_any_of_it_is_sent():
     output = broken_after(*OPENING)
-    assert output.take(pieces(*OPENING[:3])) == []
+    assert output.feed(pieces(*OPENING[:3])) == []
     with pytest.raises(CannotContinue):
-        output.take(pieces(OPENING[3]))
+        output.feed(pieces(OPENING[3]))
 
 
 def test_a_shorter_repeat_is_the_models_own():
@@ -129,7 +132,7 @@ def test_a_shorter_repeat_is_the_models_own():
 
 def test_fresh_thinking_is_a_fresh_start():
     with pytest.raises(CannotContinue):
-        broken_after(*OPENING).take([Delta("Let me see", "reasoning_content")])
+        broken_after(*OPENING).feed([Delta("Let me see", "reasoning_content")])
 
 
 def test_a_continuation_that_adds_nothing_is_not_a_whole_answer():
@@ -161,7 +164,7 @@ def test_usage_covers_both_halves():
 
 def test_json_is_held_until_it_proves_valid():
     output = broken_after('{"a":', ' "one', " two", is_json=True)
-    assert output.take(pieces(" two", " three")) == []
+    assert output.feed(pieces(" two", " three")) == []
     assert json.loads('{"a": "one' + finished(output, '"}')[0]) == {"a": "one two three"}
     with pytest.raises(CannotContinue):
         finished(broken_after('{"a":', ' "one', " two", is_json=True), '{"a": "one two"}')
@@ -185,7 +188,7 @@ def test_other_words_get_the_space_in_prose_but_are_refused_in_code():
     "texts", [["It", " is", " Paris.", " It"], ["It", " is", " so", "—", "or"], ["It", " is", " 날", "씨"]]
 )
 def test_no_cut_falls_after_a_sentence_or_inside_a_word(texts):
-    assert broken_after(*texts).delivered.text == "It is"
+    assert delivered_by(broken_after(*texts)).text == "It is"
 
 
 def test_the_last_word_before_a_tool_call_is_not_lost():
@@ -193,7 +196,7 @@ def test_the_last_word_before_a_tool_call_is_not_lost():
         broken_after("I", " will", " delete", " nothing."),
         Answer([Choice(tool_calls=[{"function": {"arguments": "{}"}}])]),
     )
-    assert output.finish(answer).answer.choices[0].text == "I will delete nothing."
+    assert output.finish([], answer).answer.choices[0].text == "I will delete nothing."
 
 
 def test_no_more_tokens_are_cached_than_the_prompt_has():

@@ -2,12 +2,12 @@ import pytest
 
 from classifier import Cause, Reason, UpstreamError, classify
 from engines.chat.answer import joined
-from engines.inference.wire.stream import StreamReader
+from engines.inference.wire.stream import StreamDecoder
 from tests.support.wire import ABORT_EVENT, ABORT_TEXT, DONE, STOP, delta, event, said
 
 
 def read(*parts, **options):
-    reader = StreamReader(**options)
+    reader = StreamDecoder(**options)
     pieces = [piece for part in (*parts, None) for piece in reader.feed(part)]
     try:
         return pieces, reader.answer()

@@ -1,20 +1,21 @@
-"""What each dialect provides."""
+"""What each dialect provides, and what dialects need to know of an answer."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from math import ceil
+from typing import NamedTuple
 
 import msgspec
 
 from app.api.errors import ApiError
-from engines.chat.answer import Answer, Delta
-from engines.chat.json import Json
+from engines.chat.answer import Answer, Choice, Delta
+from engines.chat.json import Json, arguments_of
+from engines.chat.request import Endpoint, Request, chat_size
+from engines.chat.size import text_tokens, value_tokens
 
 
 class Dialect(ABC):
     """One request's translation. It knows nothing of retries: it is given one unbroken answer, or an error."""
-
-    thinks = True  # false where the client has turned it off
-    prefills = False  # its last message is the start of the answer, for any engine that can take that
-    unchecked_tools: frozenset[str] = frozenset()  # names whose calls `check` alone can judge
 
     def __init__(self, body: Json) -> None:
         """Checks the client's body, and leaves what goes upstream in `request`. Raises ApiError."""
@@ -25,9 +26,9 @@ class Dialect(ABC):
     def error_body(error: ApiError) -> Json:
         return error.openai_body()
 
-    def check(self, answer: Answer) -> None:
-        """Raises ApiError for an answer that cannot be said in this dialect."""
-        return
+    def as_request(self, *, streams: bool) -> Request:
+        """Of a chat. A dialect adds what its client expects of the answer."""
+        return Request(Endpoint.CHAT, self.request, chat_size(self.request), streams=streams)
 
     def streams_error(self, error: ApiError) -> bool:
         """Whether a streaming client must get this error as an event, even before any output."""
@@ -41,7 +42,7 @@ class Dialect(ABC):
     def opening(self) -> bytes: ...
 
     @abstractmethod
-    def output(self, pieces: list[Delta]) -> bytes: ...
+    def output(self, deltas: list[Delta]) -> bytes: ...
 
     @abstractmethod
     def heartbeat(self) -> bytes: ...
@@ -56,3 +57,41 @@ class Dialect(ABC):
 
 def data_event(data: Json) -> bytes:
     return b"data: %b\n\n" % msgspec.json.encode(data)
+
+
+class ToolCall(NamedTuple):
+    """It has no id: boxes count theirs from 1 in each answer, and Claude Code drops a call whose id it has seen."""
+
+    name: str
+    arguments: str
+    fields: Json
+
+
+def broken_answer(why: str) -> ApiError:
+    return ApiError(502, f"Server error: {why}.", "server_error", "server_error")
+
+
+def spoken(deltas: Iterable[Delta]) -> Iterator[tuple[str, str]]:
+    """Each text, after its kind: thinking, text or refusal."""
+    for delta in deltas:
+        if delta.text:
+            yield "thinking" if delta.is_reasoning else "text", delta.text
+        if delta.extra and (refusal := delta.extra.get("refusal")) and isinstance(refusal, str):
+            yield "refusal", refusal
+
+
+def calls_in(choice: Choice) -> list[ToolCall]:
+    """For a request with `parses_calls`, whose whole calls all have a name and a JSON object."""
+    functions = (call["function"] for call in choice.whole_calls)
+    return [ToolCall(each["name"], each["arguments"], arguments_of(each["arguments"]) or {}) for each in functions]
+
+
+def tokens_of(answer: Answer, request: Json, prompt_size: Callable[[Json], float] = chat_size) -> tuple[int, int]:
+    """Of the prompt and the output. Estimated where the backend gave no count: clients decide by it when to compact."""
+    prompt = answer.tokens("prompt_tokens") or ceil(prompt_size(request))
+    return prompt, answer.tokens("completion_tokens") or ceil(sum(map(_output_size, answer.choices)))
+
+
+def _output_size(choice: Choice) -> float:
+    calls = value_tokens([call["function"] for call in choice.tool_calls])
+    return text_tokens(choice.reasoning) + text_tokens(choice.text) + calls

@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 
 from app.api.body import check_shape, optional, required
-from app.api.dialects.base import Dialect, data_event
-from app.api.dialects.outcome import tokens_of
+from app.api.dialects.base import Dialect, data_event, tokens_of
 from app.api.errors import ApiError, bad_request
 from engines.chat.answer import CONTENT, Answer, Choice, Delta, new_id
 from engines.chat.json import Json
@@ -81,14 +80,14 @@ class ChatDialect(Dialect):
     def opening(self) -> bytes:
         return self._chunk({"role": "assistant", CONTENT: ""})
 
-    def output(self, pieces: list[Delta]) -> bytes:
-        return b"".join([self._piece(piece) for piece in pieces])
+    def output(self, deltas: list[Delta]) -> bytes:
+        return b"".join([self._delta_chunk(delta) for delta in deltas])
 
-    def _piece(self, piece: Delta) -> bytes:
-        delta = {piece.field: piece.text} if piece.text else {}
-        if piece.extra:
-            delta.update(piece.extra)
-        return self._chunk(delta, piece.index, {"logprobs": piece.logprobs} if piece.logprobs else None)
+    def _delta_chunk(self, delta: Delta) -> bytes:
+        fields = {delta.field: delta.text} if delta.text else {}
+        if delta.extra:
+            fields.update(delta.extra)
+        return self._chunk(fields, delta.index, {"logprobs": delta.logprobs} if delta.logprobs else None)
 
     def heartbeat(self) -> bytes:
         return self._chunk({CONTENT: ""})  # a comment would not reset every client's timer

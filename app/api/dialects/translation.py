@@ -1,15 +1,23 @@
-"""The parts of a chat request, as both translated dialects build them."""
+"""The parts of a chat request, as the translated dialects build them.
+
+Clients send their whole history each turn, so refusing an old attachment that chat has no form for would end the
+conversation. It becomes a note. One in the user's latest message is refused, as an answer without it would be a
+pretence.
+"""
+
+from collections.abc import Sequence
 
 import msgspec
 
 from app.api.dialects.fields import without_none
-from app.api.errors import bad_request
+from app.api.errors import ApiError, bad_request
 from engines.chat.json import Json
 from engines.chat.labels import REFERENCE, labelled
 from engines.chat.messages import BREAK, Message, is_media, part_text, text_part
 from engines.context.units import in_marked_order
 
 SEE_NEXT = "[The {} is in the next message.]"
+MAX_NAMED = 300  # characters of a name or URL in a note
 
 
 def named_event(data: Json) -> bytes:
@@ -62,3 +70,23 @@ def chat_request(messages: list[Message], fields: Json, streams: bool | None) ->
 
 def ends_in_prefill(messages: list[Message]) -> bool:
     return bool(messages) and messages[-1]["role"] == "assistant" and not messages[-1].get("tool_calls")
+
+
+def file_part(name: str | None, data_url: str) -> Json:
+    return {"type": "file", "file": {"filename": name or "document.pdf", "file_data": data_url}}
+
+
+def left_out(what: str, name: str | None, refusal: ApiError, is_latest: bool) -> Json:
+    if is_latest:
+        raise refusal
+    named = f" ({name[:MAX_NAMED]})" if name else ""
+    return text_part(f"[{what}{named} was left out here, as it cannot be sent to this model.]")
+
+
+def latest_message(roles: Sequence[object]) -> range:
+    """The places of the user's last turn, which a client may send as several messages in a row."""
+    end = next((place + 1 for place in reversed(range(len(roles))) if roles[place] == "user"), 0)
+    start = end
+    while start and roles[start - 1] in ("user", "system", "developer"):
+        start -= 1
+    return range(start, end)

@@ -14,16 +14,12 @@ from app.api.dialects.chat import ChatDialect, CompletionsDialect
 from app.api.dialects.messages import MessagesDialect
 from app.api.dialects.messages.request import to_prompt
 from app.api.dialects.responses import ResponsesDialect
-from app.api.errors import ApiError
-from app.api.exchange import Exchange
-from app.api.headers import encoded
+from app.api.exchange import Exchange, encoded_headers
 from app.api.models import find_route
-from app.api.prefix import with_prefix_kept
 from app.api.reply import Reply, context_for
 from app.api.routers.openapi import BOOLEAN, EVENTS, INTEGER, JSON, OBJECTS, TEXT_OR_ARRAY, described
 from app.core.context import Lookup, RequestContext
 from app.core.records import Serving
-from classifier import Fault, UpstreamError
 from engines.chat.answer import Answer
 from engines.chat.json import Json
 from engines.chat.request import Endpoint, Request, chat_size
@@ -59,7 +55,7 @@ async def completions(exchange: Admitted) -> Response:
     """OpenAI's text completions, which are never compressed or continued."""
     body = await exchange.json_body()
     streams, dialect = bool(optional(body, "stream", bool)), CompletionsDialect(body)
-    request = Request(Endpoint.COMPLETIONS, body, longest_input(body["prompt"]), streams)
+    request = Request(Endpoint.COMPLETIONS, body, longest_input(body["prompt"]), streams=streams)
     return Reply(exchange, await context_for(exchange, body["model"], request), dialect)
 
 
@@ -70,48 +66,28 @@ async def count_tokens(exchange: Admitted) -> Response:
     size = chat_size(to_prompt(body))
     route = await find_route(fleet, Lookup(body["model"], caller=exchange.caller))
     token_ratio = next(
-        (fleet.backends[target.backend].sizes.token_ratio(target.model) for target in route.reachable), 1.0
+        (fleet.backends[target.backend].stats[target.model].token_ratio for target in route.reachable), 1.0
     )
     exchange.record.route = route.name
     exchange.record.answered()
     response = JSONResponse({"input_tokens": ceil(size * token_ratio)})
-    response.raw_headers += encoded(exchange.reply_headers())
+    response.raw_headers += encoded_headers(exchange.reply_headers())
     return response
 
 
 async def _chat(exchange: Exchange, kind: type[Dialect]) -> Reply:
     body, plugins = await exchange.json_body(), exchange.service.plugins
     streams, dialect = bool(optional(body, "stream", bool)), kind(body)
-    chat, check = dialect.request, functools.partial(_check, dialect)
-    request = Request(
-        Endpoint.CHAT,
-        chat,
-        chat_size(chat),
-        streams,
-        dialect.thinks,
-        dialect.prefills,
-        check,
-        unchecked_tools=dialect.unchecked_tools,
-    )
-    key_of = functools.partial(conversation.conversation_key, exchange.caller.id, exchange.headers, body)
-    context = await context_for(exchange, body["model"], request)
-    context, exchange.prefix_changes = await with_prefix_kept(context, key_of, exchange.service.fleet.store)
+    context = await context_for(exchange, body["model"], dialect.as_request(streams=streams))
+    context = await conversation.as_a_turn(context, exchange, body)
     plugins.touch(context.conversation)
     on_answer = functools.partial(_call_hooks, exchange, context, body) if plugins.has_hooks else None
     return Reply(exchange, context, dialect, on_answer)
 
 
-def _check(dialect: Dialect, answer: Answer) -> None:
-    """What the client could not be given is a failed attempt, so another sample gets its chance."""
-    try:
-        dialect.check(answer)
-    except ApiError as error:
-        raise UpstreamError.by(Fault.BAD_CALL, error.message) from None
-
-
 def _call_hooks(exchange: Exchange, context: RequestContext, body: Json, answer: Answer) -> None:
     record, choice, plugins = exchange.record, answer.choices[0], exchange.service.plugins
-    told = conversation.fields(exchange.headers, body)
+    told = conversation.told_fields(exchange.headers, body)
     fields = {
         "request_id": record.id,
         "key_name": context.caller.name,
@@ -126,5 +102,5 @@ def _call_hooks(exchange: Exchange, context: RequestContext, body: Json, answer:
         **{name: context.mask.own_keys(value) for name, value in told.items()},
     }
     plugins.after_answer(
-        fields, Serving(context.route.name, context.caller), int(context.request.size * BYTES_PER_TOKEN)
+        fields, Serving(context.route.name, context.caller), int(context.request.estimated_tokens * BYTES_PER_TOKEN)
     )

@@ -67,7 +67,7 @@ async def transcriptions(exchange: Admitted) -> Response:
     data, span = with_field(data, content_type, "model")
     form = MultipartBody(data, content_type, span)
     model = data[span].decode(errors="replace") or await only_model(exchange.service.fleet, exchange.caller)
-    return await _relay(exchange, model, Request(Endpoint.TRANSCRIPTIONS, {}, 0, form=form))
+    return await _relay(exchange, model, Request(Endpoint.TRANSCRIPTIONS, {}, 0, multipart=form))
 
 
 async def _relay(exchange: Exchange, model: str, request: Request) -> Reply:

@@ -15,9 +15,9 @@ from app.diagnostics.cures import cure_for
 from app.fleet.backend import Backend
 from app.output.continuation import OPENING_LENGTH
 from app.output.holdback import Holdback
-from app.upstream.attempt import AttemptFailed, attempt
-from app.upstream.payload import UpstreamRequest
-from app.upstream.watchdog import Watchdog
+from app.output.stage import StageContext
+from app.rewrite.edits import Continue, render
+from app.upstream.attempt import Attempt, AttemptFailed
 from classifier import Reason
 from engines.chat.answer import Delivered, Delta
 from engines.chat.request import Endpoint, Request, chat_size
@@ -37,7 +37,7 @@ class Trial:
 
     async def run(self) -> list[Finding]:
         model, started = self.model, time.monotonic()
-        begun = await self._send(self._dispatch(MAX_TOKENS, thinks=False))
+        begun = await self._send(MAX_TOKENS, thinks=False)
         if isinstance(begun, AttemptFailed):
             return [self._no_answer(begun)]
         findings = [ok(f"{model} answered in {time.monotonic() - started:.1f} s")]
@@ -61,7 +61,7 @@ class Trial:
     async def _try_thinking(self) -> Finding:
         window = self.backend.window(self.model)
         limit = min(MAX_THINKING_TOKENS, window // 2) if window else MAX_THINKING_TOKENS
-        begun = await self._send(self._dispatch(limit, thinks=True), hangs_up=True)
+        begun = await self._send(limit, thinks=True, hangs_up=True)
         if isinstance(begun, AttemptFailed):
             verdict = self.backend.classify(begun.failure)
             text = f"{self.model} did not answer when free to think ({told(verdict, self.mask)})"
@@ -73,8 +73,7 @@ class Trial:
         return await self._continue(begun, thinks=True)
 
     async def _continue(self, begun: Delivered, *, thinks: bool) -> Finding:
-        first = self._dispatch(begun.tokens + MAX_TOKENS, thinks=thinks)
-        rest = await self._send(replace(first, request=replace(first.request, prefills=True), delivered=begun))
+        rest = await self._send(MAX_TOKENS, thinks=thinks, delivered=begun)
         what = "a thinking answer" if thinks else "an answer"
         if not isinstance(rest, AttemptFailed):
             return ok(f"{self.model} continued {what} from its middle")
@@ -84,33 +83,32 @@ class Trial:
             return warning(f"{self.model}{', after thinking' if thinks else ''}: {verdict.message}", cure)
         return warning(f"{self.model} did not continue {what} ({told(verdict, self.mask)})", cure_for(verdict))
 
-    def _dispatch(self, limit: int, *, thinks: bool) -> UpstreamRequest:
-        backend, model = self.backend, self.model
+    async def _send(
+        self, limit: int, *, thinks: bool, delivered: Delivered | None = None, hangs_up: bool = False
+    ) -> Delivered | AttemptFailed:
+        """What a client would have, had the stream broken at the first place that it can be continued from."""
+        backend, model, info = self.backend, self.model, self.backend.describe(self.model)
         body = {"model": model, "messages": [QUESTION], "max_tokens": limit, "temperature": 0, "stream": True}
         request = Request(Endpoint.CHAT, body, chat_size(body), streams=True, thinks=thinks)
-        return UpstreamRequest(request, model, backend.engine, backend.describe(model), window=backend.window(model))
-
-    async def _send(self, dispatch: UpstreamRequest, *, hangs_up: bool = False) -> Delivered | AttemptFailed:
-        """What a client would have, had the stream broken at the first place that it can be continued from."""
-        holdback, watchdog = Holdback(Delivered(), dispatch.engine), Watchdog(self.timeouts)
-        watchdog.start()
-        try:
-            async with contextlib.aclosing(attempt(self.backend, dispatch, watchdog)) as outputs:
-                async for output in outputs:
-                    if isinstance(output, AttemptFailed):
-                        return output
-                    _take_up_to_cut(holdback, output if isinstance(output, list) else output.unsent)
-                    if hangs_up and _can_be_continued(holdback.delivered):
-                        break
-        finally:
-            watchdog.stop()
-        return holdback.delivered
+        stages = StageContext(request, wire=backend.engine.wire_for(info), continues=info.continues)
+        holdback = Holdback(replace(stages, resumes=True, continuable=True))
+        sent = render(request, [Continue(delivered)] if delivered else []).request
+        attempt = Attempt(backend, model, sent, replace(stages, delivered=delivered or Delivered()), self.timeouts)
+        async with contextlib.aclosing(attempt.outputs()) as outputs:
+            async for deltas in outputs:
+                _take_up_to_cut(holdback, deltas)
+                if hangs_up and _can_be_continued(holdback.delivered()):
+                    break
+        if isinstance(attempt.result, AttemptFailed):
+            return attempt.result
+        _take_up_to_cut(holdback, attempt.result.unsent if attempt.result else [])
+        return holdback.delivered()
 
 
-def _take_up_to_cut(holdback: Holdback, pieces: list[Delta]) -> None:
-    for piece in pieces:
-        if not _can_be_continued(holdback.delivered):
-            holdback.take([piece])
+def _take_up_to_cut(holdback: Holdback, deltas: list[Delta]) -> None:
+    for delta in deltas:
+        if not _can_be_continued(holdback.delivered()):
+            holdback.feed([delta])
 
 
 def _can_be_continued(begun: Delivered) -> bool:

@@ -1,1 +1,1 @@
-"""Guards read what an answer says. Each is pure and incremental, and has the interface in `base.py`."""
+"""The stages that judge what an answer says."""

@@ -1,12 +1,11 @@
-"""Stops an answer that is one token over and over from its start, as a box writes after a numerical fault."""
+"""Stops an answer that is one token over and over from an attempt's start, as a box writes after a numerical fault."""
 
 import re
 
 from app.output.guards.asked_for import AskedFor
-from app.output.guards.base import Ending, Guard, InvalidAnswer
+from app.output.stage import Ending, InvalidAnswer, Stage, StageContext
 from classifier import Fault
 from engines.chat.answer import Choice, Delta
-from engines.chat.request import Request
 
 ENOUGH, SURELY = 300, 20_000  # characters
 LONGEST_TOKEN = 24
@@ -20,23 +19,22 @@ MARKUP_RUN = 7  # of a mark, as in "###" or "```", that is still ordinary
 MAY_BE_HONEST = re.compile(r"[\s\dA=*#~_.─═━-]+")
 
 
-class GarbageGuard(Guard):
-    def __init__(self, request: Request, delivered: str = "") -> None:
-        super().__init__(request, delivered)
-        self._is_cleared = bool(delivered)
+class GarbageGuard(Stage):
+    def __init__(self, context: StageContext) -> None:
+        super().__init__(context)
+        self._is_cleared = False
         self._held: list[Delta] = []
         self._start = ""  # of the output, less its leading whitespace, up to ENOUGH
         self._length = 0
         self._token = ""  # one that may be honest, once it has filled ENOUGH. It is rotated to end where the text does
 
-    def take(self, pieces: list[Delta]) -> list[Delta]:
-        if self._is_cleared:
-            return pieces
-        self._held += pieces
-        for piece in pieces:
-            if piece.text and not self._is_cleared:
-                self._length += len(piece.text)
-                (self._read_more if self._token else self._read_start)(piece.text)
+    def feed(self, deltas: list[Delta]) -> list[Delta]:
+        self._held += deltas
+        for delta in deltas:
+            if delta.text and not self._is_cleared:
+                self._length += len(delta.text)
+                (self._read_more if self._token else self._read_start)(delta.text)
+        self.is_transparent = self._is_cleared
         return [] if self._is_suspect() else self._release()
 
     def finish(self, choice: Choice) -> Ending:

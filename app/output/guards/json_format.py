@@ -6,18 +6,18 @@
 - An engine may go on from the client's prefill, echo it, or ignore it. Any of these readings may be the good one.
 """
 
+import io
 import json
 import re
 from typing import NamedTuple, NoReturn
 
 from msgspec.structs import replace
 
-from app.output.guards.base import Ending, Guard, InvalidAnswer
 from app.output.guards.schema_check import breach
+from app.output.stage import Ending, InvalidAnswer, Stage, StageContext
 from classifier import Fault
 from engines.chat.answer import CONTENT, CUT_SHORT, Choice, Delta, joined
 from engines.chat.json import Json, section
-from engines.chat.request import Endpoint, Request
 
 JSON_OPENINGS = ("{", "[", '"')  # a number or a word may open prose, and is short if it does not
 _FENCE = re.compile(r"\s*+`{3,}+[ \t]*+(?:json[c5]?)?\s*+", re.IGNORECASE)
@@ -28,28 +28,31 @@ class _Format(NamedTuple):
     is_strict: bool = False
 
 
-class JsonGuard(Guard):
-    def __init__(self, request: Request, delivered: str = "") -> None:
-        super().__init__(request, delivered)
-        self._format = _format_of(request.body) or _Format({})
-        self._prefill = request.prefill
+class JsonGuard(Stage):
+    def __init__(self, context: StageContext) -> None:
+        super().__init__(context)
+        self._format = _format_of(context.request.body) or _Format({})
+        self._prefill = context.request.prefill
+        self._text = io.StringIO(newline="")
+        self._text.write(context.delivered.text)
         self._held: list[Delta] = []
-        self._has_opened = self._streams = bool(delivered.strip())
+        self._has_opened = self._streams = bool(context.delivered.text.strip())
 
     @staticmethod
-    def applies_to(request: Request) -> bool:
-        return request.endpoint is Endpoint.CHAT and _format_of(request.body) is not None
+    def applies_to(context: StageContext) -> bool:
+        return context.request.is_guarded and _format_of(context.request.body) is not None
 
-    def take(self, pieces: list[Delta]) -> list[Delta]:
+    def feed(self, deltas: list[Delta]) -> list[Delta]:
+        self._text.writelines(delta.text for delta in deltas if delta.field == CONTENT)
         if self._streams:
-            return pieces
+            return deltas
         passed = []
-        for piece in pieces:
-            if self._streams or piece.field != CONTENT or not (piece.text or self._held):
-                passed.append(piece)
+        for delta in deltas:
+            if self._streams or delta.field != CONTENT or not (delta.text or self._held):
+                passed.append(delta)
                 continue
-            self._held.append(piece)
-            if not self._has_opened and (first := piece.text.lstrip()[:1]):
+            self._held.append(delta)
+            if not self._has_opened and (first := delta.text.lstrip()[:1]):
                 self._has_opened = True
                 self._streams = first != "`" if self._prefill.strip() else first in JSON_OPENINGS
                 if self._streams:
@@ -58,14 +61,15 @@ class JsonGuard(Guard):
         return passed
 
     def finish(self, choice: Choice) -> Ending:
-        if choice.tool_calls or choice.message_extra.get("refusal") or not choice.text.strip():
+        text = self._text.getvalue()
+        if choice.tool_calls or choice.message_extra.get("refusal") or not text.strip():
             return Ending(self._held, choice)
         is_cut = choice.finish_reason in CUT_SHORT
-        pieces = self._held
+        deltas = self._held
         if inside := self._inside_fence(is_cut):
-            pieces = _sliced(pieces, inside)
-            choice = replace(choice, text=self._delivered + joined(pieces))
-        return Ending(pieces, choice, None if is_cut else self._tolerable_flaw(choice.text))
+            deltas = _sliced(deltas, inside)
+            text = self._context.delivered.text + joined(deltas)
+        return Ending(deltas, choice, None if is_cut else self._judged(text))
 
     def _inside_fence(self, is_cut: bool) -> slice | None:
         """What to keep of the held text, if it has a fence that the model opened."""
@@ -78,7 +82,7 @@ class JsonGuard(Guard):
             return inside
         return slice(inside.start, len(text)) if is_cut and text.startswith(JSON_OPENINGS, inside.start) else None
 
-    def _tolerable_flaw(self, text: str) -> InvalidAnswer | None:
+    def _judged(self, text: str) -> InvalidAnswer | None:
         readings = [text]
         if self._prefill:
             readings += [self._prefill + text, text.removeprefix(self._prefill)]
@@ -90,12 +94,9 @@ class JsonGuard(Guard):
         keywords = [None if value is _TOO_BIG else breach(self._format.schema, value) for value in values]
         if not all(keywords):
             return None
-        flaw = InvalidAnswer(
-            Fault.BAD_JSON, f"The answer's JSON breaks a '{keywords[0]}' rule of its format", spoils_text=True
-        )
-        if self._format.is_strict:
-            raise flaw
-        return flaw
+        is_strict = self._format.is_strict or self._request.strict_format
+        description = f"The answer's JSON breaks a '{keywords[0]}' rule of its format"
+        return InvalidAnswer(Fault.BAD_JSON, description, spoils_text=True, is_usable=not is_strict)
 
 
 def _format_of(body: Json) -> _Format | None:
@@ -114,13 +115,13 @@ def _unfenced(text: str) -> slice | None:
     return slice(opening.end(), len(text.rstrip().rstrip("`").rstrip())) if opening else None
 
 
-def _sliced(pieces: list[Delta], keep: slice) -> list[Delta]:
+def _sliced(deltas: list[Delta], keep: slice) -> list[Delta]:
     kept, place = [], 0
-    for piece in pieces:
-        text = piece.text[max(keep.start - place, 0) : max(keep.stop - place, 0)]
-        place += len(piece.text)
-        if text or piece.extra or piece.logprobs:
-            kept.append(replace(piece, text=text))
+    for delta in deltas:
+        text = delta.text[max(keep.start - place, 0) : max(keep.stop - place, 0)]
+        place += len(delta.text)
+        if text or delta.extra or delta.logprobs:
+            kept.append(replace(delta, text=text))
     return kept
 
 

@@ -20,7 +20,7 @@ from app.output.call_formats.echoes import repeats_call, repeats_text
 from app.output.call_formats.quoting import THINK_END
 from app.output.call_formats.scanner import Scanner
 from app.output.call_formats.schema import typed
-from app.output.guards.base import Ending, Guard, InvalidAnswer
+from app.output.stage import Ending, InvalidAnswer, Stage, StageContext
 from classifier import Fault
 from engines.chat.answer import CONTENT, CUT_SHORT, Choice, Delta, new_id
 from engines.chat.json import Json, section
@@ -28,6 +28,7 @@ from engines.chat.messages import text_of
 from engines.chat.request import Request
 from engines.inference.wire.shapes import MAX_CALLS
 
+INTRODUCTION = 400  # characters before a call, in which it may be introduced as an example
 PLACEHOLDER = re.compile(r"[{\[:,] ?(?:\.\.\.|…) ?[}\],]")
 INTRODUCES_AN_EXAMPLE = re.compile(
     r"\b(?:(?:for|an) example|for instance|e\.g\.|example(?=:)|looks? like|(?:format|syntax) is|would (?:be|look|write)"
@@ -41,12 +42,13 @@ class Field:
 
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
-        self.pieces: deque[Delta] = deque()
+        self.deltas: deque[Delta] = deque()
+        self.recent = ""  # the end of what has gone on
 
-    def take(self, piece: Delta) -> list[Delta]:
-        before = self.scanner.held + len(piece.text)
-        self.pieces.append(piece)
-        self.scanner.feed(piece.text)
+    def feed(self, delta: Delta) -> list[Delta]:
+        before = self.scanner.held + len(delta.text)
+        self.deltas.append(delta)
+        self.scanner.feed(delta.text)
         return self._release(before - self.scanner.held)
 
     def end(self) -> list[Delta]:
@@ -57,47 +59,52 @@ class Field:
     def _release(self, size: int) -> list[Delta]:
         released = []
         while size:
-            piece = self.pieces.popleft()
-            if len(piece.text) > size:
-                self.pieces.appendleft(Delta(piece.text[size:], piece.field, piece.index))
-                piece = replace(piece, text=piece.text[:size])
-            released.append(piece)
-            size -= len(piece.text)
+            delta = self.deltas.popleft()
+            if len(delta.text) > size:
+                self.deltas.appendleft(Delta(delta.text[size:], delta.field, delta.index))
+                delta = replace(delta, text=delta.text[:size])
+            released.append(delta)
+            size -= len(delta.text)
+            self.recent = self.recent[-INTRODUCTION:] + delta.text
         return released
 
 
-class TextCallGuard(Guard):
-    def __init__(self, request: Request, delivered: str = "") -> None:
-        super().__init__(request, delivered)
-        self._tools = _allowed(request)
-        before = request.prefill + delivered
-        self._text = Field(Scanner(self._tools, before, allows_bare=not request.wants_json))
+class TextCallGuard(Stage):
+    def __init__(self, context: StageContext) -> None:
+        super().__init__(context)
+        self._tools = _allowed(context.request)
+        before = context.request.prefill + context.delivered.to_continue
+        self._text = Field(Scanner(self._tools, before, allows_bare=not context.request.wants_json))
+        self._text.recent = context.delivered.to_continue
         self._reasoning: Field | None = Field(Scanner(self._tools, reasons=True))  # none once the turn has text
 
     @staticmethod
-    def applies_to(request: Request) -> bool:
-        return bool(request.messages and _allowed(request))
+    def applies_to(context: StageContext) -> bool:
+        return context.request.is_guarded and bool(_allowed(context.request))
 
-    def take(self, pieces: list[Delta]) -> list[Delta]:
+    def feed(self, deltas: list[Delta]) -> list[Delta]:
         passed: list[Delta] = []
-        for piece in pieces:
-            field = self._text if piece.field == CONTENT else self._reasoning
-            if self._reasoning and field is self._text and piece.text.strip():
-                passed += self._reasoning.pieces
+        for delta in deltas:
+            field = self._text if delta.field == CONTENT else self._reasoning
+            if self._reasoning and field is self._text and delta.text.strip():
+                passed += self._reasoning.deltas
                 self._reasoning = None
-            if field is None or not piece.text or field.scanner.passes(piece.text):
-                passed.append(piece)
+            if field is None or not delta.text:
+                passed.append(delta)
+            elif field.scanner.passes(delta.text):
+                field.recent = field.recent[-INTRODUCTION:] + delta.text
+                passed.append(delta)
             else:
-                passed += field.take(piece)
+                passed += field.feed(delta)
         return passed
 
     def finish(self, choice: Choice) -> Ending:
         field = self._reasoning or self._text
         released, scanner = field.end(), field.scanner
-        as_text = Ending([*released, *field.pieces], choice)
+        as_text = Ending([*released, *field.deltas], choice)
         if not (scanner.calls or scanner.is_broken) or choice.finish_reason in CUT_SHORT:
             return as_text
-        if field is self._reasoning and choice.text.strip():
+        if field is self._reasoning and self._text.recent.strip():
             return as_text
         calls = [TextCall(name, typed(arguments, self._tools.get(name, {}))) for (name, arguments), _ in scanner.calls]
         if choice.tool_calls:
@@ -105,16 +112,16 @@ class TextCallGuard(Guard):
             return self._without_text(field, released, choice) if is_copy else as_text
         if len(calls) > MAX_CALLS:
             raise InvalidAnswer(Fault.BAD_CALL, f"more than {MAX_CALLS} tool calls were written as text")
-        said = choice.reasoning if field is self._reasoning else choice.text
-        if self._is_echo(scanner) or _is_an_example(said[: len(said) - scanner.held], scanner):
+        if self._is_echo(scanner) or _is_an_example(field.recent, scanner):
+            return as_text
+        if scanner.is_broken and self._request.stops:  # the client's own stop string may have taken its end
             return as_text
         if scanner.is_broken:
             description = "a tool call written as text is unfinished or cannot be parsed"
-            raise InvalidAnswer(Fault.BAD_CALL, description, spoils_text=not scanner.held)
+            return Ending(released, choice, InvalidAnswer(Fault.BAD_CALL, description, spoils_text=not scanner.held))
         if any(call.name not in self._tools for call in calls):
-            return as_text._replace(
-                flaw=InvalidAnswer(Fault.BAD_CALL, "a call written as text names a tool that is not offered")
-            )
+            description = "a call written as text names a tool that is not offered"
+            return as_text._replace(invalid=InvalidAnswer(Fault.BAD_CALL, description, is_usable=True))
         if self._request.body.get("parallel_tool_calls") is False:
             del calls[1:]
         return self._without_text(field, released, replace(choice, tool_calls=list(map(_structured, calls))))
@@ -128,16 +135,10 @@ class TextCallGuard(Guard):
         return repeats_text(sources, shown) or repeats_call([call for call, _ in scanner.calls], shown)
 
     def _without_text(self, field: Field, released: list[Delta], choice: Choice) -> Ending:
-        size = field.scanner.held
-        pieces = released + [Delta("", "", each.index, extra=each.extra) for each in field.pieces if each.extra]
-        if field is self._reasoning:
-            choice = replace(choice, reasoning=choice.reasoning[:-size])
-        elif field.scanner.closes_thought:
-            pieces.append(Delta(THINK_END, CONTENT, choice.index))
-            choice = replace(choice, text=choice.text[:-size] + THINK_END)
-        else:
-            choice = replace(choice, text=choice.text[:-size])
-        return Ending(pieces, replace(choice, finish_reason="tool_calls"))
+        deltas = released + [Delta("", "", each.index, extra=each.extra) for each in field.deltas if each.extra]
+        if field is self._text and field.scanner.closes_thought:
+            deltas.append(Delta(THINK_END, CONTENT, choice.index))
+        return Ending(deltas, replace(choice, finish_reason="tool_calls"))
 
 
 def _is_an_example(before: str, scanner: Scanner) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from app.rewrite import fingerprint
 from app.rewrite.repairs.history import each_message
-from classifier.refusals import Refusal, plain
+from classifier.refusals import ANYONES_WORDS, NAME, Refusal, plain
 from engines.chat.json import Json, as_json, section
 from engines.chat.messages import REASONING_FIELDS
 from engines.chat.request import OUTPUT_LIMITS, Request
@@ -24,18 +24,26 @@ INNER_NEVER_DROPPED = frozenset(
     | {"image_url", "input_audio", "video_url", "file", "parameters", "description"}
 )
 REASONING = (*REASONING_FIELDS, "reasoning_details", "thinking_blocks", "thinking")
+NO_SUCH_FIELD = r"unknown|unrecognized|unexpected|extra.(?:inputs|fields|forbidden)|unsupported (?:param|field|prop)"
 NOT_FOR_THE_MODEL = frozenset({"metadata", "user", "timestamp", "provider_specific_fields"})
 
 
-def with_fields(request: Request, without: tuple[str, ...] = (), **fields: object) -> Request:
-    return replace(request, body={name: value for name, value in request.body.items() if name not in without} | fields)
+def evidence(request: Request, argument: str, refusal: Refusal | None) -> set[str]:
+    """The other fields that a refusal names, such as `tools`, and the value of a field that is known."""
+    name = plain(argument.partition("=")[0])
+    named = set(map(plain, NAME.findall(refusal.text))) - ANYONES_WORDS - refusal.unknown_fields if refusal else None
+    others = {each for each, value in request.body.items() if value and (named is None or plain(each) in named)}
+    held: list[object] = [each for each in others if plain(each) != name]
+    if not (refusal and refusal.says(NO_SUCH_FIELD)):
+        held += [(each, value) for each, value in request.body.items() if plain(each) == name]
+    return set(map(fingerprint.digest, held))
 
 
 def limit_renamed(request: Request, refused: str) -> Request:
     if refused not in request.body:
         return request
     other = "max_completion_tokens" if refused == "max_tokens" else "max_tokens"
-    return with_fields(request, (refused,), **({other: request.asked_output} if request.asked_output else {}))
+    return request.with_fields((refused,), **({other: request.asked_output} if request.asked_output else {}))
 
 
 def limits_refused(refusal: Refusal, request: Request) -> list[str]:
@@ -109,7 +117,7 @@ def _strings(value: object) -> Iterator[str]:
 def without_empty_tools(request: Request, _: str) -> Request:
     if request.body.get("tools") or request.body.get("tool_choice") not in (None, "none", "auto"):
         return request
-    return with_fields(request, ("tools", "tool_choice", "parallel_tool_calls"))
+    return request.with_fields(("tools", "tool_choice", "parallel_tool_calls"))
 
 
 def forced_tool_alone(request: Request, _: str) -> Request:
@@ -117,7 +125,7 @@ def forced_tool_alone(request: Request, _: str) -> Request:
     name = section(choice, "function").get("name") if isinstance(choice, dict) else None
     offered = (tool for tool in request.body.get("tools") or () if isinstance(tool, dict))
     forced = [tool for tool in offered if name and section(tool, "function").get("name") == name]
-    return with_fields(request, tools=forced, tool_choice="required") if forced else request
+    return request.with_fields(tools=forced, tool_choice="required") if forced else request
 
 
 def choice_and_thinking(request: Request) -> str:
@@ -132,14 +140,14 @@ def free_tool_choice(request: Request, digest: str) -> Request:
         return request
     request = forced_tool_alone(request, "")
     is_droppable = request.body.get("tool_choice") in ("auto", "required", "any")
-    return with_fields(request, ("tool_choice",)) if is_droppable else request
+    return request.with_fields(("tool_choice",)) if is_droppable else request
 
 
 def prefill_without_thinking(request: Request, _: str) -> Request:
     if not (request.prefills or request.prefill):
         return request
     options = section(request.body, "chat_template_kwargs")
-    return with_fields(request, chat_template_kwargs=options | {"enable_thinking": False})
+    return request.with_fields(chat_template_kwargs=options | {"enable_thinking": False})
 
 
 def needs_tools(request: Request, _: str) -> Request | None:

@@ -2,6 +2,7 @@
 
 import re
 
+from app.rewrite import fingerprint
 from classifier.refusals import Refusal
 from engines.chat.json import section
 from engines.chat.labels import label_of, unmerged
@@ -18,6 +19,7 @@ NAMED_AS = {
     "file": r"\bfile\b|\bpdf|document|either text or image_url",
 }
 ANY = "any"
+URL_START = re.compile(r"data:[\w/+.-]{0,100};|\w{1,10}:")
 # How pi and opencode, whose tool messages hold only text, pass on what a tool returned.
 FROM_A_TOOL = re.compile(r"Attached (?:image\(s\)|images?|media) from tool result")
 
@@ -73,3 +75,17 @@ def _parts_of_the_question(messages: list[Message]) -> list[object]:
             if own:
                 return [part for each in own for part in parts_of(each)]
     return []
+
+
+def evidence(request: Request, kind: str, refusal: Refusal | None) -> set[str]:
+    """The shapes of its parts of this kind. One malformed part does not show that the model takes no others."""
+    parts = (part for message in request.messages for part in parts_of(message) if _kind(part) == kind)
+    return {fingerprint.digest(part["type"], _shape({**part, "cache_control": None})) for part in parts}
+
+
+def _shape(value: object) -> object:
+    """Its fields and their types, and how a URL begins, such as `data:image/png;`."""
+    if isinstance(value, dict):
+        return {name: _shape(each) for name, each in value.items() if each is not None}
+    start = URL_START.match(value) if isinstance(value, str) else None
+    return start[0] if start else type(value).__name__

@@ -4,10 +4,10 @@ No parameter is ever lost. A constraint that goes is written into the descriptio
 """
 
 import itertools
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 
 from app.rewrite import fingerprint
-from app.rewrite.repairs.fields import with_fields, without_field
+from app.rewrite.repairs.fields import without_field
 from classifier.refusals import Refusal, plain
 from engines.chat.json import Json, as_json, section
 from engines.chat.request import Request
@@ -28,7 +28,8 @@ SAY_THE_TYPE = frozenset({"type", "$ref", "anyOf", "oneOf", "allOf", "enum", "co
 ANY_VALUE: list[Json] = [{"type": kind} for kind in ("string", "number", "boolean", "null", "object")]
 ANY_VALUE.append({"type": "array", "items": {}})
 TYPES = {str: "string", int: "integer", float: "number", bool: "boolean"}
-MOST_INLINED = 200  # references. They can multiply
+MOST_INLINED = 200  # references in one schema. They can multiply
+MOST_NODES_WRITTEN = 200_000  # in all the schemas of a request
 
 Change = Callable[[Json], Json]
 
@@ -71,7 +72,8 @@ def _without_constraints(request: Request) -> Request:
 
 
 def _spelled_out(request: Request) -> Request:
-    request = _each_schema(request, lambda schema: _each_node(_inlined(schema), _explicit))
+    nodes = itertools.count()
+    request = _each_schema(request, lambda schema: _each_node(_inlined(schema, nodes), _explicit))
     blanks = {"description": "", "parameters": {"type": "object", "properties": {}}}
     return _each_function(request, lambda function: function | {k: v for k, v in blanks.items() if not function.get(k)})
 
@@ -82,7 +84,7 @@ def _each_function(request: Request, change: Change) -> Request:
         return {**tool, "function": change(function)} if isinstance(tool, dict) and function else tool
 
     tools = request.body.get("tools")
-    return with_fields(request, tools=list(map(changed, tools))) if isinstance(tools, list) else request
+    return request.with_fields(tools=list(map(changed, tools))) if isinstance(tools, list) else request
 
 
 def _each_schema(request: Request, change: Change) -> Request:
@@ -93,7 +95,7 @@ def _each_schema(request: Request, change: Change) -> Request:
     wanted = section(request.body, "response_format")
     if not section(wanted, "json_schema"):
         return request
-    return with_fields(request, response_format={**wanted, "json_schema": within(wanted["json_schema"], "schema")})
+    return request.with_fields(response_format={**wanted, "json_schema": within(wanted["json_schema"], "schema")})
 
 
 def _each_node(schema: Json, change: Change) -> Json:
@@ -108,9 +110,12 @@ def _with_children(schema: Json, change: Change) -> Json:
             return list(map(changed, value))
         return change(value) if isinstance(value, dict) else value
 
-    by_name = {key: {name: changed(its) for name, its in section(schema, key).items()} for key in HOLD_A_SCHEMA_BY_NAME}
-    inner = {key: changed(schema[key]) for key in HOLD_SCHEMAS if key in schema}
-    return schema | {key: value for key, value in by_name.items() if value} | inner
+    by_name = {
+        key: {name: changed(its) for name, its in schema[key].items()}
+        for key in HOLD_A_SCHEMA_BY_NAME
+        if isinstance(schema.get(key), dict)
+    }
+    return schema | by_name | {key: changed(schema[key]) for key in HOLD_SCHEMAS if key in schema}
 
 
 def _without(node: Json, keywords: Collection[str]) -> Json:
@@ -126,17 +131,19 @@ def _without(node: Json, keywords: Collection[str]) -> Json:
     return kept
 
 
-def _inlined(root: Json) -> Json:
+def _inlined(root: Json, nodes: Iterator[int]) -> Json:
     """With every local reference written out. A schema that refers to itself, or would grow too much, stays."""
     count, stays = itertools.count(), []
 
     def inline(node: Json, path: tuple[str, ...]) -> Json:
         reference = node.get("$ref")
+        is_too_much = next(nodes) >= MOST_NODES_WRITTEN
         if not isinstance(reference, str):
             return _with_children(node, lambda child: inline(child, path))
         holder, _, name = reference.removeprefix("#/").partition("/")
         if (
-            reference in path
+            is_too_much
+            or reference in path
             or next(count) >= MOST_INLINED
             or len(path) > 8
             or not section(section(root, holder), name)

@@ -8,20 +8,21 @@
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import NamedTuple
 
 from app.core.records import Action
 from app.rewrite.repairs import fields, history, media, schemas
 from classifier import Cause
 from classifier.refusals import Refusal
-from engines.chat.request import Request
+from engines.chat.request import Request, chat_size
 
 Change = Callable[[Request, str], Request | None]
 NOT_TAKEN = r"(?:not|n't) support|unsupported|only supported|no endpoints|not loaded|not (?:a )?multi-?modal"
 NOT_A_PART = r"unknown variant|invalid value|expected to be|invalid message format|invalid content type"
 OF_MEDIA = r"image|vision|modal|audio|video|\bfile\b|\bpdf|\bcontent\b|message format"
 OF_ONE_FILE = r"unsupported (?:image|audio|file)\b(?! input)|(?:image|audio|file|mime) (?:format|type|size)|at most \d"
+OF_ONE_FILE += r"|decod|base64|corrupt|identify|truncated|download|fetch|(?:failed|unable) to (?:load|open|read)"
 NOT_JSON = r"arguments|unterminated string|expecting (?:'.'|value|property)|unexpected end of|extra data|invalid json"
 OF_A_SCHEMA = r"schema|grammar|function_declarations|\btools\b.{0,80}(?:parameters|properties)|tool parameter"
 OF_A_TEMPLATE = r"template|jinja|cannot unmarshal"
@@ -32,22 +33,41 @@ NO_TOOLS = (
 )
 
 
-class Repair(NamedTuple):
-    """A row of the table of repairs, and what it is to be applied to. It is stored."""
-
-    name: str
-    argument: str = ""
-
-
 @dataclass(frozen=True, slots=True)
 class RepairRule:
     name: str  # public, in x-failwise-repaired
     answers: Callable[[Refusal], bool]
     change: Change
+    _: KW_ONLY
     loses: str = ""
     arguments: Callable[[Refusal, Request], Iterable[str]] = lambda refusal, request: [""]  # a field, say
+    # What else of a request may have been the cause of the refusal, where there is one. See `Repair.evidence`.
+    evidence: Callable[[Request, str, Refusal | None], set[str]] = lambda request, argument, refusal: set()
     is_remembered: bool = True  # false where the refusal shows nothing about other requests
     action: Action = Action.REPAIR
+
+
+class Repair(NamedTuple):
+    """An edit: a row of the table, and what it is to be applied to. It is stored."""
+
+    name: str
+    argument: str = ""
+    # Digests of what the refused request held. A request that lacks any of it has not been shown to need this repair.
+    evidence: tuple[str, ...] = ()
+
+    @property
+    def rule(self) -> RepairRule:
+        return BY_NAME[self.name]
+
+    def apply(self, request: Request) -> Request | None:
+        if not request.generates or self.name not in BY_NAME:  # a replica of a later release may have stored it
+            return request
+        if self.evidence and not self.rule.evidence(request, self.argument, None).issuperset(self.evidence):
+            return request
+        changed = self.rule.change(request, self.argument)
+        if changed is None or changed is request or changed.body == request.body:
+            return changed and request
+        return replace(changed, estimated_tokens=chat_size(changed.body)) if request.messages else changed
 
 
 def saying(*patterns: str, unless: str | None = None) -> Callable[[Refusal], bool]:
@@ -85,34 +105,50 @@ REPAIR_RULES = (
         "tool_choice",
         saying(r"tool.?choice", rf"{NOT_TAKEN}|incompatible|supported values"),
         fields.free_tool_choice,
-        "The model may answer with no call",
-        lambda refusal, request: [fields.choice_and_thinking(request)],
+        loses="The model may answer with no call",
+        arguments=lambda refusal, request: [fields.choice_and_thinking(request)],
     ),
     RepairRule(
         "thinking_off",
         saying(r"prefill", r"thinking"),
         fields.prefill_without_thinking,
-        "The model does not think before it goes on",
+        loses="The model does not think before it goes on",
     ),
     RepairRule(
-        "reasoning", saying(r"both content and thinking"), fields.without_reasoning, "The model's earlier reasoning"
+        "reasoning",
+        saying(r"both content and thinking"),
+        fields.without_reasoning,
+        loses="The model's earlier reasoning",
     ),
-    RepairRule("field", _names_a_field, fields.without_field, "What that field did", fields.unknown_fields),
     RepairRule(
-        "value", saying(r"unsupported value"), fields.without_value, "What that setting did", fields.values_refused
+        "field",
+        _names_a_field,
+        fields.without_field,
+        loses="What that field did",
+        arguments=fields.unknown_fields,
+        evidence=fields.evidence,
+    ),
+    RepairRule(
+        "value",
+        saying(r"unsupported value"),
+        fields.without_value,
+        loses="What that setting did",
+        arguments=fields.values_refused,
+        evidence=fields.evidence,
     ),
     RepairRule(
         "media",
         saying(rf"{NOT_TAKEN}|{NOT_A_PART}", OF_MEDIA, unless=OF_ONE_FILE),
         media.without_media,
-        "The model does not see that media",
-        media.kinds_refused,
+        loses="The model does not see that media",
+        arguments=media.kinds_refused,
+        evidence=media.evidence,
     ),
     RepairRule(
         "earlier_media",
         saying(r"\b(?:image|audio|pdf)"),
         media.without_earlier_media,
-        "The model does not see that media",
+        loses="The model does not see that media",
         is_remembered=False,
     ),
     RepairRule(
@@ -124,67 +160,52 @@ REPAIR_RULES = (
         "strict",
         saying(r"\bstrict\b|'(?:additionalproperties|required)' is required"),
         schemas.not_strict,
-        "The server does not enforce the tool's schema",
-        _these_schemas,
+        loses="The server does not enforce the tool's schema",
+        arguments=_these_schemas,
     ),
     RepairRule(
         "patterns",
         saying(r"pattern must start"),
         schemas.without_unanchored_patterns,
-        "The server does not enforce them",
+        loses="The server does not enforce them",
     ),
     RepairRule(
         "schema_keyword",
         _names_a_field,
         schemas.without_keyword,
-        "The server does not enforce it",
-        schemas.keywords_refused,
+        loses="The server does not enforce it",
+        arguments=schemas.keywords_refused,
     ),
     RepairRule(
         "schema",
         saying(rf"{OF_A_SCHEMA}|{OF_A_TEMPLATE}", unless=NOT_OF_A_SCHEMA),
         schemas.simplified,
-        "The server does not enforce the constraints",
-        _these_schemas,
+        loses="The server does not enforce the constraints",
+        arguments=_these_schemas,
     ),
 )
 BY_NAME = {rule.name: rule for rule in REPAIR_RULES}
 
 
-class Repaired(NamedTuple):
-    request: Request
-    applied: tuple[Repair, ...] = ()  # those that changed something
+def repairs_for(refusal: Refusal, sent: Request) -> tuple[tuple[Repair, ...], tuple[Repair, ...]]:
+    """Those of the first row that changes the refused request.
+
+    With none, those of the first that finds it impossible.
+    """
     impossible: tuple[Repair, ...] = ()
-
-    @property
-    def loses(self) -> bool:
-        return any(BY_NAME[fix.name].loses for fix in self.applied)
-
-
-def repaired(request: Request, fixes: Iterable[Repair]) -> Repaired:
-    applied, impossible = [], []
-    for fix in fixes if request.generates else ():
-        changed = BY_NAME[fix.name].change(request, fix.argument) if fix.name in BY_NAME else request
-        if changed is None:
-            impossible.append(fix)
-        elif changed is not request and changed.body != request.body:
-            request = changed
-            applied.append(fix)
-    return Repaired(request, tuple(applied), tuple(impossible))
+    for rule in (rule for rule in REPAIR_RULES if rule.answers(refusal)):
+        found = [
+            Repair(rule.name, argument, tuple(sorted(rule.evidence(sent, argument, refusal))))
+            for argument in rule.arguments(refusal, sent)
+        ]
+        results = {repair: repair.apply(sent) for repair in found}
+        if None in results.values():
+            impossible = impossible or tuple(repair for repair, result in results.items() if result is None)
+        elif helpful := tuple(repair for repair, result in results.items() if result is not sent):
+            return helpful, ()
+    return (), impossible
 
 
-def repairs_for(refusal: Refusal, sent: Request) -> Repaired:
-    """The first row that changes the refused request. With none, the first that finds it impossible."""
-    found = Repaired(sent)
-    for rule in REPAIR_RULES:
-        if rule.answers(refusal):
-            cure = repaired(sent, [Repair(rule.name, argument) for argument in rule.arguments(refusal, sent)])
-            if cure.applied and not cure.impossible:
-                return cure
-            found = found if found.impossible else Repaired(sent, (), cure.impossible)
-    return found
-
-
-def fixes_for_lack_of(abilities: Iterable[str]) -> list[Repair]:
+def repairs_for_lack_of(abilities: Iterable[str]) -> list[Repair]:
     """From what an engine says that a model cannot take."""
     return [Repair("tools") if each == "tools" else Repair("media", each) for each in sorted(abilities)]

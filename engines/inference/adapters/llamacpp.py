@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from classifier import UpstreamError
+from engines.chat.answer import Answer
 from engines.chat.json import Json, section
 from engines.inference.contract import (
     Engine,
@@ -21,27 +22,40 @@ from engines.inference.contract import (
     listed_window,
     wait_until_unloaded,
 )
+from engines.inference.wire.openai import TemplateWire
 
 NO_FILES = frozenset({"file"})
+
+
+class LlamaCppWire(TemplateWire):
+    """It continues an answer by default, but only the template's options work under --no-prefill-assistant too."""
+
+    buffers_tool_calls = False
+    one_token_a_delta = True
+    continues_json = True
+    stream_fields = MappingProxyType({"return_progress": True})
+    prefill_progress = re.compile(rb'"prompt_progress": ?\{[^}]{0,200}"processed": ?(\d{1,12})')
+
+    def streams_the_same(self, body: Json) -> bool:
+        # Some builds repeat a prefill in a whole reply and others do not. A stream has no logprob for the last token.
+        is_plain = body["messages"][-1]["role"] != "assistant" and body.get("n") in (None, 1)
+        return is_plain and not any(map(body.get, ("logprobs", "top_logprobs", "n_probs", "verbose")))
+
+    def timings_in(self, answer: Answer) -> tuple[float | None, float | None]:
+        timings = section(answer.extra, "timings")
+        return duration(timings.get("prompt_ms"), 0.001), duration(timings.get("predicted_ms"), 0.001)
 
 
 class LlamaCpp(Engine):
     name = "llamacpp"
     title = "llama-server"
     usual_ports = (8080, 9931)
+    wire = LlamaCppWire()
     owner = "llamacpp"
-    reports_usage = True
     answers_while_busy = True
-    takes_template_options = True
     refuses_overflow = True
     sample_size = 250_000  # its reply lists every token, and must stay under 4 MiB at two tokens a character
     shares_its_cache = True
-    buffers_tool_calls = False
-    may_omit_finish_reason = False
-    one_token_a_delta = True
-    continues_json = True
-    stream_fields = MappingProxyType({"return_progress": True})
-    prefill_progress = re.compile(rb'"prompt_progress": ?\{[^}]{0,200}"processed": ?(\d{1,12})')
 
     def is_named_in(self, listing: ProbeResponse) -> bool:
         return listing.headers.get("server") == "llama.cpp" or super().is_named_in(listing)
@@ -55,12 +69,14 @@ class LlamaCpp(Engine):
         aliases = {alias: name for name, row in listed.items() for alias in _aliases(row) if alias not in listed}
         if props.get("role") == "router":
             models = {
-                name: ModelInfo(listed_window(row), _is_loaded(row), True, NO_FILES) for name, row in listed.items()
+                name: ModelInfo(listed_window(row), loaded=_is_loaded(row), continues=True, lacks=NO_FILES)
+                for name, row in listed.items()
             }
             return Inventory(models, aliases=aliases)
         slot = as_window(section(props, "default_generation_settings").get("n_ctx"))
         models = {
-            name: ModelInfo(listed_window(row) or slot, True, True, _lacks(props)) for name, row in listed.items()
+            name: ModelInfo(listed_window(row) or slot, loaded=True, continues=True, lacks=_lacks(props))
+            for name, row in listed.items()
         }
         return Inventory(models, next(iter(models.values())) if len(models) == 1 else None, aliases=aliases)
 
@@ -90,19 +106,6 @@ class LlamaCpp(Engine):
 
         (await call("/models/unload", {"model": model})).checked()
         await wait_until_unloaded(is_loaded)
-
-    def timings_in(self, extra: Json, usage: Json) -> tuple[float | None, float | None]:
-        timings = section(extra, "timings")
-        return duration(timings.get("prompt_ms"), 0.001), duration(timings.get("predicted_ms"), 0.001)
-
-    def streams_the_same(self, body: Json) -> bool:
-        # Some builds repeat a prefill in a whole reply and others do not. A stream has no logprob for the last token.
-        is_plain = body["messages"][-1]["role"] != "assistant" and body.get("n") in (None, 1)
-        return is_plain and not any(map(body.get, ("logprobs", "top_logprobs", "n_probs", "verbose")))
-
-    def ask_to_continue(self, body: Json) -> None:
-        # It continues by default, but only this pair works under --no-prefill-assistant too.
-        body.update(continue_final_message=True, add_generation_prompt=False)
 
 
 def _aliases(row: Json) -> list[str]:

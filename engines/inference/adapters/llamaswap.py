@@ -20,33 +20,36 @@ from engines.inference.contract import (
     listed_window,
     wait_until_unloaded,
 )
+from engines.inference.wire.openai import TemplateWire
 
 LLAMA_SERVER = re.compile(r"\bllama-server\b|/llama\.cpp:server")
 CONTINUES = re.compile(rf"{LLAMA_SERVER.pattern}|\bvllm(?: serve|\.entrypoints|-openai)|\bsglang(?: serve|\.launch)")
 
 
-class LlamaSwap(Engine):
-    name = "llamaswap"
-    title = "llama-swap"
-    usual_ports = (8080,)
-    owner = "llama-swap"
-    answers_while_busy = True
-    takes_template_options = True
-
-    async def take_inventory(self, call: Fetch, listing: ProbeResponse) -> Inventory:
-        listed, aliases = dict(listed_models(listing)), _aliases(listing)
-        running = await _running(call)
-        models = {name: _describe(row, running.get(aliases.get(name, name), {})) for name, row in listed.items()}
-        return Inventory(models, aliases={alias: name for alias, name in aliases.items() if name in models})
-
-    def ask_to_continue(self, body: Json) -> None:
-        body.update(continue_final_message=True, add_generation_prompt=False)
+class LlamaSwapWire(TemplateWire):
+    reports_usage = False  # any server may be behind it
+    may_omit_finish_reason = True
 
     def is_own_notice(self, chunk: Json) -> bool:
         """`sendLoadingState` writes as reasoning, but without the id, model and index that an engine's chunks have."""
         choices = rows(chunk, "choices")
         shapes = [(list(choice), list(section(choice, "delta"))) for choice in choices]
         return list(chunk) == ["choices"] and shapes == [(["delta"], ["reasoning_content"])]
+
+
+class LlamaSwap(Engine):
+    name = "llamaswap"
+    title = "llama-swap"
+    usual_ports = (8080,)
+    wire = LlamaSwapWire()
+    owner = "llama-swap"
+    answers_while_busy = True
+
+    async def take_inventory(self, call: Fetch, listing: ProbeResponse) -> Inventory:
+        listed, aliases = dict(listed_models(listing)), _aliases(listing)
+        running = await _running(call)
+        models = {name: _describe(row, running.get(aliases.get(name, name), {})) for name, row in listed.items()}
+        return Inventory(models, aliases={alias: name for alias, name in aliases.items() if name in models})
 
     async def count_tokens(self, call: Fetch, model: str, text: str) -> int | None:
         model = _aliases(await call("/v1/models")).get(model, model)
@@ -91,7 +94,7 @@ def _describe(row: Json, process: Json) -> ModelInfo:
     """The list says "loaded" of a model that is still starting. Peers, selectors and profiles have no process."""
     is_local = _own_fields(row).get("type") in (None, "model", "alias")
     loaded = process.get("state") == "ready" if is_local else None
-    return ModelInfo(listed_window(row), loaded, continues=bool(CONTINUES.search(str(process.get("cmd")))))
+    return ModelInfo(listed_window(row), loaded=loaded, continues=bool(CONTINUES.search(str(process.get("cmd")))))
 
 
 async def _running(call: Fetch) -> dict[str, Json]:

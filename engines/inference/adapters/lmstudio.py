@@ -12,18 +12,22 @@ from engines.inference.contract import (
     ProbeResponse,
     as_window,
     listed_models,
-    use_max_tokens,
 )
+from engines.inference.wire.openai import EffortWire
 
 SMALLEST_DEFAULT_WINDOW = 4096
 UNKNOWN_ROUTE = "Unexpected endpoint or method"
+
+
+class LmStudioWire(EffortWire):
+    reports_usage = True
 
 
 class LmStudio(Engine):
     name = "lmstudio"
     title = "LM Studio"
     usual_ports = (1234,)
-    reports_usage = True
+    wire = LmStudioWire()
     truncates_silently = True
     assumed_window = SMALLEST_DEFAULT_WINDOW
     sample_size = 1600  # it counts only by running the prompt, which can push a conversation out of its cache
@@ -40,12 +44,6 @@ class LmStudio(Engine):
     def describe(self, inventory: Inventory, model: str) -> ModelInfo | None:
         """A variant, `key@quantization`, may not be listed."""
         return inventory.models.get(model) or inventory.models.get(model.partition("@")[0], inventory.any_name)
-
-    def ask_not_to_think(self, body: Json) -> None:
-        body.setdefault("reasoning_effort", "none")
-
-    def respell(self, body: Json) -> None:
-        use_max_tokens(body)
 
     async def count_tokens(self, call: Fetch, model: str, text: str) -> int | None:
         reply = await call("/v1/completions", {"model": model, "prompt": text, "max_tokens": 1})
@@ -80,7 +78,9 @@ async def _catalogue(call: Fetch) -> Inventory:
 
 
 def _describe_before_0_4(row: Json) -> dict[str, ModelInfo]:
-    return {str(row.get("id")): ModelInfo(as_window(row.get("loaded_context_length")), row.get("state") == "loaded")}
+    return {
+        str(row.get("id")): ModelInfo(as_window(row.get("loaded_context_length")), loaded=row.get("state") == "loaded")
+    }
 
 
 def _describe(row: Json) -> dict[str, ModelInfo]:
@@ -91,4 +91,4 @@ def _describe(row: Json) -> dict[str, ModelInfo]:
     }
     # Unless an instance has the key for its name, any of them might answer to it.
     named = {str(row.get("key")): min(filter(None, windows.values()), default=None), **windows}
-    return {name: ModelInfo(window, bool(windows), lacks=lacks) for name, window in named.items()}
+    return {name: ModelInfo(window, loaded=bool(windows), lacks=lacks) for name, window in named.items()}

@@ -1,6 +1,6 @@
 """LocalAI. What it does with an overflow or a prefill depends on each model's backend, so neither is relied on."""
 
-from engines.chat.json import Json, rows, section
+from engines.chat.json import rows, section
 from engines.inference.contract import (
     Engine,
     Fetch,
@@ -9,14 +9,15 @@ from engines.inference.contract import (
     ProbeResponse,
     as_window,
     listed_models,
-    use_max_tokens,
 )
+from engines.inference.wire.openai import EffortWire
 
 
 class LocalAI(Engine):
     name = "localai"
     title = "LocalAI"
     usual_ports = (8080,)
+    wire = EffortWire()
 
     async def answers_as_itself(self, call: Fetch) -> bool:
         return "chat_completions" in section((await call("/.well-known/localai.json")).json(), "endpoints")
@@ -27,13 +28,9 @@ class LocalAI(Engine):
         if "models" not in page:  # a release without Ollama's routes
             return Inventory(dict.fromkeys(names, ModelInfo()))
         running = {str(row.get("name")) for row in rows(page, "models")}
-        return Inventory({name: ModelInfo(await _window(call, name), _tagged(name) in running) for name in names})
-
-    def ask_not_to_think(self, body: Json) -> None:
-        body.setdefault("reasoning_effort", "none")
-
-    def respell(self, body: Json) -> None:
-        use_max_tokens(body)
+        return Inventory(
+            {name: ModelInfo(await _window(call, name), loaded=_tagged(name) in running) for name in names}
+        )
 
     async def count_tokens(self, call: Fetch, model: str, text: str) -> int | None:
         tokens = (await call("/v1/tokenize", {"model": model, "content": text})).json().get("tokens")

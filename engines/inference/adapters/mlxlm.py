@@ -4,21 +4,32 @@ import re
 
 from engines.chat.json import Json, rows
 from engines.inference.contract import Engine, Fetch, Inventory, ModelInfo, ProbeResponse, listed_models
+from engines.inference.wire.openai import TemplateWire
 
 STARTED_WITH = "default_model"  # its name for --model
 # For a chat with no limit, which it would end at 512 tokens. Some bound is needed, as no window stops a runaway.
 OUTPUT_LIMIT = 16_384
 
 
+class MlxLmWire(TemplateWire):
+    greedy_by_default = True
+    prefill_progress = re.compile(rb"^: keepalive ([0-9]{1,10})/", re.MULTILINE)
+
+    def streams_the_same(self, body: Json) -> bool:
+        return not (body.get("logprobs") or body.get("top_logprobs"))  # its streams leave them out
+
+    def respell(self, body: Json) -> None:
+        for name in [name for name, value in body.items() if value is None]:
+            del body[name]  # it refuses a null where OpenAI reads "not set"
+        if "messages" in body and "max_completion_tokens" not in body:
+            body.setdefault("max_tokens", OUTPUT_LIMIT)
+
+
 class MlxLm(Engine):
     name = "mlxlm"
     title = "mlx-lm"
     usual_ports = (8080,)
-    reports_usage = True
-    greedy_by_default = True
-    may_omit_finish_reason = False
-    takes_template_options = True
-    prefill_progress = re.compile(rb"^: keepalive ([0-9]{1,10})/", re.MULTILINE)
+    wire = MlxLmWire()
 
     def is_named_in(self, listing: ProbeResponse) -> bool:
         """It names itself nowhere. Python's own server, these two headers and such bare rows are its mark."""
@@ -38,12 +49,3 @@ class MlxLm(Engine):
             health.checked()
         # The list leaves out some models, even the one that is running, and any name is taken as one to load.
         return Inventory(dict.fromkeys(names or [STARTED_WITH], ModelInfo()), any_name=ModelInfo())
-
-    def streams_the_same(self, body: Json) -> bool:
-        return not (body.get("logprobs") or body.get("top_logprobs"))  # its streams leave them out
-
-    def respell(self, body: Json) -> None:
-        for name in [name for name, value in body.items() if value is None]:
-            del body[name]  # it refuses a null where OpenAI reads "not set"
-        if "messages" in body and "max_completion_tokens" not in body:
-            body.setdefault("max_tokens", OUTPUT_LIMIT)

@@ -18,8 +18,8 @@ from engines.inference.contract import (
     ProbeResponse,
     as_window,
     listed_models,
-    use_max_tokens,
 )
+from engines.inference.wire.openai import EffortWire
 
 SMALLEST_DEFAULT_WINDOW = 4096
 CLOUD = ModelInfo(judges_fit=True)  # it runs elsewhere, at its full window
@@ -34,17 +34,29 @@ class Modelfile:
     window: int | None  # where it sets its own
 
 
+class OllamaWire(EffortWire):
+    reports_usage = True
+    may_omit_finish_reason = False
+
+    def streams_the_same(self, body: Json) -> bool:
+        return True
+
+    def respell(self, body: Json) -> None:
+        super().respell(body)
+        if isinstance(messages := body.get("messages"), list):
+            body["messages"] = list(map(_with_reasoning, messages))
+
+
 class Ollama(Engine):
     name = "ollama"
     title = "Ollama"
     usual_ports = (11434,)
+    wire = OllamaWire()
     owner = "library"
-    reports_usage = True
     answers_while_busy = True
     truncates_silently = True
     assumed_window = SMALLEST_DEFAULT_WINDOW
     sample_size = 1600  # it counts only by running the prompt
-    may_omit_finish_reason = False
 
     def __init__(self) -> None:
         self._modelfiles: dict[str, Modelfile] = {}  # by digest, so they never go stale
@@ -98,17 +110,6 @@ class Ollama(Engine):
         name = model.lower()
         listed = (info for each, info in inventory.models.items() if each.lower() in (name, f"{name}:latest"))
         return next(listed, CLOUD if CLOUD_NAME.search(name) else None)
-
-    def streams_the_same(self, body: Json) -> bool:
-        return True
-
-    def ask_not_to_think(self, body: Json) -> None:
-        body.setdefault("reasoning_effort", "none")  # a model that cannot think takes this too
-
-    def respell(self, body: Json) -> None:
-        use_max_tokens(body)
-        if isinstance(messages := body.get("messages"), list):
-            body["messages"] = list(map(_with_reasoning, messages))
 
     async def count_tokens(self, call: Fetch, model: str, text: str) -> int | None:
         request = {"model": model, "prompt": text, "raw": True, "stream": False, "options": {"num_predict": 1}}

@@ -15,25 +15,35 @@ from engines.inference.contract import (
     listed_window,
     wait_until_unloaded,
 )
+from engines.inference.wire.openai import TemplateWire
 
 VISION_MODELS_CONTINUE_FROM = (0, 5, 8)
+
+
+class OmlxWire(TemplateWire):
+    always_streams = True
+    writes_errors_as_text = True
+    drops_leading_space = True
+    strips_whole_replies = True
+
+    def ask_to_continue(self, body: Json) -> None:
+        *earlier, last = body["messages"]
+        begun = {**last, "partial": True}
+        # Templates trim the newlines around a thought, and oMLX refuses a message that it then cannot find.
+        if isinstance(thought := last.get("reasoning_content"), str) and isinstance(last.get("content"), str):
+            begun |= {"reasoning_content": thought.strip("\n"), "content": last["content"].lstrip("\n")}
+        body["messages"] = [*earlier, begun]
 
 
 class Omlx(Engine):
     name = "omlx"
     title = "oMLX"
     usual_ports = (8000,)
+    wire = OmlxWire()
     owner = "omlx"
-    always_streams = True
-    reports_usage = True
     answers_while_busy = True
-    takes_template_options = True
     refuses_overflow = True
     sample_size = 1_000_000  # it only runs the tokenizer, and replies with a number
-    may_omit_finish_reason = False
-    writes_errors_as_text = True
-    drops_leading_space = True
-    strips_whole_replies = True
 
     async def take_inventory(self, call: Fetch, listing: ProbeResponse) -> Inventory:
         listed = dict(listed_models(listing))
@@ -83,14 +93,6 @@ class Omlx(Engine):
         else:
             page.checked()
 
-    def ask_to_continue(self, body: Json) -> None:
-        *earlier, last = body["messages"]
-        begun = {**last, "partial": True}
-        # Templates trim the newlines around a thought, and oMLX refuses a message that it then cannot find.
-        if isinstance(thought := last.get("reasoning_content"), str) and isinstance(last.get("content"), str):
-            begun |= {"reasoning_content": thought.strip("\n"), "content": last["content"].lstrip("\n")}
-        body["messages"] = [*earlier, begun]
-
 
 def _is_idle(status: Json) -> bool:
     return status.get("active_requests") == 0 and not (status.get("waiting_requests") or status.get("models_loading"))
@@ -117,4 +119,6 @@ def _public_name(state: Json) -> str:
 
 def _describe(row: Json, state: Json, version: tuple[int, ...]) -> ModelInfo:
     continues = state.get("engine_type") != "vlm" or version >= VISION_MODELS_CONTINUE_FROM
-    return ModelInfo(listed_window(row), bool(state["loaded"]) if "loaded" in state else None, continues)
+    return ModelInfo(
+        listed_window(row), loaded=bool(state["loaded"]) if "loaded" in state else None, continues=continues
+    )

@@ -3,6 +3,7 @@
 from classifier import Failure, UpstreamError
 from engines.chat.json import Json, count
 from engines.inference.contract import Engine, Fetch, Inventory, ModelInfo, ProbeResponse, listed_models, listed_window
+from engines.inference.wire.openai import TemplateWire
 
 RENDERED = ("messages", "tools", "chat_template_kwargs")  # what a chat's prompt is made from
 
@@ -11,20 +12,15 @@ class Vllm(Engine):
     name = "vllm"
     title = "vLLM"
     usual_ports = (8000,)
+    wire = TemplateWire()
     owner = "vllm"
-    reports_usage = True
     refuses_overflow = True
-    takes_template_options = True
-    may_omit_finish_reason = False
 
     async def take_inventory(self, call: Fetch, listing: ProbeResponse) -> Inventory:
         windows = listed_windows(listing)
         if (await call("/health")).status == 503:  # the list is still served, and this reply has no body
             raise UpstreamError(Failure(503, body="its engine has died, and the server needs a restart"))
         return Inventory({name: ModelInfo(window, loaded=True, continues=True) for name, window in windows.items()})
-
-    def ask_to_continue(self, body: Json) -> None:
-        body.update(continue_final_message=True, add_generation_prompt=False)
 
     async def count_prompt(self, call: Fetch, model: str, body: Json) -> int | None:
         return await _count(call, {"model": model} | {name: body[name] for name in RENDERED if body.get(name)})

@@ -1,6 +1,7 @@
 """Checks the replies that are passed on as they came: vectors, ranks and audio. No I/O."""
 
 import base64
+import contextlib
 import math
 import re
 from array import array
@@ -12,9 +13,9 @@ from classifier import Failure, Fault, UpstreamError
 from engines.chat.answer import Relayed
 from engines.chat.json import Json
 from engines.chat.request import Endpoint, Request
+from engines.inference.wire.contract import MAX_ANSWER, BufferingDecoder
 from engines.inference.wire.shapes import decode_reply
 from engines.inference.wire.sse import EventSplitter
-from engines.inference.wire.stream import MAX_ANSWER
 
 MAX_REPLY = 256 * 2**20
 NOT_A_NUMBER = re.compile(rb"[\[,:] ?-?(?:NaN|nan|Infinity|inf)[,\]}]")
@@ -29,6 +30,26 @@ class Row(msgspec.Struct):
 class Rows(msgspec.Struct):
     data: list[Row] | None = None
     results: list[Row] | None = None
+
+
+class _Usage(msgspec.Struct):
+    usage: Json | None = None
+
+
+class RelayDecoder(BufferingDecoder):
+    limit = MAX_REPLY
+
+    def __init__(self, request: Request, model: str, content_type: str) -> None:
+        super().__init__()
+        self._request = request
+        self._model = model
+        self._content_type = content_type
+
+    def answer(self) -> Relayed:
+        with contextlib.suppress(ValueError, RecursionError):  # audio, or plain text
+            self.usage = msgspec.json.decode(self._body, type=_Usage).usage
+        self.finished = True
+        return checked_reply(self._request, self._model, bytes(self._body), self._content_type)
 
 
 def checked_reply(request: Request, model: str, data: bytes, content_type: str) -> Relayed:

@@ -50,17 +50,17 @@ def split_message(message: Json, index: int, logprobs: Any) -> tuple[list[Delta]
     text = message.get(CONTENT)
     if len(message) == 1 and text and type(text) is str:  # nearly every chunk
         return [Delta(text, CONTENT, index, logprobs)], None
-    pieces = []
+    deltas = []
     for name in REASONING_FIELDS:
         if isinstance(thought := message.get(name), str) and thought:
-            pieces.append(Delta(thought, name, index))
+            deltas.append(Delta(thought, name, index))
             break
     if text := expect(text, str, CONTENT):
-        pieces.append(Delta(text, CONTENT, index))
+        deltas.append(Delta(text, CONTENT, index))
     extra = {name: value for name, value in message.items() if value and name not in KNOWN_IN_MESSAGE}
-    if extra or (pieces and logprobs):
-        pieces.append(replace(pieces.pop() if pieces else Delta("", "", index), extra=extra or None, logprobs=logprobs))
-    return pieces, expect(message.get("tool_calls"), list, "tool_calls")
+    if extra or (deltas and logprobs):
+        deltas.append(replace(deltas.pop() if deltas else Delta("", "", index), extra=extra or None, logprobs=logprobs))
+    return deltas, expect(message.get("tool_calls"), list, "tool_calls")
 
 
 def whole_reply(data: bytes, may_omit_finish_reason: bool) -> Answer:
@@ -82,22 +82,22 @@ def _whole_choice(raw: Json, index: int, may_omit_finish_reason: bool) -> Choice
     message = expect(raw.get("message"), dict, "message")
     if message is None and "text" not in raw:
         raise UpstreamError.by(Fault.GARBLED, "a choice has no message")
-    pieces, fragments = split_message(message or {CONTENT: raw.get("text")}, index, None)
+    deltas, fragments = split_message(message or {CONTENT: raw.get("text")}, index, None)
     calls = ToolCalls()
     calls.add([{**(expect(call, dict, "a tool call") or {}), "index": i} for i, call in enumerate(fragments or ())])
     finish = expect(raw.get("finish_reason"), str, "finish_reason")
-    if finish in FAILED_FINISHES or not (finish or (may_omit_finish_reason and (pieces or fragments))):
+    if finish in FAILED_FINISHES or not (finish or (may_omit_finish_reason and (deltas or fragments))):
         raise UpstreamError.by(Fault.DROPPED, "the answer did not finish")
-    thoughts = [piece for piece in pieces if piece.is_reasoning]
+    thoughts = [delta for delta in deltas if delta.is_reasoning]
     return Choice(
-        index,
-        text=joined(piece for piece in pieces if not piece.is_reasoning),
+        index=index,
+        text=joined(delta for delta in deltas if not delta.is_reasoning),
         reasoning=joined(thoughts),
         reasoning_field=thoughts[0].field if thoughts else REASONING_FIELDS[0],
         tool_calls=calls.whole(),
         finish_reason=finish or ("tool_calls" if fragments else "stop"),
         logprobs=expect(raw.get("logprobs"), dict, "logprobs"),
-        message_extra=(pieces and pieces[-1].extra) or {},
+        message_extra=(deltas and deltas[-1].extra) or {},
         extra={name: value for name, value in raw.items() if name not in KNOWN_IN_CHOICE},
     )
 

@@ -1,15 +1,17 @@
-"""The one stream reader: a backend's bytes in, pieces of real output and a whole answer out. No I/O."""
+"""Reads an OpenAI-compatible stream: bytes in, and deltas of real output and a whole answer out."""
 
 import io
+import re
 from collections.abc import Callable
 from typing import Any
 
 import msgspec
 
 from classifier import Failure, Fault, UpstreamError
-from engines.chat.answer import CONTENT, Answer, Choice, Delta, joined, merge
+from engines.chat.answer import CALL, CONTENT, Answer, Choice, Delta, joined, merge
 from engines.chat.json import Json
 from engines.chat.messages import REASONING_FIELDS
+from engines.inference.wire.contract import MAX_ANSWER, Decoder
 from engines.inference.wire.error_text import trusted_length
 from engines.inference.wire.shapes import (
     ENVELOPE,
@@ -23,12 +25,11 @@ from engines.inference.wire.shapes import (
 )
 from engines.inference.wire.sse import Event, EventSplitter
 
-MAX_ANSWER = 16 * 2**20  # bytes kept of one answer
 MAX_FRUITLESS = 8 * 2**20  # bytes in a row of keep-alives, comments or empty chunks
 ORDINARY_EVENT = 8192  # bytes
-MAX_SUSPECT = 2000  # pieces
+MAX_SUSPECT = 2000  # deltas
 MAX_EXTRA_FIELDS = 32
-SMALLEST_PIECE = 16  # bytes that a piece is charged at least, which bounds their number too
+SMALLEST_DELTA = 16  # bytes that a delta is charged at least, which bounds their number too
 
 
 class Draft:
@@ -43,11 +44,20 @@ class Draft:
         self.extra: Json = {}
 
     def finished(self) -> Choice:
-        said = (self.text.getvalue(), self.reasoning.getvalue(), self.reasoning_field, self.calls.whole())
-        return Choice(self.index, *said, self.finish_reason, self.logprobs or None, self.message_extra, self.extra)
+        return Choice(
+            index=self.index,
+            text=self.text.getvalue(),
+            reasoning=self.reasoning.getvalue(),
+            reasoning_field=self.reasoning_field,
+            tool_calls=self.calls.whole(),
+            finish_reason=self.finish_reason,
+            logprobs=self.logprobs or None,
+            message_extra=self.message_extra,
+            extra=self.extra,
+        )
 
 
-class StreamReader:
+class StreamDecoder(Decoder):
     def __init__(
         self,
         choices: int = 1,
@@ -55,36 +65,32 @@ class StreamReader:
         errors_as_text: bool = False,
         assembles: bool = True,
         skips: Callable[[Json], bool] | None = None,
+        prefill_progress: re.Pattern[bytes] | None = None,
     ) -> None:
         self.failure: Failure | None = None
-        self.done = False  # nothing more is worth reading
-        self.progress = 0  # counts real output, tool calls that are held included
-        self.arguments: list[tuple[int, str]] = []  # the fragments of calls in the latest feed, by choice
+        self._prefill_progress = prefill_progress
         self._errors_as_text, self._assembles, self._skips = errors_as_text, assembles, skips
         self._choices_owed = choices
         self._events = EventSplitter()
         self._drafts: dict[int, Draft] = {}
         self._suspect: list[Delta] = []
         self._out: list[Delta] = []
-        self.usage: Json | None = None
         self._extra: Json = {}
         self._kept = self._fruitless = 0
 
-    @property
-    def finished(self) -> bool:
-        if len(self._drafts) < self._choices_owed or (self.failure and not self.failure.fault):
-            return False
-        return all(draft.finish_reason for draft in self._drafts.values())
+    def _note_if_finished(self) -> None:
+        has_all = len(self._drafts) >= self._choices_owed and not (self.failure and not self.failure.fault)
+        self.finished = has_all and all(draft.finish_reason for draft in self._drafts.values())
 
     @property
     def said(self) -> str:
-        choices = [draft.finished() for draft in self._drafts.values()]
-        arguments = [call["function"]["arguments"] for choice in choices for call in choice.tool_calls]
-        return "\n".join([*(choice.reasoning + choice.text for choice in choices), *arguments])
+        return Answer([draft.finished() for draft in self._drafts.values()]).said
 
     def feed(self, data: bytes | None) -> list[Delta]:
-        """`None` is the end of the stream. The pieces that came before a failure are still returned."""
-        progress, self.arguments = self.progress, []
+        """`None` is the end of the stream. The deltas that came before a failure are still returned."""
+        progress = self.progress
+        if data and not progress and self._prefill_progress:
+            self.prefilled = max([self.prefilled, *map(int, self._prefill_progress.findall(data))])
         try:
             if self._fruitless > MAX_FRUITLESS:
                 raise UpstreamError.by(Fault.GARBLED, f"more than {MAX_FRUITLESS} bytes with no output")
@@ -96,9 +102,10 @@ class StreamReader:
             # An event that the end of the stream cut in two is a drop, not garbage.
             if data is not None or broken.failure.fault is None:
                 self.failure = broken.failure
+                self._note_if_finished()
         self._fruitless = self._fruitless + len(data or b"") if self.progress == progress else 0
-        pieces, self._out = self._out, []
-        return pieces
+        deltas, self._out = self._out, []
+        return deltas
 
     def answer(self) -> Answer:
         """Raises unless the stream was whole. A drop after the last finish reason costs only the usage."""
@@ -113,6 +120,7 @@ class StreamReader:
             raise UpstreamError(Failure(body=event.data))
         if event.data.strip() == b"[DONE]":
             self.done, self._choices_owed = True, 1  # some servers ignore `n`
+            self._note_if_finished()
             return
         if len(event.data) > ORDINARY_EVENT:  # parts of it that are not text may be held too
             self._keep(len(event.data) - ORDINARY_EVENT)
@@ -140,35 +148,38 @@ class StreamReader:
                 raise UpstreamError(Failure(body=msgspec.json.encode({"error": choice["error"]})))
             self.failure = Failure(body=f"the answer ended with the finish reason {finish}", fault=Fault.DROPPED)
             draft.finish_reason = ""
+            self._note_if_finished()
             return
         if self.failure:
             return
-        delta = expect(choice.get("delta"), dict, "delta") or {CONTENT: choice.get("text")}
-        pieces, calls = split_message(delta, index, choice.get("logprobs"))
-        for piece in pieces:
-            self._screen(piece)
+        message = expect(choice.get("delta"), dict, "delta") or {CONTENT: choice.get("text")}
+        deltas, calls = split_message(message, index, choice.get("logprobs"))
+        for delta in deltas:
+            self._screen(delta)
         if calls:
             self.progress += 1
             self._keep(draft.calls.add(calls))
             fragments = ((call.get("function") or {}).get("arguments") for call in calls)
-            self.arguments += [(index, fragment) for fragment in fragments if isinstance(fragment, str)]
+            self._out += [Delta(fragment, CALL, index) for fragment in fragments if isinstance(fragment, str)]
         if finish:
             self._clear(len(self._suspect))
             draft.finish_reason = finish
             draft.extra = {name: value for name, value in choice.items() if name not in KNOWN_IN_CHOICE}
+            self._note_if_finished()
 
     def _new_draft(self, index: int) -> Draft:
         if not 0 <= index < MAX_CHOICES:
             raise UpstreamError.by(Fault.GARBLED, "a choice's index is out of range")
         self._drafts[index] = Draft(index)
+        self.finished = False
         return self._drafts[index]
 
-    def _screen(self, piece: Delta) -> None:
-        """Holds back whole pieces that may turn out to be the engine's error, dressed as text."""
-        if not self._errors_as_text or (not self._suspect and trusted_length(piece.text) == len(piece.text)):
-            self._accept(piece)
+    def _screen(self, delta: Delta) -> None:
+        """Holds back whole deltas that may turn out to be the engine's error, dressed as text."""
+        if not self._errors_as_text or (not self._suspect and trusted_length(delta.text) == len(delta.text)):
+            self._accept(delta)
             return
-        self._suspect.append(piece)
+        self._suspect.append(delta)
         trusted, cleared = trusted_length(joined(self._suspect)), 0
         for held in self._suspect:
             trusted -= len(held.text)
@@ -178,22 +189,22 @@ class StreamReader:
             self._clear(1)
 
     def _clear(self, count: int) -> None:
-        for piece in self._suspect[:count]:
-            self._accept(piece)
+        for delta in self._suspect[:count]:
+            self._accept(delta)
         del self._suspect[:count]
 
-    def _accept(self, piece: Delta) -> None:
-        draft = self._drafts[piece.index]
-        if piece.is_reasoning:
-            draft.reasoning.write(piece.text)
-            draft.reasoning_field = piece.field
+    def _accept(self, delta: Delta) -> None:
+        draft = self._drafts[delta.index]
+        if delta.is_reasoning:
+            draft.reasoning.write(delta.text)
+            draft.reasoning_field = delta.field
         else:
-            draft.text.write(piece.text)
-        self._keep(max(len(piece.text), SMALLEST_PIECE))
-        if self._assembles and (piece.extra or piece.logprobs):
-            self._assemble(draft, piece.extra, piece.logprobs)
+            draft.text.write(delta.text)
+        self._keep(max(len(delta.text), SMALLEST_DELTA))
+        if self._assembles and (delta.extra or delta.logprobs):
+            self._assemble(draft, delta.extra, delta.logprobs)
         self.progress += 1
-        self._out.append(piece)
+        self._out.append(delta)
 
     def _assemble(self, draft: Draft, extra: Json | None, logprobs: Any) -> None:
         self._keep(len(msgspec.json.encode([extra, logprobs])))

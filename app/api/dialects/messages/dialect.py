@@ -1,20 +1,66 @@
-"""One Messages request: its whole reply, or the events of its stream."""
+"""The answer to one Messages request: its whole reply, or the events of its stream."""
 
-from app.api.dialects.base import Dialect
-from app.api.dialects.messages.answer import BLOCK_TYPES, error_of, prose_block, stop_of, tool_block, usage, usage_of
+from dataclasses import replace
+
+from app.api.dialects.base import Dialect, ToolCall, calls_in, spoken, tokens_of
 from app.api.dialects.messages.request import to_chat, wants_thinking
-from app.api.dialects.outcome import conclusion_of, spoken
 from app.api.dialects.translation import ends_in_prefill, named_event
 from app.api.errors import ApiError
-from engines.chat.answer import Answer, Delta, new_id
+from engines.chat.answer import Answer, Choice, Delta, new_id
 from engines.chat.json import Json, as_json
+from engines.chat.request import Request
+
+STOP_REASONS = {"length": "max_tokens", "content_filter": "refusal"}
+BLOCK_TYPES = {"thinking": "thinking", "text": "text", "refusal": "text"}
+MATCHED_STOP = ("stop_reason", "matched_stop")  # where vLLM and SGLang name the stop string
+ERROR_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+
+
+def error_of(error: ApiError) -> Json:
+    kind = ERROR_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
+    # On this code Claude Code sends the turn again in full, and stops using threads.
+    details = {"details": {"error_code": "thread_unsupported_request"}} if error.param == "thread.type" else {}
+    return {"type": "error", "error": {"type": kind, "message": error.message, **details}}
+
+
+def prose_block(kind: str, text: str) -> Json:
+    return {"type": kind, kind: text} | ({"signature": ""} if kind == "thinking" else {})
+
+
+def tool_block(call: ToolCall) -> Json:
+    return {"type": "tool_use", "id": new_id("toolu_"), "name": call.name, "input": call.fields}
+
+
+def stop_of(choice: Choice, request: Json) -> Json:
+    reason = STOP_REASONS.get(choice.finish_reason) or ("tool_use" if choice.tool_calls else None)
+    told = [choice.extra.get(name) for name in MATCHED_STOP]
+    matched = None if reason else next((stop for stop in request.get("stop", ()) if stop in told), None)
+    return {"stop_reason": reason or ("stop_sequence" if matched else "end_turn"), "stop_sequence": matched}
+
+
+def usage_of(answer: Answer, request: Json) -> Json:
+    prompt, output = tokens_of(answer, request)
+    return usage(prompt - answer.cached_tokens, answer.cached_tokens, output)
+
+
+def usage(fresh: int = 0, cached: int = 0, output: int = 0) -> Json:
+    cache = {"cache_creation_input_tokens": 0, "cache_read_input_tokens": cached}
+    return {"input_tokens": fresh, **cache, "output_tokens": output}
 
 
 class MessagesDialect(Dialect):
     def __init__(self, body: Json) -> None:
         super().__init__(to_chat(body))
-        self.thinks = wants_thinking(body)
-        self.prefills = ends_in_prefill(self.request["messages"])
+        self._thinks = wants_thinking(body)
         self._id = new_id("msg_")
         self._index = -1  # of the latest block
         self._open = ""  # its type, until it is stopped
@@ -23,22 +69,23 @@ class MessagesDialect(Dialect):
     def error_body(error: ApiError) -> Json:
         return error_of(error)
 
-    def check(self, answer: Answer) -> None:
-        conclusion_of(answer)
+    def as_request(self, *, streams: bool) -> Request:
+        request, prefills = super().as_request(streams=streams), ends_in_prefill(self.request["messages"])
+        return replace(request, thinks=self._thinks, prefills=prefills, strict_format=True, parses_calls=True)
 
     def whole(self, answer: Answer) -> Json:
-        choice, outcome = answer.choices[0], conclusion_of(answer)
-        content = [prose_block(BLOCK_TYPES[voice], text) for voice, text in spoken(choice.pieces())]
-        content += map(tool_block, outcome.calls)
-        return self._message(content, stop_of(outcome, choice, self.request), usage_of(answer, self.request))
+        choice = answer.choices[0]
+        content = [prose_block(BLOCK_TYPES[voice], text) for voice, text in spoken(choice.deltas())]
+        content += map(tool_block, calls_in(choice))
+        return self._message(content, stop_of(choice, self.request), usage_of(answer, self.request))
 
     def opening(self) -> bytes:
         message = self._message([], {"stop_reason": None, "stop_sequence": None}, usage())
         return named_event({"type": "message_start", "message": message})
 
-    def output(self, pieces: list[Delta]) -> bytes:
+    def output(self, deltas: list[Delta]) -> bytes:
         events = []
-        for voice, text in spoken(pieces):
+        for voice, text in spoken(deltas):
             kind = BLOCK_TYPES[voice]
             if kind != self._open:
                 events += [self._stop_block(), self._start_block(prose_block(kind, ""))]
@@ -49,11 +96,11 @@ class MessagesDialect(Dialect):
         return named_event({"type": "ping"})
 
     def ending(self, answer: Answer) -> bytes:
-        outcome, events = conclusion_of(answer), []
-        for call in map(tool_block, outcome.calls):
+        events = []
+        for call in map(tool_block, calls_in(answer.choices[0])):
             events += [self._stop_block(), self._start_block({**call, "input": {}})]
             events.append(self._delta({"type": "input_json_delta", "partial_json": as_json(call["input"])}))
-        stop = stop_of(outcome, answer.choices[0], self.request)
+        stop = stop_of(answer.choices[0], self.request)
         end = {"type": "message_delta", "delta": stop, "usage": usage_of(answer, self.request)}
         return b"".join([*events, self._stop_block(), named_event(end), named_event({"type": "message_stop"})])
 

@@ -2,30 +2,28 @@
 
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 
 from app.api.body import optional
-from app.api.dialects.base import Dialect
-from app.api.dialects.outcome import Conclusion, broken_answer, conclusion_of, spoken
-from app.api.dialects.responses.compaction import compaction_item
-from app.api.dialects.responses.echo import echoed
-from app.api.dialects.responses.events import Events
-from app.api.dialects.responses.input import InputReader
+from app.api.dialects.base import Dialect, broken_answer, calls_in, spoken
+from app.api.dialects.responses.input import InputReader, compaction_item
 from app.api.dialects.responses.output import (
     INCOMPLETE_REASONS,
     REASONING,
     REFUSAL,
     SUMMARY,
     TEXT,
+    Events,
     call_item,
-    is_raw_input,
     usage_of,
 )
-from app.api.dialects.responses.settings import generation_fields, refuse_storage
+from app.api.dialects.responses.settings import echoed, generation_fields, refuse_storage
 from app.api.dialects.responses.tools import Toolbox
 from app.api.dialects.translation import chat_request, ends_in_prefill
 from app.api.errors import OVERFLOW_CODE, ApiError
 from engines.chat.answer import Answer, Delta, new_id
 from engines.chat.json import Json
+from engines.chat.request import Request
 
 
 class ResponsesDialect(Dialect):
@@ -38,10 +36,8 @@ class ResponsesDialect(Dialect):
         fields = generation_fields(body)
         fields |= {"response_format": None} if self._compacts else self._toolbox.request_fields(body)
         super().__init__(chat_request(history.messages, fields, optional(body, "stream", bool)))
-        self.unchecked_tools = self._toolbox.lenient_names()
-        self.prefills = ends_in_prefill(self.request["messages"])
         reasoning = optional(body, "reasoning", dict) or {}
-        self.thinks = optional(reasoning, "effort", str, "reasoning") != "none"
+        self._thinks = optional(reasoning, "effort", str, "reasoning") != "none"
         # A client that asks for a summary shows only that, so the reasoning goes there.
         thinking = REASONING if optional(reasoning, "summary", str, "reasoning") in (None, "none") else SUMMARY
         self._voices = {"thinking": thinking, "text": TEXT, "refusal": REFUSAL}
@@ -51,22 +47,27 @@ class ResponsesDialect(Dialect):
     def streams_error(self, error: ApiError) -> bool:
         return error.code == OVERFLOW_CODE  # older Codex versions know it only inside response.failed
 
-    def check(self, answer: Answer) -> None:
-        self._outcome(answer)
-
-    def _outcome(self, answer: Answer) -> Conclusion:
-        return conclusion_of(answer, lambda call: is_raw_input(call, self._toolbox))
+    def as_request(self, *, streams: bool) -> Request:
+        return replace(
+            super().as_request(streams=streams),
+            holds=self._compacts,
+            thinks=self._thinks,
+            prefills=ends_in_prefill(self.request["messages"]),
+            parses_calls=True,
+            text_tools=self._toolbox.custom_names(),
+            tool_aliases=self._toolbox.aliases(),
+        )
 
     def whole(self, answer: Answer) -> Json:
-        self._say(answer.choices[0].pieces())
+        self._say(answer.choices[0].deltas())
         return self._finished(answer)
 
     def opening(self) -> bytes:
         self._events.tell("created", response=self._response("in_progress"))
         return self.heartbeat()
 
-    def output(self, pieces: list[Delta]) -> bytes:
-        self._say(pieces)
+    def output(self, deltas: list[Delta]) -> bytes:
+        self._say(deltas)
         return self._events.take()
 
     def heartbeat(self) -> bytes:
@@ -80,19 +81,18 @@ class ResponsesDialect(Dialect):
         told = {"code": error.code, "message": error.message, "type": error.kind, "param": error.param}
         return self._lifecycle(self._response("failed", output=self._events.items, error=told))
 
-    def _say(self, pieces: Iterable[Delta]) -> None:
+    def _say(self, deltas: Iterable[Delta]) -> None:
         if not self._compacts:
-            for voice, text in spoken(pieces):
+            for voice, text in spoken(deltas):
                 self._events.say(self._voices[voice], text)
 
     def _finished(self, answer: Answer) -> Json:
         choice = answer.choices[0]
-        cut_by, calls = self._outcome(answer)
-        reason = INCOMPLETE_REASONS[cut_by] if cut_by else None
+        reason = INCOMPLETE_REASONS.get(choice.finish_reason)
         status, usage = "incomplete" if reason else "completed", usage_of(answer, self.request)
         self._events.close("completed" if choice.tool_calls else status)
         if not self._compacts:
-            for call in calls:
+            for call in calls_in(choice):
                 self._events.add(call_item(call, self._toolbox))
         elif not reason:
             if not choice.text.strip():  # the client would throw its history away for nothing

@@ -1,20 +1,22 @@
-"""Input items as chat messages. Items' ids and statuses are left out: clients change them between turns."""
+"""Input items as chat messages. Items' ids and statuses are left out: clients change them between turns.
 
+For the client's own compaction the model writes a summary, which the client keeps in an item that it never reads.
+"""
+
+import mimetypes
 import re
 from collections.abc import Callable
 
 from app.api.body import MAX_MESSAGES, optional, required
-from app.api.dialects.attachments import latest_message
-from app.api.dialects.fields import not_empty, objects, one_of, unsupported_type
-from app.api.dialects.responses import compaction
-from app.api.dialects.responses.content import read_parts
+from app.api.dialects.fields import not_empty, objects, one_of, unsupported, unsupported_type
 from app.api.dialects.responses.settings import NOT_STORED
 from app.api.dialects.responses.tools import CUSTOM, FUNCTION, SEARCH_TOOL, Tool, Toolbox
-from app.api.dialects.translation import content_of, tool_call, tool_result
+from app.api.dialects.translation import content_of, file_part, latest_message, left_out, tool_call, tool_result
 from app.api.errors import bad_request
+from engines.chat.answer import new_id
 from engines.chat.json import Json, arguments_of, as_json
 from engines.chat.labels import REFERENCE, labelled
-from engines.chat.messages import BREAK, Message, text_part
+from engines.chat.messages import BREAK, Message, part_text, text_part
 
 ROLES = ("user", "assistant", "system", "developer")
 NOT_QUOTED = ("id", "status", "encrypted_content")
@@ -32,6 +34,14 @@ HOSTED_RECORDS = frozenset(
         "mcp_approval_response",
     }
 )
+TEXT_FIELDS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
+CIPHERTEXT = "gAAAAA"  # how OpenAI's begins
+SUMMARY_MARK = "failwise-summary:"
+ASK_FOR_A_SUMMARY = (
+    "This conversation is about to be replaced by your summary of it. Write that summary now: the task, what has been "
+    "done and found, the decisions made, exact names and paths, and what is left to do. Write nothing else."
+)
+SUMMARY_LABEL = "[Summary of the conversation so far]\n"
 
 
 class InputReader:
@@ -57,7 +67,7 @@ class InputReader:
         if not self.messages:
             raise bad_request("input must hold a message.", "input")
         if self.wants_compaction:
-            self.messages.append({"role": "user", "content": compaction.ASK})
+            self.messages.append({"role": "user", "content": ASK_FOR_A_SUMMARY})
 
     def _read(self, item: Json, where: str) -> list[Message]:
         kind = optional(item, "type", str, where) or (
@@ -120,7 +130,7 @@ class InputReader:
         return []
 
     def summary(self, item: Json, where: str) -> list[Message]:
-        return [{"role": "user", "content": compaction.summary_in(item, where)}]
+        return [{"role": "user", "content": summary_of_item(item, where)}]
 
 
 READERS: dict[str, Callable[[InputReader, Json, str], list[Message]]] = {
@@ -172,3 +182,69 @@ def _client_searched(item: Json, where: str) -> bool:
 def _thoughts(item: Json, name: str, where: str) -> str:
     parts = objects(optional(item, name, list, where), f"{where}.{name}")
     return BREAK.join(required(part, "text", str, place) for part, place in parts)
+
+
+def read_parts(item: Json, name: str, where: str, is_latest: bool = False) -> list[Json]:
+    value, where = item.get(name), f"{where}.{name}"
+    if isinstance(value, str):
+        return [text_part(value)]
+    if not isinstance(value, list):
+        raise bad_request(f"{where} must be a string or an array.", where)
+    return [_part(part, place, is_latest) for part, place in objects(value, where)]
+
+
+def _part(part: Json, where: str, is_latest: bool) -> Json:
+    kind = required(part, "type", str, where)
+    if kind in TEXT_FIELDS:
+        return text_part(required(part, TEXT_FIELDS[kind], str, where))
+    if kind in PART_READERS:
+        return PART_READERS[kind](part, where, is_latest)
+    note = left_out("A part", kind, unsupported_type(kind, where, "send text, an image or a file"), is_latest)
+    return text_part(part["text"]) if part_text(part) else note
+
+
+def _image(part: Json, where: str, is_latest: bool) -> Json:
+    if part.get("file_id") and not part.get("image_url"):
+        refusal = unsupported(f"{where}.file_id", None, "failwise stores no files, so send image_url")
+        return left_out("An image", required(part, "file_id", str, where), refusal, is_latest)
+    detail = {"detail": part["detail"]} if part.get("detail") in ("low", "high") else {}
+    return {"type": "image_url", "image_url": {"url": required(part, "image_url", str, where), **detail}}
+
+
+def _file(part: Json, where: str, is_latest: bool) -> Json:
+    name, data, url, stored = (
+        optional(part, key, str, where) for key in ("filename", "file_data", "file_url", "file_id")
+    )
+    if (inline := data or url or "").startswith("data:"):
+        return file_part(name, inline)
+    if data:
+        return file_part(name, f"data:{mimetypes.guess_type(name or '')[0] or 'application/pdf'};base64,{data}")
+    if not (url or stored):
+        raise bad_request(f"{where}.file_data is required.", f"{where}.file_data")
+    field = f"{where}.file_url" if url else f"{where}.file_id"
+    refusal = unsupported(field, None, "failwise fetches and stores no files, so send file_data")
+    return left_out("A file", url or name or stored, refusal, is_latest)
+
+
+def _encrypted(part: Json, where: str, is_latest: bool) -> Json:
+    """Codex passes on what one agent wrote to another under this name. Only OpenAI's own service encrypts it."""
+    text = required(part, "encrypted_content", str, where)
+    if not text.startswith(CIPHERTEXT):
+        return text_part(text)
+    refusal = unsupported(f"{where}.encrypted_content", None, "only the service that wrote it can read it")
+    return left_out("An encrypted message", None, refusal, is_latest)
+
+
+PART_READERS = {"input_image": _image, "input_file": _file, "encrypted_content": _encrypted}
+
+
+def compaction_item(summary: str) -> Json:
+    return {"id": new_id("cmp_"), "type": "compaction", "encrypted_content": SUMMARY_MARK + summary}
+
+
+def summary_of_item(item: Json, where: str) -> str:
+    content = required(item, "encrypted_content", str, where)
+    if not content.startswith(SUMMARY_MARK):
+        why = "only the service that wrote it can read it, so start a new conversation"
+        raise unsupported(f"{where}.encrypted_content", None, why)
+    return SUMMARY_LABEL + content.removeprefix(SUMMARY_MARK)

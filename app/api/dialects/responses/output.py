@@ -1,16 +1,25 @@
-"""An answer as output items, with its usage and the reason why it stopped."""
+"""An answer as output items, the numbered events that tell of them as they grow, and its usage."""
 
-import re
-from dataclasses import dataclass, field
+import io
+import itertools
+from dataclasses import KW_ONLY, dataclass, field
 
-from app.api.dialects.outcome import FILTERED, LENGTH, ToolCall, tokens_of
+from app.api.dialects.base import ToolCall, tokens_of
 from app.api.dialects.responses.tools import CUSTOM, SEARCH, Toolbox
+from app.api.dialects.translation import named_event
 from engines.chat.answer import Answer, new_id
 from engines.chat.json import Json, count, section
 from engines.chat.size import text_tokens
 
-OPENS_AS_JSON = re.compile(r'\s*\{\s*("|$)')
-INCOMPLETE_REASONS = {LENGTH: "max_output_tokens", FILTERED: "content_filter"}
+INCOMPLETE_REASONS = {"length": "max_output_tokens", "content_filter": "content_filter"}
+MESSAGE = {"type": "message", "role": "assistant"}
+THOUGHT = {"type": "reasoning", "summary": []}
+TEXT_PART = {"type": "output_text", "annotations": [], "logprobs": []}
+# For each kind of call: the field that arrives in deltas, and the name of those events.
+STREAMED_FIELDS = {
+    "function_call": ("arguments", "function_call_arguments"),
+    "custom_tool_call": ("input", "custom_tool_call_input"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +30,7 @@ class Voice:
     item: Json
     part: Json
     text_event: str
+    _: KW_ONLY
     text_field: str = "text"
     parts_field: str = "content"
     part_event: str = "content_part"
@@ -34,9 +44,6 @@ class Voice:
         return {"id": item_id, **self.item, "status": status, self.parts_field: parts}
 
 
-MESSAGE = {"type": "message", "role": "assistant"}
-THOUGHT = {"type": "reasoning", "summary": []}
-TEXT_PART = {"type": "output_text", "annotations": [], "logprobs": []}
 TEXT = Voice("msg_", MESSAGE, TEXT_PART, "output_text", event_fields={"logprobs": []})
 REFUSAL = Voice("msg_", MESSAGE, {"type": "refusal"}, "refusal", text_field="refusal")
 REASONING = Voice("rs_", THOUGHT, {"type": "reasoning_text"}, "reasoning_text")
@@ -48,11 +55,6 @@ SUMMARY = Voice(
     parts_field="summary",
     part_event="reasoning_summary_part",
 )
-
-
-def is_raw_input(call: ToolCall, toolbox: Toolbox) -> bool:
-    """Models also write a custom tool's input in place of JSON. What opens as JSON and is none was cut or garbled."""
-    return toolbox.called(call.name).kind == CUSTOM and not OPENS_AS_JSON.match(call.arguments)
 
 
 def call_item(call: ToolCall, toolbox: Toolbox) -> Json:
@@ -69,7 +71,7 @@ def call_item(call: ToolCall, toolbox: Toolbox) -> Json:
 
 def _custom_input(call: ToolCall) -> str:
     """Models also rename the one argument."""
-    fields = call.fields or {}
+    fields = call.fields
     value = next(iter(fields.values())) if len(fields) == 1 else fields.get("input")
     return value if isinstance(value, str) else call.arguments
 
@@ -84,3 +86,73 @@ def usage_of(answer: Answer, request: Json) -> Json:
         "output_tokens_details": {"reasoning_tokens": min(output, thought or round(text_tokens(choice.reasoning)))},
         "total_tokens": prompt + output,
     }
+
+
+@dataclass(slots=True)
+class OpenItem:
+    voice: Voice
+    id: str
+    place: Json  # the fields by which an event points at its one part
+    text: io.StringIO = field(default_factory=lambda: io.StringIO(newline=""))
+
+    def so_far(self, status: str) -> Json:
+        return self.voice.item_with(self.id, self.text.getvalue(), status)
+
+
+class Events:
+    def __init__(self) -> None:
+        self._items: list[Json] = []
+        self._open: OpenItem | None = None
+        self._numbers = itertools.count()
+        self._unsent: list[Json] = []
+
+    @property
+    def items(self) -> list[Json]:
+        return [*self._items, self._open.so_far("incomplete")] if self._open else list(self._items)
+
+    def tell(self, name: str, **fields: object) -> None:
+        self._unsent.append({"type": f"response.{name}", "sequence_number": next(self._numbers), **fields})
+
+    def take(self) -> bytes:
+        events, self._unsent = self._unsent, []
+        return b"".join(map(named_event, events))
+
+    def say(self, voice: Voice, text: str) -> None:
+        """A change of voice opens a new item, since one that is done cannot grow."""
+        item = self._open if self._open and self._open.voice is voice else self._begin(voice)
+        item.text.write(text)
+        self.tell(f"{voice.text_event}.delta", **item.place, delta=text, **voice.event_fields)
+
+    def _begin(self, voice: Voice) -> OpenItem:
+        self.close("completed")
+        item_id, index = new_id(voice.id_prefix), len(self._items)
+        place = {"item_id": item_id, "output_index": index, f"{voice.parts_field}_index": 0}
+        self.tell("output_item.added", output_index=index, item=voice.item_with(item_id, None, "in_progress"))
+        self.tell(f"{voice.part_event}.added", **place, part=voice.part_with(""))
+        self._open = OpenItem(voice, item_id, place)
+        return self._open
+
+    def close(self, status: str) -> None:
+        item, self._open = self._open, None
+        if item:
+            voice, text = item.voice, item.text.getvalue()
+            self.tell(f"{voice.text_event}.done", **item.place, **{voice.text_field: text}, **voice.event_fields)
+            self.tell(f"{voice.part_event}.done", **item.place, part=voice.part_with(text))
+            self._done(item.so_far(status))
+
+    def add(self, item: Json) -> None:
+        """An item that is whole already."""
+        self.close("completed")
+        index = len(self._items)
+        if item["type"] in STREAMED_FIELDS:
+            name, event = STREAMED_FIELDS[item["type"]]
+            self.tell("output_item.added", output_index=index, item={**item, name: "", "status": "in_progress"})
+            self.tell(f"{event}.delta", item_id=item["id"], output_index=index, delta=item[name])
+            self.tell(f"{event}.done", item_id=item["id"], output_index=index, **{name: item[name]})
+        else:
+            self.tell("output_item.added", output_index=index, item=item)
+        self._done(item)
+
+    def _done(self, item: Json) -> None:
+        self.tell("output_item.done", output_index=len(self._items), item=item)
+        self._items.append(item)

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections import Counter
 from typing import NamedTuple
 
 from app.api.body import checked, optional, required
@@ -68,10 +69,17 @@ class Toolbox:
         namesakes = [tool for tool in self._tools.values() if tool.name == name]
         return namesakes[0] if len(namesakes) == 1 else Tool(FUNCTION, name)
 
-    def lenient_names(self) -> frozenset[str]:
-        """Those of custom tools, whose input may be bare text, and those that `called` takes without a namespace."""
-        custom = {name for name, tool in self._tools.items() if tool.kind == CUSTOM}
-        return frozenset(custom | ({tool.name for tool in self._tools.values()} - self._tools.keys()))
+    def custom_names(self) -> frozenset[str]:
+        return frozenset(name for name, tool in self._tools.items() if tool.kind == CUSTOM)
+
+    def aliases(self) -> dict[str, str]:
+        """The flat name of each tool that `called` knows without its namespace."""
+        bare = Counter(tool.name for tool in self._tools.values())
+        return {
+            tool.name: name
+            for name, tool in self._tools.items()
+            if bare[tool.name] == 1 and tool.name not in self._tools
+        }
 
     def add(self, specs: list[object] | None, where: str, namespace: str = "", about: str | None = None) -> list[str]:
         """Returns their flat names."""

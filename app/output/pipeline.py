@@ -1,0 +1,184 @@
+"""The way from one attempt's deltas to the client: one list of stages, which may hold, change or refuse them."""
+
+import io
+import itertools
+import math
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from app.output.continuation import CallsOnly, Continuation, PrefillSpace
+from app.output.guards.calls import CallGuard
+from app.output.guards.empty import EmptyGuard
+from app.output.guards.garbage import GarbageGuard
+from app.output.guards.json_format import JsonGuard
+from app.output.guards.loop import LoopGuard
+from app.output.guards.text_calls import TextCallGuard
+from app.output.holdback import Holdback
+from app.output.stage import Ending, InvalidAnswer, Stage, StageContext, gravest
+from classifier import Fault, UpstreamError
+from engines.chat.answer import CALL, CONTENT, Answer, Choice, Delivered, Delta, Relayed, joined
+from engines.chat.json import arguments_of
+
+WINDOW_MARGIN = 16  # tokens. Engines stop a few short of the window, and count the last ones in their own ways
+
+
+class Assembly(Stage):
+    """Gives the choice the text that has come through the stages before it, after that of earlier attempts."""
+
+    def __init__(self, context: StageContext) -> None:
+        super().__init__(context)
+        self._text = io.StringIO(newline="")
+        self._reasoning = io.StringIO(newline="")
+        if context.delivered.text:
+            self._text.write(context.delivered.text)
+            self._reasoning.write(context.delivered.reasoning)
+
+    @staticmethod
+    def applies_to(context: StageContext) -> bool:
+        return True
+
+    def feed(self, deltas: list[Delta]) -> list[Delta]:
+        for delta in deltas:
+            (self._text if delta.field == CONTENT else self._reasoning).write(delta.text)
+        return deltas
+
+    def finish(self, choice: Choice) -> Ending:
+        text, reasoning = self._text.getvalue(), self._reasoning.getvalue()
+        if self._context.wire.strips_whole_replies and self._request.messages and not self._request.body.get("stream"):
+            return Ending([], replace(choice, text=text.strip(), reasoning=reasoning.strip()))
+        return Ending([], replace(choice, text=text, reasoning=reasoning))
+
+
+# In the order in which deltas pass them. Each reads the answer as those before it have left it.
+STAGES: tuple[type[Stage], ...] = (
+    PrefillSpace,
+    Continuation,
+    GarbageGuard,
+    LoopGuard,
+    TextCallGuard,
+    CallsOnly,
+    JsonGuard,
+    EmptyGuard,
+    CallGuard,
+    Assembly,
+    Holdback,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    answer: Answer | Relayed
+    unsent: list[Delta]  # the end of the text, which a streaming client has not been sent
+    has_rescued_call: bool = False
+
+
+class Pipeline:
+    def __init__(self, context: StageContext) -> None:
+        self._context = context
+        self._kinds = [kind for kind in STAGES if kind.applies_to(context)]
+        self._chains: dict[int, list[Stage]] = {}  # by choice
+        self._whole_text: list[Delta] | None = None  # the unsent end of a text after which only a call was bad
+        self.best_effort: Finished | None = None  # an invalid answer that the client could still use
+
+    def feed(self, deltas: list[Delta]) -> list[Delta]:
+        """Gives those that go to the client now. They count as delivered, so the caller must pass all of them on."""
+        ready: list[Delta] = []
+        for index, checked in self._checked(deltas):  # a stage that raises does so before anything is delivered
+            ready += self._chains[index][-1].feed(checked)
+        return ready
+
+    def finish(self, deltas: list[Delta], answer: Answer) -> Finished:
+        """Takes the last deltas too.
+
+        Nothing here counts as delivered, as it may never be sent. Raises InvalidAnswer.
+        """
+        checked = self._checked(deltas)
+        told = _with_true_finish(answer, self._context)
+        endings = [
+            self._finish(choice, [each for index, run in checked if index == choice.index for each in run])
+            for choice in told.choices
+        ]
+        choices = [ending.choice for ending in endings]
+        whole = answer if choices == answer.choices else replace(answer, choices=choices, original=None)
+        whole = _with_earlier_usage(whole, self._context)
+        unsent = [delta for ending in endings for delta in ending.deltas] if self._context.request.streams else []
+        finished = Finished(whole, unsent, bool(choices[0].tool_calls) and not answer.choices[0].tool_calls)
+        invalid = gravest([_if_window_is_full(whole, self._context), *(ending.invalid for ending in endings)])
+        if invalid is None:
+            return finished
+        self.best_effort = finished if invalid.is_usable else None
+        self._whole_text = unsent if invalid.failure.fault is Fault.BAD_CALL else None
+        raise invalid
+
+    def delivered_after(self, error: UpstreamError) -> Delivered:
+        """What the client has, of this attempt and of those before, now that it has failed."""
+        holdbacks = (stage for chain in self._chains.values() for stage in chain if isinstance(stage, Holdback))
+        spoils_text = isinstance(error, InvalidAnswer) and error.spoils_text
+        found = (holdback.delivered(self._whole_text, is_spoiled=spoils_text) for holdback in holdbacks)
+        return next((delivered for delivered in found if delivered.started), self._context.delivered)
+
+    def _checked(self, deltas: list[Delta]) -> list[tuple[int, list[Delta]]]:
+        """Passes the deltas through all but the holdback, in runs of one choice."""
+        runs = []
+        for (index, is_call), run in itertools.groupby(deltas, lambda delta: (delta.index, delta.field == CALL)):
+            passing = list(run)
+            for stage in (self._chains.get(index) or self._chain(index))[:-1]:
+                if is_call:
+                    stage.feed_call(joined(passing))
+                elif not (stage.is_transparent or (passing := stage.feed(passing))):
+                    break
+            if passing and not is_call:
+                runs.append((index, passing))
+        return runs
+
+    def _finish(self, choice: Choice, checked: list[Delta]) -> Ending:
+        *stages, holdback = self._chain(choice.index)
+        deltas: list[Delta] = []
+        found = []
+        for stage in stages:
+            passed = stage.feed(deltas) if deltas and not stage.is_transparent else deltas
+            held, choice, invalid = stage.finish(choice)
+            deltas = passed + held
+            found.append(invalid)
+        return Ending([*holdback.finish(choice).deltas, *checked, *deltas], choice, gravest(found))
+
+    def _chain(self, index: int) -> list[Stage]:
+        if index not in self._chains:
+            self._chains[index] = [kind(self._context) for kind in self._kinds]
+        return self._chains[index]
+
+
+def _with_true_finish(answer: Answer, context: StageContext) -> Answer:
+    """Some servers finish with `tool_calls` whenever there is one, even if a limit cut it."""
+    choice, limit = answer.choices[0], context.output_limit
+    if not (choice.tool_calls and len(answer.choices) == 1):
+        return answer
+    met_a_limit = (limit and answer.output_tokens >= limit) or _reached_window(answer, context)
+    if not met_a_limit or arguments_of(choice.tool_calls[-1]["function"]["arguments"]) is not None:
+        return answer
+    return replace(answer, choices=[replace(choice, finish_reason="length")])
+
+
+def _if_window_is_full(answer: Answer, context: StageContext) -> InvalidAnswer | None:
+    is_cut = context.request.is_guarded and len(answer.choices) == 1 and answer.choices[0].finish_reason == "length"
+    if not (is_cut and _reached_window(answer, context)) or answer.output_tokens >= (
+        context.request.asked_output or math.inf
+    ):
+        return None
+    return InvalidAnswer(Fault.WINDOW_FULL, "the answer stopped at the end of the window", is_usable=True)
+
+
+def _reached_window(answer: Answer, context: StageContext) -> bool:
+    used = (answer.tokens("prompt_tokens") or 0) + answer.output_tokens
+    return context.window is not None and used >= context.window - WINDOW_MARGIN
+
+
+def _with_earlier_usage(answer: Answer, context: StageContext) -> Answer:
+    """A continuation's prompt holds the answer's first part, which the client knows as output."""
+    if not context.delivered.to_continue:
+        return answer
+    earlier, limit = context.delivered.tokens, context.request.asked_output
+    answer = answer.with_more_tokens(prompt=-earlier, completion=earlier)
+    # The first part's count is only an estimate.
+    return answer.with_more_tokens(completion=min(0, limit - answer.output_tokens)) if limit else answer
