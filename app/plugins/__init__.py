@@ -1,8 +1,6 @@
 """Plugins, and the auxiliary tasks that they and failwise run."""
 
-from app.plugins.faults import LoadError
-from app.plugins.limits import Limits
-from app.plugins.plugins import Plugins
-from app.plugins.tasks import TaskSettings
+from app.plugins.isolation import Limits
+from app.plugins.registry import Plugins, TaskSettings
 
-__all__ = ["Limits", "LoadError", "Plugins", "TaskSettings"]
+__all__ = ["Limits", "Plugins", "TaskSettings"]

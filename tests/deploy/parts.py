@@ -11,7 +11,7 @@ import yaml
 from app.config import Config
 from app.core.records import Action, Outcome
 from app.fleet.fleet import Fleet
-from app.plugins.faults import Kind
+from app.plugins.isolation import Kind
 from app.service import Service
 from classifier.verdict import Cause, Reason
 from tests.support.process import ROOT

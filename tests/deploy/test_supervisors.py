@@ -10,7 +10,7 @@ import sys
 import yaml
 
 from app.config import load_config
-from app.plugins.limits import Limits
+from app.plugins.isolation import Limits
 from app.server.uvicorn import DRAIN
 from app.simulator import TEXT
 from tests.deploy.parts import DEPLOY, read_yaml

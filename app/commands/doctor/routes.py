@@ -11,7 +11,7 @@ from app.diagnostics.cures import name_cure
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.transport import is_local
-from app.plugins.tasks import DEFAULT_MODEL
+from app.plugins.registry import DEFAULT_MODEL
 from engines.inference.registry import GENERIC
 
 MAX_NAMED = 3  # of the ids that take an alias's names
