@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from app.output.guards.schema_check import breach
+from app.output.guards.schema_check import LONGEST_MESSAGE, LONGEST_QUOTE, breach
 from tests.support.process import ROOT
 
 A, B = {"pattern": "^a"}, {"pattern": "^b"}
@@ -61,6 +61,10 @@ COSTLY = [
     (doubling("anyOf", False), list(range(5000))),
     (doubling("allOf", {f"x{i}": 1 for i in range(5000)}), 1),
     (doubling("allOf", {"properties": {f"x{i}": True for i in range(5000)}}), {f"x{i}": 1 for i in range(5000)}),
+    (doubling("allOf", {"anyOf": [False] * 5000 + [True]}), ["x" * 100_000]),
+    (doubling("allOf", {"not": False}), list(range(50_000))),
+    (doubling("allOf", {"items": {f"x{i}": 1 for i in range(5000)}}), [1] * 5000),
+    (doubling("allOf", {"items": True}), [1] * 50_000),
     ({"$ref": "#"}, 1),
     ({"uniqueItems": True}, [{"a": i} for i in range(9000)] + [{"a": 0}]),
     ({"items": {"enum": list(range(9000))}}, [8999] * 9000 + [-1]),
@@ -69,7 +73,38 @@ COSTLY = [
 
 @pytest.mark.parametrize(("schema", "value", "keyword"), BREACHES)
 def test_a_breach_is_named_by_its_keyword(schema, value, keyword):
-    assert breach(schema, value) == keyword
+    assert breach(schema, value).keyword == keyword
+
+
+EDITS = {"type": "array", "items": {"required": ["path"], "properties": {"line": {"type": "integer"}}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "value", "expected"),
+    [
+        (EDITS["items"], {}, ("required", "", "'path' is a required property")),
+        (
+            {"properties": {"edits": EDITS}},
+            {"edits": [{"path": "a", "line": "7"}]},
+            ("type", "edits[0].line", "'7' is not of type 'integer'"),
+        ),
+        ({"anyOf": [EDITS, {"type": "null"}]}, [{}], ("anyOf", "[0]", "'path' is a required property")),
+        ({"additionalProperties": {"const": 1}}, {"a.b": 2}, ("const", "['a.b']", "1 was expected")),
+    ],
+)
+def test_a_breach_says_where_and_what(schema, value, expected):
+    assert breach(schema, value) == expected
+
+
+def test_a_long_value_leaves_room_for_what_is_wrong_with_it():
+    assert breach({"type": "array"}, "x" * 100_000).message.endswith("... is not of type 'array'")
+
+
+def test_the_path_and_the_message_are_one_short_line_that_can_be_sent():
+    found = breach({"additionalProperties": {"enum": list(range(500))}}, {"\ud83d\n" * 500: "\ud83d\n"})
+    assert len(found.path) == LONGEST_QUOTE
+    assert len(found.message) == LONGEST_MESSAGE
+    assert (found.path + found.message).isprintable()
 
 
 @pytest.mark.parametrize(("schema", "value"), SKIPPED)
@@ -96,4 +131,12 @@ def test_no_reference_is_fetched(tmp_path):
 
 def test_the_library_is_not_loaded_until_it_is_needed():
     code = "import sys, app.output.guards.json_format; sys.exit('jsonschema' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
+
+
+def test_a_check_after_preload_imports_nothing():
+    code = (
+        "import sys; from app.output.guards.schema_check import breach, preload; preload(); loaded = set(sys.modules);"
+        "assert breach({'required': ['a']}, {}); assert set(sys.modules) == loaded"
+    )
     subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

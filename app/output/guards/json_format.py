@@ -91,8 +91,8 @@ class JsonGuard(Stage):
             readings += [each[inside] for each in opened if (inside := _unfenced(each))]
         if not (values := _values(list(dict.fromkeys(readings)))):
             raise InvalidAnswer(Fault.BAD_JSON, "The answer is not JSON, which the request asked for", spoils_text=True)
-        keywords = [None if value is _TOO_BIG else breach(self._format.schema, value) for value in values]
-        if not all(keywords):
+        breaches = [None if value is _TOO_BIG else breach(self._format.schema, value) for value in values]
+        if not (all(breaches) and (first := breaches[0])):
             return None
         is_strict = self._format.is_strict or self._request.strict_format
         description = f"The answer's JSON breaks a '{keywords[0]}' rule of its format"

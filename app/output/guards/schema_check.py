@@ -3,51 +3,62 @@
 - Only a certain breach is reported. An invalid schema, or one that takes too many steps, is not checked.
 - No pattern is run, and a `$ref` is followed only where it points into the schema itself.
 - A keyword that is skipped passes. So does a keyword above it for which a pass can mean failure, such as `not`.
-- Work is counted in steps of about a microsecond, so the same input gets the same result on any machine.
+- One counter weighs each keyword call by what it reads, so the same input gets the same result on any machine.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+from msgspec.json import encode
 
 from engines.chat.json import Json
 
-MAX_STEPS = 60_000
-DESCENT_STEPS = 4  # to apply a subschema, or to make an error
-CHARACTERS_PER_STEP = 32
-MAX_INTEGER_BITS = 256  # the time to print one grows with its square
+MAX_STEPS = 60_000  # of about a microsecond each
+CALL_STEPS = 4  # to apply a subschema, or to pass an error on
+LONGEST_QUOTE = 80  # characters of a path, or of the value in a message
+LONGEST_MESSAGE = 240
 
 _NEVER_RUN = {"pattern", "format", "patternProperties", "unevaluatedProperties", "unevaluatedItems", "$dynamicRef"}
 _NOT_MONOTONE = {"not", "oneOf", "if", "contains"}
-_VISIT_MEMBERS = {"items", "additionalItems", "contains", "additionalProperties", "propertyNames"}
-_VISIT_OWN_MEMBERS = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_LIST_NAMES = {"dependencies", "dependentRequired"}
+_READ_WHOLE = {"enum", "const", "$ref", "multipleOf", "dependencies", "dependentRequired"}
 _ROOT_ONLY = ("$schema", "$id")  # deeper down they would change the validator, or the meaning of a `$ref`
 
-_Keyword = Callable[[Any, Any, Any, Json], Iterator[Any]]
+
+class Breach(NamedTuple):
+    keyword: str  # a word of the standard, never the client's, so it may be logged
+    path: str  # such as edits[0].line; empty for the whole value. It and the message are only for the model
+    message: str
 
 
-def breach(schema: Json, value: object) -> str | None:
-    """The keyword that the value certainly breaks, or None. It is a word of the standard, never the client's."""
-    _work.set(_Work())
-    dialect = schema.get("$schema")
-    is_old = isinstance(dialect, str) and "/draft-0" in dialect
-    validator = _validator("Draft7Validator" if is_old else "Draft202012Validator")
+def breach(schema: Json, value: object) -> Breach | None:
+    """The first rule that the value certainly breaks."""
+    from jsonschema.exceptions import best_match  # here, because the import takes time and memory
+
+    rules = _without_root_keys(schema)
     try:
-        rules = _copied(_without_root_keys(schema), is_schema=True)
-        error = next(validator(rules).iter_errors(_copied(value)), None)
+        text = encode(rules)
+        if any(f'"{key}":"'.encode() in text for key in _ROOT_ONLY):
+            return None
+        _work.set(_Work())
+        error = next(_validator("/draft-0" in str(schema.get("$schema")))(rules).iter_errors(value), None)
         _work.set(_Work())
         if error is None or not _metaschema().is_valid(rules):
             return None
+        detail = best_match([error])  # under anyOf or oneOf, the branch that came nearest
+        quoted = repr(detail.instance)
     except Exception:  # the library raises errors of any kind for an invalid schema
         return None
-    return str(error.validator or "false")
+    path = "".join(f".{step}" if str(step).isidentifier() else f"[{step!r}]" for step in detail.absolute_path)
+    message = _clipped(detail.message.replace(quoted, _clipped(quoted, LONGEST_QUOTE), 1), LONGEST_MESSAGE)
+    return Breach(str(error.validator or "false"), _clipped(path.removeprefix("."), LONGEST_QUOTE), message)
 
 
-class _Unchecked(Exception):
-    pass
+def preload() -> None:
+    """Does the slow part of the first check, which is to import the library. Call it in a thread."""
+    breach({"type": "null"}, 0)
 
 
 @dataclass(slots=True)
@@ -58,75 +69,29 @@ class _Work:
     def spend(self, steps: int) -> None:
         self.steps += steps
         if self.steps > MAX_STEPS:
-            raise _Unchecked
+            raise TimeoutError
 
 
 _work: ContextVar[_Work] = ContextVar("schema_work")
 
 
-class _Copy:
-    """The library prints the value and the schema into each error, which would be work that is not counted."""
-
-    size = 1  # in steps, with all that it holds
-
-    def __repr__(self) -> str:
-        return ""
-
-
-class _Text(_Copy, str):
-    pass
-
-
-class _Array(_Copy, list[Any]):
-    pass
-
-
-class _Object(_Copy, dict[str, Any]):
-    def items(self) -> Any:
-        """The library reads a subschema through this, unknown keywords included."""
-        _work.get().spend(DESCENT_STEPS + len(self) // 4)
-        return super().items()
-
-
-def _copied(value: object, is_schema: bool = False) -> Any:
-    work = _work.get()
-    before = work.steps
-    work.spend(1)
-    copy: _Copy
-    if isinstance(value, str):
-        work.spend(len(value) // CHARACTERS_PER_STEP)
-        copy = _Text(value)
-    elif isinstance(value, list):
-        copy = _Array(_copied(each, is_schema) for each in value)
-    elif isinstance(value, dict):
-        if is_schema and any(isinstance(value.get(key), str) for key in _ROOT_ONLY):
-            raise _Unchecked
-        copy = _Object((_copied(key), _copied(each, is_schema)) for key, each in value.items())
-    elif isinstance(value, int) and value.bit_length() > MAX_INTEGER_BITS:
-        raise _Unchecked
-    else:
-        return value
-    copy.size = work.steps - before
-    return copy
-
-
-def _without_root_keys(schema: Json) -> Json:
-    return {key: value for key, value in schema.items() if key not in _ROOT_ONLY}
-
-
 @cache
-def _validator(name: str) -> Any:
-    import jsonschema  # here, because it takes memory that most installations never need
+def _validator(is_draft_7: bool) -> Any:
+    import jsonschema
 
-    base = getattr(jsonschema, name)
-    keywords = {keyword: _bounded(keyword, check) for keyword, check in base.VALIDATORS.items()}
-    return jsonschema.validators.extend(base, keywords)
+    def keywords_of(schema: Json) -> Iterable[tuple[str, Any]]:
+        _work.get().spend(CALL_STEPS + len(schema) // 4)
+        return [("$ref", schema["$ref"])] if is_draft_7 and "$ref" in schema else schema.items()
+
+    base = jsonschema.Draft7Validator if is_draft_7 else jsonschema.Draft202012Validator
+    checks = {keyword: partial(_counted, keyword, check) for keyword, check in base.VALIDATORS.items()}
+    return jsonschema.validators.create(base.META_SCHEMA, checks, applicable_validators=keywords_of)
 
 
 @cache
 def _metaschema() -> Any:
     """Draft 7's, with the keywords that came later. The later metaschemas need `$dynamicRef`, which is not run."""
-    validator = _validator("Draft7Validator")
+    validator = _validator(True)
     known = validator.META_SCHEMA["properties"]
     alike = {
         "$defs": "definitions",
@@ -137,24 +102,23 @@ def _metaschema() -> Any:
         "maxContains": "maxItems",
     }
     properties = known | {new: known[old] for new, old in alike.items()}
-    return validator(_copied(_without_root_keys(validator.META_SCHEMA) | {"properties": properties}))
+    return validator(_without_root_keys(validator.META_SCHEMA) | {"properties": properties})
 
 
-def _bounded(keyword: str, check: _Keyword) -> _Keyword:
-    def bounded(validator: Any, rule: Any, value: Any, schema: Json) -> Iterator[Any]:
-        work = _work.get()
-        work.spend(1 + _steps(keyword, rule, value))
-        if _is_skipped(keyword, rule, value, schema):
-            work.skipped += 1
+def _counted(
+    keyword: str, check: Callable[..., Iterator[Any]], validator: Any, rule: Any, value: Any, schema: Json
+) -> Iterator[Any]:
+    work = _work.get()
+    work.spend(1 + _steps(keyword, rule, value))
+    if _is_skipped(keyword, rule, value, schema):
+        work.skipped += 1
+        return
+    skipped = work.skipped
+    for error in check(validator, rule, value, schema) or ():
+        work.spend(CALL_STEPS + len(error.message) // 32)  # the library prints the value into each error
+        if keyword in _NOT_MONOTONE and work.skipped > skipped:
             return
-        skipped = work.skipped
-        for error in check(validator, rule, value, schema) or ():
-            work.spend(2 * DESCENT_STEPS)
-            if keyword in _NOT_MONOTONE and work.skipped > skipped:
-                return
-            yield error
-
-    return bounded
+        yield error
 
 
 def _is_skipped(keyword: str, rule: Any, value: object, schema: Json) -> bool:
@@ -167,28 +131,24 @@ def _is_skipped(keyword: str, rule: Any, value: object, schema: Json) -> bool:
             return isinstance(rule, float) or isinstance(value, float)
         case "type":  # OpenAPI's way to allow null, which some engines honour
             return value is None and schema.get("nullable") is True
+        case "anyOf" | "oneOf" | "not" | "if" | "contains":  # the errors of a `false` here would not be counted
+            return rule is False or (isinstance(rule, list) and False in rule)
     return keyword in _NEVER_RUN
 
 
 def _steps(keyword: str, rule: Any, value: Any) -> int:
     """The keyword's own work, without that of its subschemas."""
-    if keyword in ("enum", "const"):
-        return _size(rule)
-    if keyword in _LIST_NAMES:
-        return DESCENT_STEPS * _size(rule)
+    if keyword in _READ_WHOLE:
+        return len(encode(rule)) // 8
     if keyword == "uniqueItems" and rule and isinstance(value, list):
-        can_be_sorted = set(map(type, value)) in ({_Text}, {int})
-        return _size(value) * (2 if can_be_sorted else len(value))
-    if keyword == "$ref":
-        return DESCENT_STEPS + len(rule)
-    if keyword in _VISIT_MEMBERS:
-        return DESCENT_STEPS * _members(value)
-    return DESCENT_STEPS * _members(rule) if keyword in _VISIT_OWN_MEMBERS else _members(rule) // 4
+        can_be_sorted = set(map(type, value)) in ({str}, {int})
+        return len(encode(value)) * (1 if can_be_sorted else len(value)) // 8
+    return sum(len(each) for each in (rule, value) if isinstance(each, list | dict)) // 2
 
 
-def _size(value: object) -> int:
-    return value.size if isinstance(value, _Copy) else 1
+def _without_root_keys(schema: Json) -> Json:
+    return {key: value for key, value in schema.items() if key not in _ROOT_ONLY}
 
 
-def _members(value: object) -> int:
-    return len(value) if isinstance(value, list | dict) else 0
+def _clipped(text: str, longest: int) -> str:
+    return text if len(text) <= longest else f"{text[: longest - 3]}..."
