@@ -32,16 +32,14 @@ _VARIABLE = re.compile(r"\$(?P<escaped>\$)?\{(?P<name>[^}]*)(?P<closed>\}?)")
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?([eE][+-]?[0-9]{1,2})?")
 _NULL, _MERGE, _FLOAT = (f"tag:yaml.org,2002:{name}" for name in ("null", "merge", "float"))
 
+# Only where PyYAML's own words hide the cause, or would quote a value that may be a key.
 SYNTAX_HINTS = {
-    r"character '\\t'": "a tab is used to indent; YAML needs spaces",
-    r"character '`'": "remove the Markdown fence, or quote a value that starts with a backtick",
-    r"escape": "a backslash in double quotes starts an escape; use single quotes",
-    r"undefined alias|alphabetic or numeric|cannot start any token|tag handle": (
+    r"undefined alias|alphabetic or numeric|'[%@]' that cannot start|tag handle": (
         "a value that starts with one of * & ! % @ needs quotes, unless it names an anchor defined above"
     ),
-    r"mapping values are not allowed": "check the indentation, and that the line above has a colon and a space",
-    r"expected <block end>": "check the indentation and the quotes",
-    r"another document": "a second document starts here; a config is one document",
+    r"character '\\t'|mapping values are not allowed|expected <block end>": (
+        "check the quotes, that each key has a colon and a space, and the indentation, which takes no tabs"
+    ),
 }
 
 

@@ -35,3 +35,7 @@ def shown(name: str) -> str:
 
 def dotted(path: KeyPath) -> str:
     return ".".join(shown(part) for part in path if isinstance(part, str))
+
+
+class BadEntry(BadSetting):
+    """Its line is given and its name is not, as what stands there may be a key."""

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 from typing import get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
-from pydantic_core import ErrorDetails
 
-from app.config.errors import BadSetting, KeyPath, dotted, nearest
+from app.config.errors import BadEntry, BadSetting, KeyPath, nearest
 from app.config.models import Config
-from app.config.section import BadEntry
 
 WORDING = {
     "missing": "is missing",
@@ -18,7 +16,7 @@ WORDING = {
     "less_than_equal": "cannot be more than {le:g}",
     "literal_error": "must be {expected}",
     "enum": "must be {expected}",
-    "tuple_type": "needs a list, such as [a, b]",
+    "tuple_type": "needs a list: [a, b], or a dash before each item",
     "dict_type": "needs entries written as 'name: value'",
     "model_type": "needs settings written as 'key: value'",
 }
@@ -36,7 +34,8 @@ def problems(error: ValidationError) -> Iterator[tuple[KeyPath, KeyPath, str]]:
         elif isinstance(raised, BadSetting):
             yield path + raised.path, path + raised.path, str(raised)
         else:
-            yield path, path, str(raised or _worded(detail))
+            wording = WORDING.get(detail["type"], "").format(**detail.get("ctx", {}))
+            yield path, path, str(raised or wording or detail["msg"])
 
 
 def sections(
@@ -54,28 +53,12 @@ def sections(
             yield from sections(inner, (*path, key, *entry))
 
 
-def _worded(detail: ErrorDetails) -> str:
-    wording = WORDING.get(detail["type"])
-    cause = wording.format(**detail.get("ctx", {})) if wording else detail["msg"]
-    if detail["type"] == "model_type":
-        cause += f"; its keys are {', '.join(_keys_at(detail['loc']))}"
-    return cause
-
-
-def _keys_at(section: KeyPath) -> list[str]:
-    return next((list(model.model_fields) for path, model in sections() if path[:1] == section[:1]), [])
-
-
 def _unknown_key(section: KeyPath, key: str) -> str:
-    known = _keys_at(section)
+    known = next((list(model.model_fields) for path, model in sections() if path[:1] == section[:1]), [])
     word, *rest = re.split(r"[:=\s]", key, maxsplit=1)
     if rest and word in known:
         return f"'{word}' needs a colon and a space after it"
     # A stray API key can land where a key belongs, so only what looks like a setting is repeated.
     harmless = re.fullmatch(r"[A-Za-z_]{1,24}", key) or (not rest and nearest(key, known, cutoff=0.7))
     cause = f"unknown key '{key}'" if harmless else "unknown key"
-    cause += f"; the nearest known key is '{nearest(word, known)}'"
-    homes = [dotted(path) or "the top level" for path, model in sections() if key in model.model_fields]
-    if homes and (section or key != "backend"):  # At the top, that is a slip for `backends` and no part of a rule.
-        cause += f" ('{key}' belongs under {' or '.join(homes)}: check the indentation)"
-    return cause
+    return f"{cause}; the nearest known key is '{nearest(word, known)}'"

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal, get_args
 
-from pydantic import BeforeValidator, Field, TypeAdapter, field_validator, model_validator
+from pydantic import BeforeValidator, Field, TypeAdapter, field_validator
 
 from app.config import values as v
-from app.config.errors import BadSetting, nearest
-from app.config.section import BadEntry, Section
+from app.config.errors import BadEntry, BadSetting, nearest
+from app.config.values import Section
 
 Priority = Literal["low", "normal", "high"]
 _LIST = TypeAdapter(v.Keys, config={"hide_input_in_errors": True})
@@ -14,6 +14,7 @@ _LIST = TypeAdapter(v.Keys, config={"hide_input_in_errors": True})
 
 class KeyConfig(Section):
     shorthand = "key"
+    never_empty = ("models", "paid")
 
     key: v.Key = Field(repr=False, description="What the client sends.")
     priority: Annotated[Priority, BeforeValidator(v.folded)] = Field(
@@ -23,15 +24,6 @@ class KeyConfig(Section):
     models: v.Names | None = Field(default=None, description="The only models that it may use, such as coder or qwen*.")
     paid: v.Switch = Field(default=True, description="Whether its requests may go to a paid backend.")
     admin: v.Switch = Field(default=False, description="It sees everyone's requests, and /metrics.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _no_empty_limit(cls, value: object) -> object:
-        """Taken as absent, it would widen the key's rights in silence."""
-        for name in ("models", "paid"):
-            if isinstance(value, dict) and name in value and value[name] is None:
-                raise BadSetting((name,), "is empty; give it a value, or leave it out")
-        return value
 
     @field_validator("key", mode="before")
     @classmethod

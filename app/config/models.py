@@ -1,7 +1,7 @@
 """Every setting, with its default. Attribute names are the YAML keys."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -18,13 +18,13 @@ from app.config.addresses import Listen, api_prefix, backend_name, backend_url
 from app.config.document import Document
 from app.config.errors import BadSetting, nearest, shown
 from app.config.keys import KeyConfig, as_named, check_distinct
-from app.config.paid import Paid
-from app.config.section import Section
+from app.config.values import Section
 from classifier import Cause, OwnRule, Reason
 from classifier.own_rules import REASON_OF
 
 OUR_HEADERS = ("content-length", "content-type", "transfer-encoding", "accept-encoding", "connection")
 THE_CLIENTS_OWN = ("model", "messages", "prompt", "tools", "stream", "stream_options", "n")
+RULE_TESTS = ("backend", "status", "contains")
 EngineName = Literal[
     "auto", "omlx", "llamacpp", "ollama", "lmstudio", "mlxlm", "vllm", "sglang", "llamaswap", "localai", "generic"
 ]
@@ -32,6 +32,7 @@ EngineName = Literal[
 
 class BackendConfig(Section):
     shorthand = "url"
+    never_empty = ("paid",)
 
     url: Annotated[str, BeforeValidator(backend_url)] = Field(description="The server, with or without /v1.")
     api_key: v.OptionalKey = Field(default=None, repr=False, description="The key that this server wants.")
@@ -49,15 +50,7 @@ class BackendConfig(Section):
     max_concurrency: v.OptionalCount = Field(default=None, description="Requests beyond this many wait in failwise.")
     context_window: v.OptionalCount = Field(default=None, description="Tokens. Overrides what the server reports.")
     drain: v.Switch = Field(default=False, description="It finishes what it has, and gets no more.")
-    paid: Paid = Field(default=False, description="It costs money: true, or a cap as {daily_tokens: N}.")  # type: ignore[assignment]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _no_empty_paid(cls, value: object) -> object:
-        """Taken as absent, it would lift the cap in silence."""
-        if isinstance(value, dict) and "paid" in value and value["paid"] is None:
-            raise BadSetting(("paid",), "is empty; write true, false or a cap such as {daily_tokens: 2000000}")
-        return value
+    paid: v.Paid = Field(default=False, description="It costs money: true, or a cap as {daily_tokens: N}.")  # type: ignore[assignment]
 
     @field_validator("headers")
     @classmethod
@@ -167,6 +160,8 @@ class LimitsConfig(Section):
 
 
 class RuleConfig(Section):
+    never_empty = RULE_TESTS
+
     backend: v.Text | None = Field(default=None, description="Only errors from the backend of this name.")
     status: v.Status | None = Field(default=None, description="Only errors with this HTTP status.")
     contains: v.Text | None = Field(default=None, description="Only errors that say this plain text, in any case.")
@@ -174,15 +169,6 @@ class RuleConfig(Section):
     cause: Annotated[Cause, BeforeValidator(v.snake_case)] | None = Field(
         default=None, description="The verdict's cause."
     )
-
-    @model_validator(mode="before")
-    @classmethod
-    def _no_empty_test(cls, value: object) -> object:
-        """Taken as absent, it would widen the rule in silence."""
-        for key in RULE_TESTS:
-            if isinstance(value, dict) and key in value and value[key] is None:
-                raise BadSetting((key,), "is empty; give it a value, or leave it out")
-        return value
 
     @field_validator("cause", mode="before")
     @classmethod
@@ -193,9 +179,7 @@ class RuleConfig(Section):
         fitting = [cause for cause in REASON_OF if REASON_OF[cause] is reason]
         if typed in fitting:
             return typed
-        is_a_guards = typed in set(Cause) - REASON_OF.keys()
-        fault = "is given only by failwise's own checks" if is_a_guards else "does not go with the reason"
-        raise ValueError(f"{fault}; {reason} takes {', '.join(fitting) or 'no cause'}")
+        raise ValueError(f"does not go with the reason; {reason} takes {', '.join(fitting) or 'no cause'}")
 
     @model_validator(mode="after")
     def _has_a_test(self) -> Self:
@@ -204,7 +188,22 @@ class RuleConfig(Section):
         return self
 
 
-RULE_TESTS = ("backend", "status", "contains")
+def _named_backends(value: object) -> object:
+    """Backends by name, where they were written as a list of URLs."""
+    urls = v.listed(value)
+    if not isinstance(urls, list | tuple):
+        return value
+    named: dict[str, str] = {}
+    for index, typed in enumerate(urls):
+        if isinstance(typed, dict):
+            raise BadSetting((index,), "write each backend as 'name: {url: ...}', with no dash before it")
+        try:
+            url = backend_url(typed)
+        except ValueError as error:
+            raise BadSetting((index,), str(error)) from None
+        if url not in named.values():
+            named[backend_name(url, named)] = url
+    return named
 
 
 class Config(Section):
@@ -238,6 +237,7 @@ class Config(Section):
     _document: Document = PrivateAttr(default_factory=Document)
 
     _name_listed_keys = field_validator("api_keys", mode="before")(as_named)
+    _name_bare_urls = field_validator("backends", mode="before")(_named_backends)
     _keys_differ = field_validator("api_keys")(check_distinct)
 
     def written_in(self, document: Document) -> Self:
@@ -257,11 +257,6 @@ class Config(Section):
     def client_keys(self) -> tuple[str, ...]:
         return tuple(each.key for each in self.api_keys.values())
 
-    @field_validator("backends", mode="before")
-    @classmethod
-    def _name_bare_urls(cls, value: object) -> object:
-        return named_backends(value)
-
     @field_validator("models", "tasks", mode="before")
     @classmethod
     def _empty_if_off(cls, value: object) -> object:
@@ -269,9 +264,7 @@ class Config(Section):
 
     @field_validator("rules", mode="before")
     @classmethod
-    def _a_list_of_rules(cls, value: object) -> object:
-        if isinstance(value, dict) and value:
-            raise ValueError("needs a list: put a dash before each rule")
+    def _no_rules_if_off(cls, value: object) -> object:
         return () if v.is_off(value) or value == {} else value
 
     @field_validator("backends", "models", mode="before")
@@ -334,21 +327,3 @@ NAME_RULES = (
     ("models", r".+", "a model's name must be printable text"),
     ("tasks", r"[A-Za-z0-9_]+", "a task's key holds only letters, digits and underscores"),
 )
-
-
-def named_backends(value: object) -> Any:
-    """Backends by name, where they were written as a list of URLs."""
-    urls = v.listed(value)
-    if not isinstance(urls, list | tuple):
-        return value
-    named: dict[str, str] = {}
-    for index, typed in enumerate(urls):
-        if isinstance(typed, dict):
-            raise BadSetting((index,), "write each backend as 'name: {url: ...}', with no dash before it")
-        try:
-            url = backend_url(typed)
-        except ValueError as error:
-            raise BadSetting((index,), str(error)) from None
-        if url not in named.values():
-            named[backend_name(url, named)] = url
-    return named

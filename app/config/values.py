@@ -1,11 +1,22 @@
-"""Single values, as people type them. No message here repeats the value, which may be a key."""
+"""Values and sections, as people type them. No message here repeats a value, which may be a key."""
 
 import math
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar, NamedTuple
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, Field, WithJsonSchema
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    WithJsonSchema,
+    model_validator,
+)
+
+from app.config.errors import BadEntry, BadSetting
 
 SECONDS_IN = {
     unit: seconds
@@ -21,10 +32,35 @@ SWITCH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 STATE_SCHEMES = ("redis", "rediss", "valkey", "valkeys")
 STATE_FILE = r"^[^:]+\.(db|sqlite3?)$"  # narrow, so that a mistyped address does not become a file
 BUILT_IN_COMPRESSION = ("summarize", "trim", "off")
+CAP = "daily_tokens"
 
 _NUMBER = r"[+-]?(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _VARIABLE = {"type": "string", "pattern": r"\$\{\w+\}"}
 _TEXT = {"type": ["string", "number"]}
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", hide_input_in_errors=True, validate_default=True)
+
+    shorthand: ClassVar[str | None] = None  # The key that a bare value stands for.
+    never_empty: ClassVar[tuple[str, ...]] = ()  # Taken as absent, these would lift a limit in silence.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_typed(cls, value: object) -> object:
+        """An empty section or setting means its default."""
+        if value is None:
+            return {}
+        if isinstance(value, dict):
+            for key in cls.never_empty:
+                if key in value and value[key] is None:
+                    raise BadSetting((key,), "is empty; give it a value, or leave it out")
+            return {key: item for key, item in value.items() if item is not None or key not in cls.model_fields}
+        return {cls.shorthand: value} if cls.shorthand else value
+
+
+class Payment(NamedTuple):
+    daily_tokens: int | None = None
 
 
 def is_off(value: object) -> bool:
@@ -159,6 +195,25 @@ def _state_url(url: str) -> str:
     return parts.scheme + url[len(parts.scheme) :]
 
 
+def _payment(value: object) -> Payment | None:
+    if value is None or isinstance(value, Payment):
+        return value
+    if not isinstance(value, dict):
+        if (word := str(value).strip().lower()) not in SWITCH:
+            raise ValueError(f"needs true, false or a cap, such as {{{CAP}: 2000000}}")
+        return Payment() if SWITCH[word] else None
+    if stray := next((key for key in value if key != CAP), None):
+        raise BadEntry((stray,), f"has an unknown key; the only key under paid is '{CAP}'")
+    try:
+        # An empty cap must not pass for no cap.
+        tokens = whole_number(value.get(CAP))
+    except ValueError as error:
+        raise BadSetting((CAP,), f"{error}; for no cap, write paid: true") from None
+    if tokens < 0:
+        raise BadSetting((CAP,), "cannot be less than 0")
+    return Payment(tokens)
+
+
 def _unique(items: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(items))
 
@@ -173,6 +228,12 @@ _TIME = {"type": "string", "pattern": rf"^[0-9.]+ *({'|'.join(SECONDS_IN)})$"}
 _POSITIVE = {"type": "number", "exclusiveMinimum": 0}
 _COUNT = {"type": "integer", "minimum": 1}
 _LIST = {"type": "array", "items": _TEXT}
+_CAPPED = {
+    "type": "object",
+    "properties": {CAP: {"type": ["integer", "string"]}},
+    "required": [CAP],
+    "additionalProperties": False,
+}
 
 Text = Annotated[str, BeforeValidator(text), WithJsonSchema(_TEXT)]
 Key = Annotated[str, BeforeValidator(_key), WithJsonSchema(_TEXT)]
@@ -188,6 +249,7 @@ Megabytes = Annotated[float, Field(gt=0), BeforeValidator(_megabytes), written_a
 Count = Annotated[int, Field(gt=0), BeforeValidator(whole_number), written_as(_COUNT)]
 OptionalCount = Annotated[Count | None, BeforeValidator(none_if_off), written_as(_COUNT, _OFF)]
 Status = Annotated[int, BeforeValidator(_status), written_as({"type": "integer", "minimum": 200, "maximum": 599})]
+Paid = Annotated[Payment | None, PlainValidator(_payment), written_as({"type": "boolean"}, _CAPPED)]
 CompressionEngine = Annotated[str, BeforeValidator(_compression_engine), written_as(_TEXT, _OFF)]
 State = Annotated[
     Annotated[str, BeforeValidator(_state)] | None,

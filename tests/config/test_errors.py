@@ -12,7 +12,7 @@ START = "backends:\n  studio:\n    url: box\n"
     [
         ("    apikey: k", "backends.studio: unknown key 'apikey'; the nearest known key is 'api_key'"),
         ("retyr: {}", "the nearest known key is 'retry'"),
-        ("rounds: 2", "'rounds' belongs under retry"),
+        ("rounds: 2", "unknown key 'rounds'"),
         ("retry: {rounds:2}", "'rounds' needs a colon and a space"),
         ("    url: other", "duplicate key 'url', first on line 3"),
         ("    api_key: ${NOPE}", "NOPE is not set"),
@@ -39,7 +39,7 @@ START = "backends:\n  studio:\n    url: box\n"
         ("retry: {backoff: NaN}", "number of seconds"),
         ("retry: {backoff: 1e999}", "too large"),
         ("retry: {rounds: true}", "whole number"),
-        ("retry: 3", "its keys are rounds, backoff, deadline"),
+        ("retry: 3", "retry: needs settings written as 'key: value'"),
         ("health: {interval: 0}", "more than 0"),
         ("listen: 70000", "0 to 65535"),
         ("state: http://box", "redis://"),
@@ -47,7 +47,7 @@ START = "backends:\n  studio:\n    url: box\n"
         ("tasks: {a-b: }", "letters, digits and underscores"),
         ("\tengine: omlx", "tab"),
         ("api_keys: 'open\n\n", "not valid YAML"),
-        ("---\nlisten: 1", "second document"),
+        ("---\nlisten: 1", "another document"),
         ("api_keys: \0", "not plain text"),
     ],
 )
@@ -100,7 +100,7 @@ def test_no_message_holds_a_secret(line, refusal):
     ("source", "cause"),
     [
         ("- a", "key: value"),
-        (f"```yaml\n{START}```", "Markdown fence"),
+        (f"```yaml\n{START}```", "character '`'"),
         ("a: " + "[" * 2000, "nested too deeply"),
         ("a: &a [*a]", "holds itself"),
         ("a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40)), "expands to more"),

@@ -27,7 +27,7 @@ def written(folder, rule):
         ("reason: auth", 4, "at least one of"),
         ("status: 400\n    reason: auth\n    cause: busy", 6, "auth takes no cause"),
         ("status: 400\n    reason: overloaded\n    cause: ochre", 6, "takes memory_ceiling, model_loading, busy"),
-        ("status: 400\n    reason: server_error\n    cause: loop", 6, "own checks"),
+        ("status: 400\n    reason: server_error\n    cause: loop", 6, "server_error takes no cause"),
         ("reason: auth\n    backend: studoi", 5, "the nearest is 'studio'"),
         ("reason: auth\n    status: 4xx", 5, "HTTP status"),
         ("reason: auth\n    status: 600", 5, "HTTP status"),
