@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from app.output.call_formats.cursor import Cursor, Mismatch, TextCall, completed
-from app.output.call_formats.table import FORMATS, MARKED, opened
+from app.output.call_formats.formats import FORMATS, MARKED, opened
 
 OPENER = re.compile("|".join([*(re.escape(each.opener) for each in MARKED), r'\{(?=\s*"(?:name|arg|param|id|type))']))
 ESCAPE = re.compile(r"\\(?:u[0-9a-fA-F]{4}|[nrt\"\\/])")

@@ -10,8 +10,8 @@ import re
 from collections.abc import Container
 
 from app.output.call_formats.cursor import SPACE, Cursor, Mismatch, Reading, TextCall
+from app.output.call_formats.formats import FORMATS, MARKED, Place, opened
 from app.output.call_formats.quoting import THINK_END, Quoting
-from app.output.call_formats.table import FORMATS, MARKED, Place, opened
 
 MAX_HELD = 2**20  # characters
 BLOCK = 1024  # a long piece is read in blocks, so that what is left of it is never long to copy

@@ -5,7 +5,7 @@ A value stays a string where a string is allowed, where no type is declared, and
 
 from typing import Any
 
-from app.output.call_formats.cursor import Cursor, Mismatch, completed
+from app.output.call_formats.cursor import Mismatch
 from app.output.call_formats.values import CONSTANTS, Untyped, whole_json
 from engines.chat.json import Json, section
 
@@ -39,7 +39,7 @@ def _converted(text: str, branches: list[Json]) -> Any:
         return text
     word = text.strip()
     try:
-        value = CONSTANTS[word] if word in CONSTANTS else completed(whole_json(Cursor(word, ended=True)))
+        value = CONSTANTS[word] if word in CONSTANTS else whole_json(word)
     except Mismatch:
         return text
     kind = KINDS.get(type(value), "string")

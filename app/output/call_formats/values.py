@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from app.output.call_formats.cursor import SPACE, Cursor, Mismatch, Reading
+from app.output.call_formats.cursor import Cursor, Mismatch, Reading, completed
 
 DEEPEST_ARGUMENT = 32
 GEMMA_QUOTE = '<|"|>'
@@ -57,10 +57,6 @@ class JsonSyntax:
         if (yield from self._cursor.accept("[")):
             return (yield from items(self._cursor, "]", lambda: self.value(depth + 1, "]")))
         return (yield from self._scalar(closer))
-
-    def object(self) -> Reading[dict[str, Any]]:
-        yield from self._cursor.expect("{")
-        return (yield from self.members(":", "}"))
 
     def members(self, separator: str, closer: str, depth: int = 0) -> Reading[dict[str, Any]]:
         members: dict[str, Any] = {}
@@ -123,10 +119,11 @@ class StrippedGemmaSyntax(GemmaSyntax):
         return Untyped((yield from self._cursor.span(BARE[closer])))
 
 
-def whole_json(cursor: Cursor) -> Reading[Any]:
-    value = yield from JsonSyntax(cursor).value()
-    yield from cursor.span(SPACE)
-    if (yield from cursor.peek()):
+def whole_json(text: str) -> Any:
+    """Unlike `json_value`, it refuses a repeated key and deep nesting."""
+    cursor = Cursor(text, ended=True)
+    value = completed(JsonSyntax(cursor).value())
+    if text[cursor.at :].strip():
         raise Mismatch
     return value
 
