@@ -13,7 +13,7 @@ from app.fleet.observations import Observations
 from engines.chat.json import Json
 from engines.chat.messages import REASONING_FIELDS, Message, calls_of, text_part
 from engines.chat.request import Endpoint, Request, chat_size
-from engines.context.briefing import WINDOW_SHARE
+from engines.context.summarize import WINDOW_SHARE
 
 LONGEST_SUMMARY = 2048  # tokens
 # What a chat template reads besides the messages.

@@ -9,9 +9,8 @@ from hypothesis import strategies as st
 
 from engines.chat.labels import HEADER
 from engines.chat.messages import parts_of, text_of
-from engines.context.briefing import MOST_CALLS
 from engines.context.contract import Job
-from engines.context.summarize import SummarizeEngine
+from engines.context.summarize import MOST_CALLS, SummarizeEngine
 from engines.context.trim import TrimEngine
 from engines.context.units import in_marked_order, protected
 from tests.context.histories import (

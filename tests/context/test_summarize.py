@@ -5,10 +5,9 @@ import pytest
 
 from engines.chat.labels import FOOTER, HEADER, unmerged
 from engines.chat.messages import text_of
-from engines.context.briefing import MOST_CALLS, summary_in
 from engines.context.contract import Job
 from engines.context.digest import is_digest
-from engines.context.summarize import SummarizeEngine
+from engines.context.summarize import MOST_CALLS, SummarizeEngine, summary_in
 from engines.context.trim import TrimEngine
 from tests.context.histories import (
     FILLERS,

@@ -6,8 +6,7 @@ import pytest
 
 from engines.chat.labels import GAP, HEADER, unmerged
 from engines.chat.messages import parts_of, text_of
-from engines.context.pipeline import plan
-from engines.context.trim import TrimEngine
+from engines.context.trim import TrimEngine, plan
 from engines.context.units import protected
 from tests.context.histories import (
     FILLERS,
