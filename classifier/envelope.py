@@ -6,9 +6,8 @@ from dataclasses import dataclass, field
 from http import HTTPStatus
 from itertools import islice
 
-from classifier.echo import leads_to_echo
+from classifier.echo import leads_to_echo, speaks_of_output
 from classifier.literal import Leaf, leaves, unescape
-from classifier.output import speaks_of_output
 
 MAX_NESTING = 6
 MAX_FIELDS = 512  # of one layer

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from functools import cache
 
 from classifier import quantities
-from classifier.echo import without_echoes, without_names
+from classifier.echo import without_echoes, without_ids, without_names
 from classifier.envelope import Contents
-from classifier.ids import without_ids
 from classifier.languages import translated
 
 # The rules read this much from each end of the backend's own words: a traceback ends with its cause.

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from app.config import Config
 from classifier import Reason, Verdict
+from classifier import Fault, Reason, Verdict
+from classifier.echo import without_output
 from classifier.literal import leaves
-from classifier.output import without_output
 
 MAX_WORDS = 400  # characters
 MAX_SEARCHED = 2**20  # characters at each end of a prompt

@@ -95,7 +95,7 @@ class JsonGuard(Stage):
         if not (all(breaches) and (first := breaches[0])):
             return None
         is_strict = self._format.is_strict or self._request.strict_format
-        description = f"The answer's JSON breaks a '{keywords[0]}' rule of its format"
+        description = f"The answer's JSON breaks a '{first.keyword}' rule of its format"
         return InvalidAnswer(Fault.BAD_JSON, description, spoils_text=True, is_usable=not is_strict)
 
 
