@@ -8,8 +8,7 @@ from enum import StrEnum
 from itertools import count
 from typing import Any
 
-from app.simulator import Answer, ToolCall
-from app.simulator.one_shot import vector
+from tests.support.simulator import Answer, ToolCall, vector
 
 Json = dict[str, Any]
 CHAT, MESSAGES, RESPONSES, EMBEDDINGS = "/v1/chat/completions", "/v1/messages", "/v1/responses", "/v1/embeddings"

@@ -10,9 +10,9 @@ from collections.abc import AsyncIterator, Sequence
 from functools import partial
 from typing import Any
 
-from app import simulator as sim
 from bench.answers import MODEL, TEXT_LOOP, answer_for, mark_in
 from bench.processes import ROOT, BenchError, environment
+from tests.support import simulator as sim
 
 Spec = tuple[str, int, int]  # engine, window, port (0 for a free one)
 FAULTS: list[sim.Fault] = [

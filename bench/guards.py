@@ -23,6 +23,7 @@ from app.output.pipeline import Pipeline
 from app.output.stage import StageContext
 from app.simulator import TEXT
 from app.simulator.answer import tokenize
+from app.output.guards.chain import Guards
 from bench import boxes, client
 from bench.answers import MODEL, TOOLS, Kind, new_mark, question
 from bench.processes import Usage, failwise
@@ -30,6 +31,7 @@ from bench.report import Target, conclude, table
 from bench.workloads import AT_ONCE, ratio
 from engines.chat.answer import Answer, Choice, Delta
 from engines.chat.request import Endpoint, Request
+from tests.support.simulator import TEXT, tokenize
 
 MOST_CPU, MOST_GROWTH = 1.15, 12
 OFFERS = {"no tools": False, "tools offered": True}

@@ -4,12 +4,12 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from app.core.logs import logger
-from app.simulator import Box
 
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.llama import LlamaServer  # noqa: E402
 from tests.support.proxy import Proxy, backend  # noqa: E402
+from tests.support.simulator import Box  # noqa: E402
 
 settings.register_profile(
     "quick",

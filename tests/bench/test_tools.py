@@ -9,7 +9,12 @@ from dataclasses import replace
 
 import pytest
 
-from app.simulator import (
+from bench import classifying, client, comparison, cost, guards
+from bench.answers import EMBEDDINGS, MESSAGES, RESPONSES, Outcome, answer_for, judge, question, text_for
+from bench.processes import MIB, ROOT, BenchError
+from bench.soak import findings, soak
+from bench.workloads import WORKLOADS, Cost
+from tests.support.simulator import (
     Abort,
     Answer,
     CleanEnd,
@@ -21,11 +26,6 @@ from app.simulator import (
     MemoryRefusal,
     OneToken,
 )
-from bench import classifying, client, comparison, cost, guards
-from bench.answers import EMBEDDINGS, MESSAGES, RESPONSES, Outcome, answer_for, judge, question, text_for
-from bench.processes import MIB, ROOT, BenchError
-from bench.soak import findings, soak
-from bench.workloads import WORKLOADS, Cost
 from tests.support.wire import event
 
 MARK, OTHER = "q0000001", "q0000002"

@@ -7,8 +7,8 @@ from playwright.async_api import expect
 
 from app.observe.history import LISTED
 from app.observe.status import PAGE_FILES
-from app.simulator import MemoryRefusal, Reply
 from tests.support.chat import conversation, error
+from tests.support.simulator import MemoryRefusal, Reply
 
 SCRIPT = "<script>document.body.remove()</script><img src=x onerror=document.body.remove()>"
 

@@ -9,11 +9,13 @@ from playwright.async_api import expect
 
 from app.fleet.learning import BROKEN_AFTER
 from app.simulator import Abort, Frozen, MemoryRefusal
+from app.recovery.learning import BROKEN_AFTER
 from tests.service.test_prefix import ASK, turn
 from tests.service.test_team import key, keys
 from tests.support.chat import conversation, error
 from tests.support.process import eventually
 from tests.support.proxy import backend
+from tests.support.simulator import Abort, Frozen, MemoryRefusal
 
 DESK, PHONE = {"width": 1280, "height": 800}, {"width": 375, "height": 740}
 CODER = {"coder": {"targets": ["a/m"]}}

@@ -2,10 +2,10 @@
 
 from playwright.async_api import expect
 
-from app.simulator import MemoryRefusal
 from tests.observe.test_sharing import counted
 from tests.service.test_team import QUICK
 from tests.support.proxy import backend
+from tests.support.simulator import MemoryRefusal
 
 
 async def test_names_usage_the_cap_and_draining_are_shown(box, serve, page):

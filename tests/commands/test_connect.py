@@ -12,9 +12,9 @@ import yaml
 
 from app.cli import main
 from app.commands.connect.clients import CLIENTS
-from app.simulator import TEXT
 from tests.support.process import clean_environment, free_port
 from tests.support.proxy import backend
+from tests.support.simulator import TEXT
 
 URL, KEY = "http://127.0.0.1:8411", "the-clients-secret"
 

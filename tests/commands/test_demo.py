@@ -9,9 +9,8 @@ import sys
 import httpx
 import pytest
 
-from app.commands import demo
-from app.commands.demo.stage import set_stage
-from app.simulator import TEXT, Answer
+from app.commands.demo import start_demo
+from app.commands.demo.scenes import TEXT
 from tests.support.process import ROOT, Server, eventually, free_port
 
 
@@ -60,17 +59,17 @@ async def test_it_ignores_the_users_setup_stays_up_and_ends_cleanly(box, tmp_pat
         await process.close()
 
 
-def no_faults(stage):
-    stage.boxes["studio"].heal()
+def no_faults(demo):
+    demo.boxes["studio"].is_faulty = False
 
 
-def wrong_words(stage):
-    stage.boxes["mini"].answer = Answer("Something else entirely.")
+def wrong_words(demo):
+    demo.boxes["mini"].text = "Something else entirely."
 
 
 @pytest.mark.parametrize("mishap", [no_faults, wrong_words])
 async def test_it_reports_what_really_came_back(mishap, capsys):
-    async with set_stage() as stage:
-        mishap(stage)
-        assert not await demo._compare(stage)
+    async with start_demo() as demo:
+        mishap(demo)
+        assert not await demo.compare()
     assert re.search("(?s)better in [01] of 3.*better in [01] of 2", capsys.readouterr().out)

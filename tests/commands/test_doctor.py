@@ -10,11 +10,11 @@ from app.config import BackendConfig
 from app.core.masking import Mask
 from app.diagnostics.cures import name_cure
 from app.fleet.backend import Backend
-from app.simulator import TEXT, Answer, MemoryRefusal, Model, Reply
 from classifier import Failure, Fault
 from tests.support.process import free_port
 from tests.support.proxy import backend
 from tests.support.redis import Redis
+from tests.support.simulator import TEXT, Answer, MemoryRefusal, Model, Reply
 
 
 async def test_a_sound_setup_passes_and_nothing_is_loaded(box, doctor):

@@ -8,10 +8,10 @@ import pytest
 
 from app.commands.nearby import look_nearby
 from app.config import Listen
-from app.simulator import TEXT, Reply
 from engines.inference import registry
 from tests.support.chat import text_of
 from tests.support.process import ROOT, eventually, free_port
+from tests.support.simulator import TEXT, Reply
 
 ANY_PORT = Listen(port=0)
 LOADING = Reply(503, {"error": {"code": 503, "message": "Loading model", "type": "unavailable_error"}})
@@ -111,8 +111,8 @@ async def test_the_banner_waits_for_the_probes_and_serving_does_not(box, serve):
     assert "broken" in banner["backends"][1]["problem"]
 
 
-def test_serve_does_not_import_the_simulator():
-    script = "import sys, app.cli, app.commands.serve; sys.exit('app.simulator' in sys.modules)"
+def test_serve_does_not_import_the_demo():
+    script = "import sys, app.cli, app.commands.serve; sys.exit('app.commands.demo' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script], cwd=ROOT, timeout=60).returncode == 0
 
 

@@ -9,11 +9,11 @@ import pytest
 import yaml
 
 from app.core.records import Tokens
-from app.simulator import MemoryRefusal, Reply
 from tests.deploy.parts import ALERTS, DEPLOY, LABEL_VALUES, PANELS, RULES, program, read_yaml, registered_metrics
 from tests.support.chat import answer, conversation
 from tests.support.process import Server, eventually, free_port
 from tests.support.proxy import backend
+from tests.support.simulator import MemoryRefusal, Reply
 
 CASES = Path(__file__).with_name("alerts.test.yml")
 TARGETS = [target for panel in PANELS for target in panel["targets"]]

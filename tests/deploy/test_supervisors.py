@@ -12,10 +12,10 @@ import yaml
 from app.config import load_config
 from app.plugins.isolation import Limits
 from app.server.uvicorn import DRAIN
-from app.simulator import TEXT
 from tests.deploy.parts import DEPLOY, read_yaml
 from tests.support.chat import QUESTION, text_of
 from tests.support.process import ROOT, Server, eventually, free_port
+from tests.support.simulator import TEXT
 
 PLIST = plistlib.loads((DEPLOY / "local.failwise.plist").read_bytes())
 COMPOSE = read_yaml(DEPLOY / "compose.yaml")

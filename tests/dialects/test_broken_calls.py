@@ -1,7 +1,7 @@
 import re
 
-from app.simulator import TEXT, Answer, ToolCall
 from tests.support.chat import QUESTION
+from tests.support.simulator import TEXT, Answer, ToolCall
 
 REQUESTS = {
     "/v1/messages": {"max_tokens": 500, "messages": QUESTION, "tools": [{"name": "write", "input_schema": {}}]},

@@ -3,8 +3,8 @@
 import itertools
 import json
 
-from app.simulator import Answer, ToolCall
 from tests.dialects.test_messages import sdk
+from tests.support.simulator import Answer, ToolCall
 
 LOG = "The wind turned north and three ships passed. " * 20
 TASK = {"role": "user", "content": "Read every log."}

@@ -3,8 +3,8 @@
 import anthropic
 import pytest
 
-from app.simulator import TEXT, Abort, Answer, MemoryRefusal, SlowPrefill, ToolCall
 from tests.support.chat import QUESTION, conversation
+from tests.support.simulator import TEXT, Abort, Answer, MemoryRefusal, SlowPrefill, ToolCall
 
 TOOLS = [{"name": "write", "input_schema": {"type": "object"}}]
 

@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from app.api.dialects.messages import MessagesDialect
 from app.api.dialects.messages.history import TOOL_FAILED
 from app.api.errors import ApiError
-from app.simulator.prompt import template_complaint
 from engines.chat.messages import is_media, parts_of, text_of
 from engines.chat.roles import disorder
 from engines.context.units import protected
+from tests.support.simulator import template_complaint
 
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AAAA"}}
 READ = {"name": "read", "description": "Reads.", "input_schema": {"type": "object"}}

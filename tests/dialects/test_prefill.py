@@ -3,8 +3,8 @@ import json
 import pytest
 
 from app.output.continuation import lost_space
-from app.simulator import TEXT
 from tests.support.chat import QUESTION
+from tests.support.simulator import TEXT
 
 
 @pytest.mark.parametrize("engine", ["omlx", "llamacpp"])

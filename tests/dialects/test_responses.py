@@ -10,10 +10,10 @@ from openai.types.responses import Response, ResponseStreamEvent
 
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError, overloaded
-from app.simulator import TEXT, Abort, MemoryRefusal, SlowPrefill, ToolCall
-from app.simulator import Answer as Script
 from engines.chat.answer import Answer, Choice, Delta
 from tests.support.chat import QUESTION, conversation
+from tests.support.simulator import TEXT, Abort, MemoryRefusal, SlowPrefill, ToolCall
+from tests.support.simulator import Answer as Script
 
 MODELS = {get_args(m.model_fields["type"].annotation)[0]: m for m in get_args(get_args(ResponseStreamEvent)[0])}
 WRITE = {"type": "function", "name": "write", "parameters": {"type": "object"}, "strict": False}

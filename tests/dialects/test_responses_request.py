@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError
-from app.simulator.prompt import template_complaint
 from engines.chat.answer import Answer, Choice
 from engines.chat.messages import text_of
 from engines.chat.roles import disorder
+from tests.support.simulator import template_complaint
 
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}}}
 READ = {"type": "function", "name": "read", "description": "Reads.", "parameters": SCHEMA, "strict": False}

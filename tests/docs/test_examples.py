@@ -9,10 +9,10 @@ import sys
 import pytest
 
 from app.config import load_config
-from app.simulator import TEXT
 from tests.deploy.parts import program
 from tests.docs.manual import PAGES, examples
 from tests.support.process import ROOT, clean_environment
+from tests.support.simulator import TEXT
 
 DOCUMENTED_URL = "http://127.0.0.1:8400"
 OF_OTHER_PROGRAMS = {("clients.md", "Hermes")}

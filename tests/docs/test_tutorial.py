@@ -7,10 +7,10 @@ import shlex
 import subprocess
 import sys
 
-from app.simulator import TEXT
 from tests.deploy.parts import program
 from tests.docs.manual import examples
 from tests.support.process import ROOT, Server, clean_environment, eventually, free_port
+from tests.support.simulator import TEXT
 
 PAGE = ROOT / "docs/tutorial.md"
 PROXY, ENGINE = "127.0.0.1:8400", "127.0.0.1:8000"

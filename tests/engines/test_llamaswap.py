@@ -4,9 +4,7 @@ import json
 
 import pytest
 
-from app.simulator import TEXT, Cut, Reply
-from app.simulator.engines.generic import Generic, trailing_assistant_text
-from app.simulator.wire import DONE, event
+from tests.support.simulator import DONE, TEXT, Cut, Generic, Reply, event, trailing_assistant_text
 
 LLAMA = "/opt/bin/llama-server --port 5800 -m m.gguf"
 LOADING = b"".join(

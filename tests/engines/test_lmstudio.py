@@ -2,10 +2,8 @@
 
 import pytest
 
-from app.simulator import Reply
-from app.simulator.engines.generic import Generic
-from app.simulator.state import Model
 from engines.inference.registry import ENGINES
+from tests.support.simulator import Generic, Model, Reply
 
 TURN = [{"role": "user", "content": "Say more of the sea. " * 20}, {"role": "assistant", "content": "It is wide."}]
 

@@ -2,11 +2,9 @@
 
 import pytest
 
-from app.simulator import TEXT, Answer, Cut, Reply
-from app.simulator.engines.generic import Generic, trailing_assistant_text
-from app.simulator.prompt import count_tokens
 from engines.inference.registry import ENGINES
 from tests.support.chat import QUESTION, conversation, text_of
+from tests.support.simulator import TEXT, Answer, Cut, Generic, Reply, count_tokens, trailing_assistant_text
 
 WINDOW, POOL = 8192, 2042
 BEGUN = {"role": "assistant", "content": TEXT[:20]}

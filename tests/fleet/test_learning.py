@@ -12,10 +12,10 @@ from app.fleet.fleet import Fleet
 from app.fleet.observations import EJECTED_FOR, MEMORY_LIMIT_LASTS
 from app.recovery.runner import GaveUp
 from app.scheduling.fair_queue import Claim
-from app.simulator import Answer, Frozen, MemoryRefusal, Model, Reply, SlowPrefill, Stall
 from tests.support.chat import QUESTION, chat_request, conversation, error
 from tests.support.mocked import runner_for
 from tests.support.process import eventually
+from tests.support.simulator import Answer, Frozen, MemoryRefusal, Model, Reply, SlowPrefill, Stall
 
 LARGE = conversation(4000)
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.simulator import TEXT
 from tests.guards.reading import Reading
+from tests.support.simulator import TEXT
 
 AGAIN = "I will look at it again.\n"
 REFRAIN = "".join(f"Oh the tide comes in, and the lamp burns on, at {hour} in the night,\n" for hour in range(9))

@@ -5,9 +5,9 @@ import json
 
 import psutil
 
-from app.simulator import TEXT, Raw, Reply
 from tests.support.chat import answer, error
 from tests.support.process import eventually
+from tests.support.simulator import TEXT, Raw, Reply
 from tests.support.wire import DONE, STOP, delta, event
 
 SSE, JSON = {"Content-Type": "text/event-stream"}, {"Content-Type": "application/json"}

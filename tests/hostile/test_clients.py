@@ -6,9 +6,9 @@ import sys
 import psutil
 import pytest
 
-from app.simulator import Reply
 from tests.support.chat import QUESTION
 from tests.support.process import ROOT, eventually
+from tests.support.simulator import Reply
 from tests.support.wire import said
 
 IMPATIENT = """

@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 import httpx
 
-from app.simulator.wire import DONE, event
 from tests.invariants.faults import Fault, chunk, sends
+from tests.support.simulator import DONE, event
 
 WORDS = 8
 PACE = 1  # seconds for a word, unless the box is told to emit

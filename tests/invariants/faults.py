@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import httpx
 
-from app.simulator.engines.omlx import GUARD_MESSAGE, Omlx
-from app.simulator.wire import DONE, event
+from tests.support.simulator import DONE, GUARD_MESSAGE, Omlx, event
 
 
 @dataclass(frozen=True)

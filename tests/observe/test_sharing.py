@@ -3,11 +3,11 @@
 from app.core.context import ANYONE, Caller
 from app.core.records import Outcome, RequestRecord
 from app.observe.history import KEPT, RecentByKey
-from app.simulator import MemoryRefusal, Reply
 from tests.service.test_team import QUICK, key, keys
 from tests.support.chat import conversation
 from tests.support.process import eventually
 from tests.support.proxy import backend
+from tests.support.simulator import MemoryRefusal, Reply
 
 
 def counted(prompt, cached, completion):

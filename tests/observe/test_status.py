@@ -11,7 +11,6 @@ from app.core.context import Target
 from app.core.records import AttemptRecord, Observer, Outcome, RequestRecord
 from app.observe.history import KEPT, LISTED, Recent
 from app.observe.status import describe_request, status
-from app.simulator import Frozen, MemoryRefusal, Reply
 from classifier import Reason, Verdict
 from engines.inference.contract import Inventory, ModelInfo
 from engines.inference.registry import ENGINES
@@ -19,6 +18,7 @@ from tests.support.chat import conversation, error
 from tests.support.mocked import mocked_fleet
 from tests.support.process import ROOT, eventually
 from tests.support.proxy import backend as configured
+from tests.support.simulator import Frozen, MemoryRefusal, Reply
 
 
 def failure(number=1):

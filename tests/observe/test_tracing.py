@@ -13,9 +13,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from opentelemetry.semconv._incubating.attributes import gen_ai_attributes as gen_ai
 
 from app.observe import tracing
-from app.simulator import TEXT, MemoryRefusal
 from tests.support.chat import conversation
 from tests.support.process import eventually, free_port
+from tests.support.simulator import TEXT, MemoryRefusal
 
 TRACE, PARENT = "12" * 16, "34" * 8
 CLIENT = {"traceparent": f"00-{TRACE}-{PARENT}-01"}

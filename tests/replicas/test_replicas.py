@@ -8,11 +8,11 @@ import signal
 import sys
 import time
 
-from app.simulator import TEXT, Answer, MemoryRefusal, Stall
 from app.store.opening import open_store
 from tests.deploy.parts import DEPLOY, program
 from tests.support.chat import QUESTION, Streamed, conversation
 from tests.support.process import ROOT, Server, eventually, free_port
+from tests.support.simulator import TEXT, Answer, MemoryRefusal, Stall
 
 LONG = conversation(6000)
 NEXT_TURN = [{"role": "assistant", "content": "She climbed."}, {"role": "user", "content": "And then?"}]

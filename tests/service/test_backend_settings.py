@@ -4,9 +4,9 @@ import asyncio
 
 import pytest
 
-from app.simulator import TEXT, Reply
 from tests.support.chat import answer, conversation, error
 from tests.support.proxy import backend
+from tests.support.simulator import TEXT, Reply
 from tests.support.wire import STOP, event, said
 
 SSE = {"Content-Type": "text/event-stream"}

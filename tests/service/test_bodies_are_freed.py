@@ -12,8 +12,8 @@ from app.config import Config
 from app.fleet.fleet import Fleet
 from app.server.uvicorn import Server, listen_on
 from app.service import Service
-from app.simulator import Abort, Cut, Frozen, Garbage, MemoryRefusal, Raw, Stall
 from tests.support.process import eventually
+from tests.support.simulator import Abort, Cut, Frozen, Garbage, MemoryRefusal, Raw, Stall
 
 SIZE = 2 * 2**20
 IMAGE = {"type": "image_url", "image_url": {"url": "A" * SIZE}}

@@ -2,8 +2,8 @@
 
 import pytest
 
-from app.simulator import Answer, ToolCall
 from tests.support.chat import conversation
+from tests.support.simulator import Answer, ToolCall
 
 FITS = conversation(5000)
 TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from app.simulator import Answer, Frozen, MemoryRefusal
 from tests.support.chat import QUESTION, conversation
+from tests.support.simulator import Answer, Frozen, MemoryRefusal
 
 LONG = conversation(6000)
 NEXT_TURN = [{"role": "assistant", "content": "She climbed."}, {"role": "user", "content": "And then?"}]

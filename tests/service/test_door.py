@@ -2,9 +2,9 @@
 
 import json
 
-from app.simulator import TEXT, Reply
 from tests.support.chat import QUESTION, text_of
 from tests.support.process import free_port
+from tests.support.simulator import TEXT, Reply
 
 CHAT = "/v1/chat/completions"
 GOOD = {"model": "m", "messages": QUESTION}

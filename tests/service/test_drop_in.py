@@ -2,8 +2,8 @@
 
 import pytest
 
-from app.simulator import TEXT, Reply
 from tests.support.chat import QUESTION, text_of
+from tests.support.simulator import TEXT, Reply
 from tests.support.wire import DONE, delta, event
 
 BODIES = {

@@ -5,9 +5,9 @@ import asyncio
 import openai
 import pytest
 
-from app.simulator import TEXT, Frozen, Raw, Reply
 from tests.support.chat import QUESTION, answer, error, text_of
 from tests.support.process import eventually
+from tests.support.simulator import TEXT, Frozen, Raw, Reply
 
 BROKEN = error(500, "Internal server error")
 FINAL = {  # the fault, then the client's status, the reason, and whether the box is asked again

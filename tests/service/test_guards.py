@@ -7,9 +7,9 @@ import struct
 
 import pytest
 
-from app.simulator import TEXT, Answer, CleanEnd, Cut, Reply, ToolCall
 from tests.support.chat import QUESTION, answer, conversation
 from tests.support.process import eventually
+from tests.support.simulator import TEXT, Answer, CleanEnd, Cut, Reply, ToolCall
 from tests.support.wire import DONE, delta, event, said
 
 AGAIN = "I will look at it again.\n"

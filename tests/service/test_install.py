@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from app.simulator import TEXT
 from tests.support.chat import text_of
 from tests.support.process import ROOT
+from tests.support.simulator import TEXT
 
 UV = [sys.executable, "-m", "uv", "--quiet"]
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from app.simulator import Frozen, SlowPrefill
 from tests.support.chat import answer
 from tests.support.process import ROOT, eventually
+from tests.support.simulator import Frozen, SlowPrefill
 
 QUICK = """
 import functools, runpy, app.server.uvicorn

@@ -14,10 +14,10 @@ from app.config import load_config
 from app.fleet.fleet import Fleet
 from app.server.reload import Reloader
 from app.service import Service
-from app.simulator import TEXT, MemoryRefusal, Stall
 from tests.support.chat import conversation
 from tests.support.process import ROOT, eventually
 from tests.support.proxy import backend
+from tests.support.simulator import TEXT, MemoryRefusal, Stall
 
 
 async def test_an_edit_drops_no_stream_even_from_a_backend_that_it_removes(box, serve):

@@ -4,10 +4,8 @@ import json
 
 import pytest
 
-from app.simulator import TEXT, Abort, ErrorIn200, MemoryRefusal
-from app.simulator.engines.ollama import Ollama
-from app.simulator.engines.omlx import GUARD_MESSAGE
 from tests.support.chat import answer, conversation, error
+from tests.support.simulator import GUARD_MESSAGE, TEXT, Abort, ErrorIn200, MemoryRefusal, Ollama
 
 HISTORY = conversation(7000)  # over three quarters of the window, so that only the verdict protects it
 TRIM = {"engine": "trim"}

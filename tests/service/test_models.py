@@ -3,10 +3,10 @@
 import openai
 import pytest
 
-from app.simulator import TEXT, Model
 from tests.support.chat import text_of
 from tests.support.process import eventually
 from tests.support.proxy import backend
+from tests.support.simulator import TEXT, Model
 
 
 async def windows(proxy):

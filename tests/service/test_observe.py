@@ -4,9 +4,9 @@ import signal
 
 import pytest
 
-from app.simulator import MemoryRefusal
 from tests.support.chat import answer, error
 from tests.support.process import eventually
+from tests.support.simulator import MemoryRefusal
 
 PRIVATE = "My diagnosis from Doctor Quillfeather is strictly confidential and must stay between us."
 

@@ -1,7 +1,7 @@
 """Rerank, audio, and the repair of roles."""
 
-from app.simulator import ErrorIn200, Reply
 from tests.support.chat import error
+from tests.support.simulator import ErrorIn200, Reply
 
 MODELS = {"r": {"targets": ["a/m", "b/other"], "fallbacks": ["b/m"]}}
 BUSY = error(503, "Scheduler waiting queue full")

@@ -2,9 +2,9 @@
 
 import pytest
 
-from app.simulator import TEXT, MemoryRefusal, Model
 from tests.support.chat import QUESTION, answer, conversation, error
 from tests.support.proxy import backend
+from tests.support.simulator import TEXT, MemoryRefusal, Model
 
 LONG = conversation(6000)
 TRIM = {"engine": "trim"}

@@ -7,10 +7,10 @@ import signal
 import psutil
 import pytest
 
-from app.simulator import TEXT, Answer, Cut, Frozen, MemoryRefusal, Reply, Stall
 from tests.support.chat import conversation, error
 from tests.support.process import eventually
 from tests.support.proxy import backend
+from tests.support.simulator import TEXT, Answer, Cut, Frozen, MemoryRefusal, Reply, Stall
 
 PATIENT = {"deadline": 30, "backoff": 0.1}
 

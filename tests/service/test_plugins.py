@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from app.simulator import TEXT
 from tests.support.chat import answer, conversation
 from tests.support.process import ROOT, clean_environment, eventually
+from tests.support.simulator import TEXT
 
 GUIDE = (ROOT / "docs" / "plugins.md").read_text(encoding="utf-8")
 LONG = conversation(6000)

@@ -1,7 +1,7 @@
 """A refusal may quote anything that the backend was sent, and none of that may be kept."""
 
-from app.simulator import Answer, Cut
 from tests.support.chat import conversation, error
+from tests.support.simulator import Answer, Cut
 
 
 async def shown_by(proxy):

@@ -1,10 +1,10 @@
 import asyncio
 
 from app.scheduling.fair_queue import MAX_WAITING
-from app.simulator import Frozen
 from tests.support.chat import QUESTION
 from tests.support.process import eventually
 from tests.support.proxy import backend
+from tests.support.simulator import Frozen
 
 
 async def test_a_full_queue_is_a_503_and_those_who_hang_up_leave_it(box, serve):

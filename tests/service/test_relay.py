@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from app.simulator import TEXT, Answer, ToolCall
-from app.simulator.one_shot import vector
 from tests.support.chat import QUESTION, answer, error
+from tests.support.simulator import TEXT, Answer, ToolCall, vector
 
 engines = pytest.mark.parametrize("engine", ["omlx", "llamacpp", "llamacpp-router", "ollama", "generic"])
 both_ways = pytest.mark.parametrize("engine", ["omlx", "llamacpp"])  # oMLX's reply is assembled, the other relayed

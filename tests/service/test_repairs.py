@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from app.simulator import TEXT, Abort, Cut, MemoryRefusal, Reply
 from tests.recovery.refusals import CASES, IMAGE, after_showing, tool
 from tests.support.chat import answer, error
+from tests.support.simulator import TEXT, Abort, Cut, MemoryRefusal, Reply
 
 NO_IMAGES = error(500, "image input is not supported - hint: you may need to provide the mmproj")
 

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from app.simulator import TEXT, Abort, Answer, CleanEnd, Cut, Garbage, SlowPrefill, Stall, ToolCall
 from tests.support.chat import QUESTION
+from tests.support.simulator import TEXT, Abort, Answer, CleanEnd, Cut, Garbage, SlowPrefill, Stall, ToolCall
 
 IN_ORDER = {"m": {"balance": "ordered"}}  # or a cold first box would be passed over
 USAGE = {"stream_options": {"include_usage": True}}

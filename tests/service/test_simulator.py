@@ -5,7 +5,9 @@ import json
 import httpx
 import pytest
 
-from app.simulator import (
+from tests.support.chat import QUESTION, Streamed, conversation, text_of
+from tests.support.process import eventually
+from tests.support.simulator import (
     TEXT,
     Abort,
     Answer,
@@ -24,8 +26,6 @@ from app.simulator import (
     SlowPrefill,
     ToolCall,
 )
-from tests.support.chat import QUESTION, Streamed, conversation, text_of
-from tests.support.process import eventually
 
 ENGINES = ["omlx", "llamacpp", "llamacpp-router", "ollama", "generic"]
 

@@ -5,9 +5,9 @@ import asyncio
 import openai
 import pytest
 
-from app.simulator import TEXT, Abort, CleanEnd, Cut, Frozen, Garbage, MemoryRefusal, SlowPrefill, Stall
 from tests.support.chat import QUESTION, answer
 from tests.support.process import eventually
+from tests.support.simulator import TEXT, Abort, CleanEnd, Cut, Frozen, Garbage, MemoryRefusal, SlowPrefill, Stall
 
 NO_RESUME = {"resume": False}
 

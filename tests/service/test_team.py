@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from app.simulator import MemoryRefusal, SlowPrefill
 from tests.support.chat import QUESTION, conversation
 from tests.support.process import eventually
 from tests.support.proxy import backend
+from tests.support.simulator import MemoryRefusal, SlowPrefill
 
 QUICK = {"retry": {"backoff": 0.02, "deadline": 0.2}}
 

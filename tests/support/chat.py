@@ -2,8 +2,8 @@
 
 import json
 
-from app.simulator import Reply
 from engines.chat.request import Endpoint, Request, chat_size
+from tests.support.simulator import Reply
 
 QUESTION = [{"role": "user", "content": "What did the keeper do?"}]
 _FILLER = "The tide tables for the northern harbour were checked again and found to be right. "

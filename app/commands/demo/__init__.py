@@ -1,22 +1,30 @@
-"""`failwise demo`: the same requests, straight to a simulated box and through the real proxy."""
+"""`failwise demo`: the same requests, straight to a simulated box and through the real proxy, all in one process."""
 
 import argparse
 import asyncio
+import contextlib
 import itertools
 import json
 import os
 import signal
 import textwrap
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
 
-from app.commands.demo.heard import Heard
-from app.commands.demo.scenes import BAD_ANSWERS, CALM, FAILURES, SCENES, Scene
-from app.commands.demo.stage import Played, Stage, set_stage
+import httpx
+
+from app.commands.demo.boxes import WINDOW, Box
+from app.commands.demo.scenes import BAD_ANSWERS, CALM, FAILURES, MODEL, SCENES, Reply, Scene
+from app.config import Config
 from app.core import logs
-from app.simulator.pair import MODEL, WINDOW
+from app.fleet.fleet import Fleet
+from app.server.uvicorn import Server, base_url, listen_on
+from app.service import Service
+from engines.chat.json import Json
 
 WIDTH = 79
-LABEL = 15
+LABEL_WIDTH = 15
+TIMEOUT = 5  # seconds of silence
 TRAFFIC_EVERY = 2  # seconds
 
 
@@ -33,89 +41,121 @@ def run(args: argparse.Namespace) -> int:
 
 
 async def _demo(stays_up: bool) -> int:
-    async with set_stage() as stage:
-        if not await _compare(stage):
+    async with start_demo() as demo:
+        if not await demo.compare():
             return 1
         if stays_up:
-            await _stay_up(stage)
+            await demo.stay_up()
         else:
             print("To try it yourself and see the status page, run it again with --serve.")
     return 0
 
 
-async def _compare(stage: Stage) -> bool:
-    boxes = " and ".join(stage.boxes)
-    print(f"The proxy is real. The boxes, {boxes}, are simulated, and so are their")
-    print(f"faults. Both serve one model, with a window of {WINDOW:,} tokens.")
-    survived = await _play(stage, FAILURES)
-    print("\nA reply can also end properly and still be no answer.")
-    return await _play(stage, BAD_ANSWERS) and survived
+class Demo:
+    def __init__(self, boxes: dict[str, Box], url: str, client: httpx.AsyncClient) -> None:
+        self.boxes = boxes
+        self._url = url
+        self._client = client
 
+    async def compare(self) -> bool:
+        """Plays every scene, and tells whether failwise did better in all of them."""
+        print(f"The proxy is real. The boxes, {' and '.join(self.boxes)}, are simulated, and so are their")
+        print(f"faults. Both serve one model, with a window of {WINDOW:,} tokens.")
+        survived = await self._play(FAILURES)
+        print("\nA reply can also end properly and still be no answer.")
+        return await self._play(BAD_ANSWERS) and survived
 
-async def _play(stage: Stage, scenes: Sequence[Scene]) -> bool:
-    better = 0
-    for scene in scenes:
-        direct, played = await stage.direct(scene, take=1), await stage.through(scene, take=1)
-        better += scene.went_better(direct, played.heard)
-        print(f"\n{SCENES.index(scene) + 1}. {scene.title}")
-        _show(f"{stage.first} alone", _outcome(scene, direct))
-        _show("with failwise", [*_outcome(scene, played.heard), *_how(played)])
-    print(f"\nfailwise did better in {better} of {len(scenes)}.")
-    return better == len(scenes)
+    async def _play(self, scenes: Sequence[Scene]) -> bool:
+        better = 0
+        for scene in scenes:
+            request = scene.request(1)
+            direct = await self._ask(self.boxes["studio"].url, request)
+            proxied = await self._ask(self._url, request)
+            better += scene.went_better(direct, proxied)
+            print(f"\n{SCENES.index(scene) + 1}. {scene.title}")
+            _show("studio alone", scene.describe(direct))
+            _show("with failwise", scene.describe(proxied) + await self._explain(proxied, request["messages"]))
+        print(f"\nfailwise did better in {better} of {len(scenes)}.")
+        return better == len(scenes)
 
+    async def _ask(self, url: str, request: Json) -> Reply:
+        reply = Reply()
+        try:
+            async with self._client.stream("POST", f"{url}/v1/chat/completions", json=request) as response:
+                reply.status = response.status_code
+                reply.request_id = response.headers.get("x-request-id", "")
+                reply.was_shortened = "x-failwise-compressed" in response.headers
+                async for line in response.aiter_lines():  # a whole body is one line
+                    if line.startswith(("{", "data: {")):
+                        reply.add(json.loads(line.removeprefix("data: ")))
+        except httpx.TransportError as error:
+            reply.error = "no answer in time" if isinstance(error, httpx.TimeoutException) else "the connection broke"
+        return reply
 
-def _outcome(scene: Scene, heard: Heard) -> list[str]:
-    said = [f'"{" ".join(heard.text.split())}"'] if heard.text else []
-    status = f"HTTP {heard.status}" if heard.status else "no reply"
-    if heard.is_whole and heard.calls:
-        return [f"OK      {status}, a call to {', '.join(heard.calls)} with {heard.arguments}"]
-    if heard.is_whole and not heard.text:
-        return [
-            f"FAILED  {status}, but {len(heard.reasoning.split())} words of reasoning and no answer",
-            f'"{heard.reasoning.strip()}"',
-        ]
-    if heard.is_whole and scene.answer.tool_calls:
-        return [f"FAILED  {status}, but there is no call to run", *said]
-    if heard.is_whole:
-        return [f"OK      {status}, a whole answer of {len(heard.text.split())} words"]
-    error = heard.error or "it ended with no finish reason"
-    if said:
-        return [f"FAILED  {status}, but after {len(heard.text.split())} words {error}", *said]
-    return [f"FAILED  {status}", f'"{error}"']
+    async def _explain(self, reply: Reply, sent: list[Json]) -> list[str]:
+        """What /status says that failwise saw and did, and how much of the conversation reached the box."""
+        status = await self._client.get(f"{self._url}/status", params={"request_id": reply.request_id})
+        lines = []
+        for record in status.raise_for_status().json()["requests"]:
+            verdicts = (attempt["verdict"] for attempt in record["attempts"] if attempt["verdict"])
+            seen = dict.fromkeys("/".join(filter(None, (each["reason"], each["cause"]))) for each in verdicts)
+            saw = f"saw {', '.join(seen)}; " if seen else ""
+            lines.append(f"{saw}did {', '.join(record['actions']) or 'nothing'}")
+            if reply.is_whole:
+                name = record["attempts"][-1]["backend"]
+                intact = Counter(map(str, sent)) & Counter(map(str, self.boxes[name].last_messages))
+                lines.append(f"{name} answered; {intact.total()} of {len(sent)} messages intact")
+        return lines
 
+    async def stay_up(self) -> None:
+        traffic = asyncio.create_task(self._keep_busy())
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, traffic.cancel)
+        body = {"model": MODEL, "messages": [{"role": "user", "content": "Hi"}]}
+        print(f"\nStatus page: {self._url}/\n")
+        print(f"curl --noproxy '*' {self._url}/v1/chat/completions \\")
+        print("  -H 'Content-Type: application/json' \\")
+        print(f"  -d '{json.dumps(body, separators=(',', ':'))}'")
+        print("\nSimulated requests and faults go on, for the page to show. Ctrl-C ends it.", flush=True)
+        await asyncio.wait([traffic])
+        if not traffic.cancelled():
+            traffic.result()
 
-def _how(played: Played) -> list[str]:
-    saw = f"saw {', '.join(played.verdicts)}; " if played.verdicts else ""
-    lines = [f"{saw}did {', '.join(played.actions) or 'nothing'}"]
-    if played.box:
-        lines.append(f"{played.box} answered; {played.messages_intact} of {played.messages_sent} messages intact")
-    return lines
+    async def _keep_busy(self) -> None:
+        scenes = itertools.cycle([each for scene in SCENES for each in (CALM, scene)])
+        for number, scene in enumerate(scenes, 2):
+            await asyncio.sleep(TRAFFIC_EVERY)
+            await self._ask(self._url, scene.request(number))
 
 
 def _show(label: str, lines: list[str]) -> None:
     for index, line in enumerate(lines):
-        lead = f"   {'' if index else label:<{LABEL}}"
+        lead = f"   {'' if index else label:<{LABEL_WIDTH}}"
         shown = logs.printable(line)
         print(textwrap.fill(shown, WIDTH, initial_indent=lead, subsequent_indent=" " * len(lead), max_lines=2))
 
 
-async def _stay_up(stage: Stage) -> None:
-    traffic = asyncio.create_task(_keep_busy(stage))
-    for number in (signal.SIGINT, signal.SIGTERM):
-        asyncio.get_running_loop().add_signal_handler(number, traffic.cancel)
-    body = {"model": MODEL, "messages": [{"role": "user", "content": "Hi"}]}
-    print(f"\nStatus page: {stage.url}/\n")
-    print(f"curl --noproxy '*' {stage.url}/v1/chat/completions \\")
-    print("  -H 'Content-Type: application/json' \\")
-    print(f"  -d '{json.dumps(body, separators=(',', ':'))}'")
-    print("\nSimulated requests and faults go on, for the page to show. Ctrl-C ends it.", flush=True)
-    await asyncio.wait([traffic])
-    if not traffic.cancelled():
-        traffic.result()
+class _Server(Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Leaves the signals to the demo, which then stops its parts in order."""
+        yield
 
 
-async def _keep_busy(stage: Stage) -> None:
-    scenes = itertools.cycle([each for scene in SCENES for each in (CALM, scene)])
-    for take, scene in enumerate(scenes, 2):
-        await asyncio.sleep(TRAFFIC_EVERY)
-        await stage.through(scene, take)
+@contextlib.asynccontextmanager
+async def start_demo() -> AsyncIterator[Demo]:
+    async with Box("omlx", is_faulty=True).serving() as studio, Box("llamacpp", is_faulty=False).serving() as mini:
+        config = Config.model_validate({"listen": "127.0.0.1:0", "backends": {"studio": studio.url, "mini": mini.url}})
+        service = Service(Fleet(config))
+        listener = listen_on(config.listen)
+        server = _Server(service)
+        server.config.timeout_graceful_shutdown = 1
+        async with server.lifespan():
+            await service.fleet.wait_until_probed()
+            serving = asyncio.create_task(server.serve([listener]))
+            try:
+                async with httpx.AsyncClient(trust_env=False, timeout=TIMEOUT) as client:
+                    yield Demo({"studio": studio, "mini": mini}, base_url(listener), client)
+            finally:
+                server.should_exit = True
+                await serving

@@ -2,11 +2,11 @@
 
 import json
 
-from app.simulator.engines.generic import ERROR_TYPES, Generic, trailing_assistant_text
-from app.simulator.faults import Reply
-from app.simulator.frames import Frames
-from app.simulator.state import Json, Model, Received
-from app.simulator.wire import event
+from tests.support.simulator.engines.generic import ERROR_TYPES, Generic, trailing_assistant_text
+from tests.support.simulator.faults import Reply
+from tests.support.simulator.frames import Frames
+from tests.support.simulator.state import Json, Model, Received
+from tests.support.simulator.wire import event
 
 SLOTS = 4
 TRAINED_WINDOW = 262_144

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from app.simulator.state import Json, Received
+from tests.support.simulator.state import Json, Received
 
 
 @dataclass(frozen=True)
@@ -48,33 +48,33 @@ class Frozen:
 
 
 @dataclass(frozen=True)
-class AttemptFailed:
+class Break:
     """A fault in mid-answer, after this many deltas of output or after the last one."""
 
     after: int = 0
 
 
 @dataclass(frozen=True)
-class Abort(AttemptFailed):
+class Abort(Break):
     """The engine gives up and says so in its own way. By default, for lack of memory."""
 
     message: str | None = None
 
 
 @dataclass(frozen=True)
-class Cut(AttemptFailed):
+class Cut(Break):
     """The connection drops, as when the process is killed."""
 
 
 @dataclass(frozen=True)
-class CleanEnd(AttemptFailed):
+class CleanEnd(Break):
     """The HTTP body ends properly, with no finish reason."""
 
     done: bool = False  # send [DONE] first
 
 
 @dataclass(frozen=True)
-class Stall(AttemptFailed):
+class Stall(Break):
     """No output for a while or for good."""
 
     seconds: float = float("inf")
@@ -82,7 +82,7 @@ class Stall(AttemptFailed):
 
 
 @dataclass(frozen=True)
-class Garbage(AttemptFailed):
+class Garbage(Break):
     """These bytes take the place of one delta, and the stream goes on."""
 
     data: bytes = b'data: {"choices": [{"del\n\n'
@@ -125,7 +125,7 @@ class CutCall(BadAnswer):
     """The last call has half of its arguments, though the finish reason is `tool_calls`."""
 
 
-Fault = Reply | MemoryRefusal | ErrorIn200 | SlowPrefill | Raw | Frozen | AttemptFailed | BadAnswer
+Fault = Reply | MemoryRefusal | ErrorIn200 | SlowPrefill | Raw | Frozen | Break | BadAnswer
 
 
 @dataclass

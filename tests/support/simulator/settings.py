@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from app.simulator.answer import Answer
-from app.simulator.state import Model, Received
+from tests.support.simulator.answer import Answer
+from tests.support.simulator.state import Model, Received
 
 
 class Settings:

@@ -3,13 +3,13 @@
 import asyncio
 import time
 
-from app.simulator.answer import generate
-from app.simulator.bad_answers import spoil
-from app.simulator.engines.generic import Generic
-from app.simulator.faults import (
+from tests.support.simulator.answer import generate
+from tests.support.simulator.bad_answers import spoil
+from tests.support.simulator.engines.generic import Generic
+from tests.support.simulator.faults import (
     Abort,
-    AttemptFailed,
     BadAnswer,
+    Break,
     CleanEnd,
     Cut,
     ErrorIn200,
@@ -19,10 +19,10 @@ from app.simulator.faults import (
     SlowPrefill,
     Stall,
 )
-from app.simulator.frames import Frames, deltas
-from app.simulator.settings import Settings
-from app.simulator.state import Json, Received
-from app.simulator.wire import DONE, EVENT_STREAM, JSON, Wire, event
+from tests.support.simulator.frames import Frames, deltas
+from tests.support.simulator.settings import Settings
+from tests.support.simulator.state import Json, Received
+from tests.support.simulator.wire import DONE, EVENT_STREAM, JSON, Wire, event
 
 
 class Completion:
@@ -49,8 +49,8 @@ class Completion:
         if isinstance(fault, ErrorIn200):
             await self._error_in_200(fault.body or self._engine.memory_error())
         elif self._request.stream:
-            await self._stream(fault if isinstance(fault, AttemptFailed) else None)
-        elif not isinstance(fault, AttemptFailed) or await self._survives_unstreamed(fault):
+            await self._stream(fault if isinstance(fault, Break) else None)
+        elif not isinstance(fault, Break) or await self._survives_unstreamed(fault):
             await self._whole()
 
     async def _open(self) -> None:
@@ -86,7 +86,7 @@ class Completion:
         reply = self._frames.whole(self._generation, content) | {"usage": self._usage()} | self._answer.extra
         await self._wire.reply(Reply(200, reply))
 
-    async def _stream(self, fault: AttemptFailed | None) -> None:
+    async def _stream(self, fault: Break | None) -> None:
         await self._open()
         engine = self._engine
         output = list(
@@ -109,7 +109,7 @@ class Completion:
             await asyncio.sleep(self._box.pace)
             await self._wire.write(event(self._frames.chunk(delta)))
 
-    async def _survives(self, fault: AttemptFailed) -> bool:
+    async def _survives(self, fault: Break) -> bool:
         match fault:
             case Stall():
                 await self._wait(fault.seconds, keepalives=fault.keepalives)
@@ -125,7 +125,7 @@ class Completion:
                 self._wire.close()
         return not self._wire.finished
 
-    async def _survives_unstreamed(self, fault: AttemptFailed) -> bool:
+    async def _survives_unstreamed(self, fault: Break) -> bool:
         match fault:
             case Garbage():
                 await self._wire.reply(Reply(200, fault.data))

@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
-from app.simulator.answer import Generation
-from app.simulator.engines.generic import Generic, trailing_assistant_text
-from app.simulator.faults import Reply
-from app.simulator.frames import Frames
-from app.simulator.state import Json, Model, Received
-from app.simulator.wire import DONE, event
+from tests.support.simulator.answer import Generation
+from tests.support.simulator.engines.generic import Generic, trailing_assistant_text
+from tests.support.simulator.faults import Reply
+from tests.support.simulator.frames import Frames
+from tests.support.simulator.state import Json, Model, Received
+from tests.support.simulator.wire import DONE, event
 
 CEILING = 48 * 2**30
 GUARD_MESSAGE = (

@@ -1,11 +1,11 @@
 """Ollama, as of 0.24."""
 
-from app.simulator.engines.generic import Generic
-from app.simulator.faults import Reply
-from app.simulator.frames import Frames
-from app.simulator.prompt import count_tokens
-from app.simulator.state import Json, Model, Received
-from app.simulator.wire import event
+from tests.support.simulator.engines.generic import Generic
+from tests.support.simulator.faults import Reply
+from tests.support.simulator.frames import Frames
+from tests.support.simulator.prompt import count_tokens
+from tests.support.simulator.state import Json, Model, Received
+from tests.support.simulator.wire import event
 
 TRAINED_WINDOW = 262_144  # what /api/show reports, whatever window the model is loaded with
 PLAIN_TEXT = {"Content-Type": "text/plain"}

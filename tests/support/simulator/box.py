@@ -10,13 +10,13 @@ from typing import Self
 
 from aiohttp import web
 
-from app.simulator import one_shot
-from app.simulator.answer import Answer
-from app.simulator.completion import Completion
-from app.simulator.engines import ENGINES
-from app.simulator.faults import (
+from tests.support.simulator import one_shot
+from tests.support.simulator.answer import Answer
+from tests.support.simulator.completion import Completion
+from tests.support.simulator.engines import ENGINES
+from tests.support.simulator.faults import (
     Abort,
-    AttemptFailed,
+    Break,
     ErrorIn200,
     Fault,
     Frozen,
@@ -26,10 +26,10 @@ from app.simulator.faults import (
     Script,
     SlowPrefill,
 )
-from app.simulator.prompt import count_tokens, template_complaint
-from app.simulator.settings import Settings
-from app.simulator.state import Json, Model, Received
-from app.simulator.wire import Wire
+from tests.support.simulator.prompt import count_tokens, template_complaint
+from tests.support.simulator.settings import Settings
+from tests.support.simulator.state import Json, Model, Received
+from tests.support.simulator.wire import Wire
 
 INFERENCE_PATHS = ("/v1/chat/completions", "/v1/completions", *one_shot.ROUTES)
 MAX_BODY_BYTES = 512 * 2**20
@@ -181,7 +181,7 @@ class Box(Settings):
                 reply = Reply(200, fault.body or self.engine.memory_error())
             case Abort():
                 reply = self.engine.error(500, fault.message or self.engine.abort_message)
-            case AttemptFailed():  # there is no stream to break, so any other break drops the connection
+            case Break():  # there is no stream to break, so any other break drops the connection
                 wire.close()
                 return
         await wire.reply(reply)

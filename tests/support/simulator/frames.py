@@ -5,8 +5,8 @@ import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from app.simulator.answer import Generation, tokenize
-from app.simulator.state import Json
+from tests.support.simulator.answer import Generation, tokenize
+from tests.support.simulator.state import Json
 
 
 def deltas(generation: Generation, *, tokens_per_delta: int, whole_calls: bool) -> Iterator[Json]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from app.simulator.state import Json
+from tests.support.simulator.state import Json
 
 TEXT = (
     "The lighthouse keeper climbed the stairs at dusk, trimmed the wick, polished the great lens, "

@@ -1,11 +1,11 @@
 """A plain OpenAI-compatible server, in vLLM's wording. The other engines override what they do differently."""
 
-from app.simulator.answer import Generation
-from app.simulator.faults import Reply
-from app.simulator.frames import Frames
-from app.simulator.settings import Settings
-from app.simulator.state import Json, Model, Received
-from app.simulator.wire import DONE, event
+from tests.support.simulator.answer import Generation
+from tests.support.simulator.faults import Reply
+from tests.support.simulator.frames import Frames
+from tests.support.simulator.settings import Settings
+from tests.support.simulator.state import Json, Model, Received
+from tests.support.simulator.wire import DONE, event
 
 ERROR_TYPES = {400: "invalid_request_error", 401: "authentication_error", 404: "not_found_error"}
 

@@ -4,8 +4,8 @@ import json
 from dataclasses import replace
 from itertools import chain, cycle, islice
 
-from app.simulator.answer import Generation, ToolCall, tokenize
-from app.simulator.faults import BadAnswer, CutCall, EmptyTurn, LeakedCall, Loop, OneToken
+from tests.support.simulator.answer import Generation, ToolCall, tokenize
+from tests.support.simulator.faults import BadAnswer, CutCall, EmptyTurn, LeakedCall, Loop, OneToken
 
 
 def spoil(good: Generation, fault: BadAnswer, budget: int) -> Generation:

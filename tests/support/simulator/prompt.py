@@ -4,7 +4,7 @@ import json
 import math
 from itertools import pairwise
 
-from app.simulator.state import Json
+from tests.support.simulator.state import Json
 
 TOKENS_PER_MESSAGE = 4
 SYSTEM_ROLES = ("system", "developer")

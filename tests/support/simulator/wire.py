@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 from aiohttp import web
 
-from app.simulator.faults import Reply
-from app.simulator.state import Json
+from tests.support.simulator.faults import Reply
+from tests.support.simulator.state import Json
 
 DONE = b"data: [DONE]\n\n"
 JSON = "application/json"

@@ -3,8 +3,8 @@
 import hashlib
 from collections.abc import Callable
 
-from app.simulator.faults import Reply
-from app.simulator.state import Received
+from tests.support.simulator.faults import Reply
+from tests.support.simulator.state import Received
 
 
 def vector(model: str, text: object) -> list[float]:
