@@ -1,18 +1,17 @@
 """What an operator can do about each kind of trouble. The status page and `failwise doctor` both read it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
-from app.config.errors import nearest
 from app.core.context import Route, Target
 from app.fleet.backend import Backend
 from classifier import Cause, Fault, Reason, Verdict
+from engines.chat.json import Json
 from engines.inference.registry import Ability, abilities
 
-FREE_MEMORY = "Free memory on the box, or raise its memory ceiling."
 HEADROOM = 0.8  # a wall is an estimate of a size that failed, so the window must stay well under it
 STEP = 1024  # tokens
 SMALLEST_WINDOW = 2048  # under this, the prompt's size is not the trouble
-LEAST_LIKENESS = 0.4  # of 1; a name less alike is another model, and no hint
 NOT_AN_API = "check that `url` is the server's OpenAI-compatible address, with the right port and scheme"
 CHECK_TEMPLATE = "check the model's chat template and tool parser on that server"
 # By a verdict's rule, cause or reason, in that order.
@@ -39,6 +38,14 @@ CURES: dict[str, str] = {
     Cause.BAD_CALL: CHECK_TEMPLATE,
     Cause.BAD_JSON: "use an engine that enforces `response_format`, or a larger model",
 }
+FREE_MEMORY = f"{CURES[Cause.MEMORY_CEILING].capitalize()}."
+
+
+@dataclass(frozen=True, slots=True)
+class MemoryCure:
+    purpose: str
+    settings: Json  # to merge into the config
+    sentence: str = ""  # both in words, if the cure bears on a prompt's size
 
 
 def cure_for(verdict: Verdict) -> str:
@@ -46,39 +53,32 @@ def cure_for(verdict: Verdict) -> str:
     return next((CURES[key] for key in keys if key in CURES), "see the server's log")
 
 
-def name_cure(name: str, known: Iterable[str]) -> str:
-    by_lower_case = {each.lower(): each for each in known}
-    containing = [each for each in by_lower_case if name.lower() in each]
-    closest = nearest(name, by_lower_case, LEAST_LIKENESS) or nearest(name, containing)
-    hint = f" (the nearest is {by_lower_case[closest]})" if closest else ""
-    return f"correct the name{hint}, or install that model"
-
-
-def is_missing(backend: Backend, model: str) -> bool:
-    """A backend that lists nothing may still answer to any name."""
-    inventory = backend.inventory
-    return bool(inventory and inventory.models and backend.engine.describe(inventory, model) is None)
-
-
 def window_under(refused: int) -> int:
     return int(refused * HEADROOM) // STEP * STEP
 
 
-def cures(backend: Backend, model: str, wall: int, routes: Iterable[Route]) -> list[str]:
-    """`wall` is in the backend's own tokens. Only what would change something is offered."""
-    found = [FREE_MEMORY]
-    if could_make_room(backend, model):
-        found.append(f"Set `evict_idle: true` on the backend `{backend.name}`, so that idle models make room.")
-    window = window_under(wall)
-    served = (route for route in routes if Target(backend.name, model) in route.targets)
-    names = " or ".join(f"`{route.name}`" for route in served if (route.context_window or wall) > window)
-    if names and window >= SMALLEST_WINDOW:
-        found.append(f"Set `context_window: {window}` or less on the model {names}, to shorten longer chats.")
-    return found
-
-
-def could_make_room(backend: Backend, model: str) -> bool:
-    can_unload = Ability.UNLOAD in abilities(backend.engine)
+def memory_cures(backend: Backend, model: str, refused: int, routes: Iterable[Route]) -> Iterator[MemoryCure]:
+    """Yields the settings that would change something, the lossless ones first. `refused` is in the box's tokens."""
     listed = backend.inventory.models if backend.inventory else {}
     holds_others = any(info.loaded for name, info in listed.items() if name != model)
-    return can_unload and holds_others and not backend.config.evict_idle
+    if holds_others and Ability.UNLOAD in abilities(backend.engine) and not backend.config.evict_idle:
+        yield MemoryCure(
+            "Unload idle models to make room",
+            {"backends": {backend.name: {"evict_idle": True}}},
+            f"Set `evict_idle: true` on the backend `{backend.name}`, so that idle models make room.",
+        )
+    if backend.config.max_concurrency != 1:
+        yield MemoryCure("If requests overlap, run one at a time", {"backends": {backend.name: {"max_concurrency": 1}}})
+    window = window_under(refused)
+    served = (route for route in routes if Target(backend.name, model) in route.targets)
+    names = [route.name for route in served if (route.context_window or refused) > window]
+    if names and window >= SMALLEST_WINDOW:
+        yield MemoryCure(
+            "Shorten long conversations sooner",
+            {"models": {name: {"context_window": window} for name in names}},
+            f"Set `context_window: {window}` or less on the model `{'` or `'.join(names)}`, to shorten longer chats.",
+        )
+
+
+def cures(backend: Backend, model: str, wall: int, routes: Iterable[Route]) -> list[str]:
+    return [FREE_MEMORY, *(cure.sentence for cure in memory_cures(backend, model, wall, routes) if cure.sentence)]

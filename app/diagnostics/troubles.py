@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from cachetools import FIFOCache
+
 from app.core.context import Target
 from app.core.records import AttemptRecord, RequestRecord
 from app.diagnostics.cures import window_under
@@ -18,7 +20,7 @@ OF_THE_REQUEST = (
 )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Trouble:
     target: Target
     verdict: Verdict  # the latest
@@ -30,7 +32,7 @@ class Trouble:
 
 class Troubles:
     def __init__(self) -> None:
-        self._found: dict[tuple[Target, str], Trouble] = {}  # the latest last
+        self._found: FIFOCache[tuple[Target, str], Trouble] = FIFOCache(KEPT)
 
     def note(self, record: RequestRecord, attempt: AttemptRecord, now: float) -> None:
         verdict = attempt.verdict
@@ -40,15 +42,14 @@ class Troubles:
         key = target, verdict.cause or verdict.reason
         trouble = self._found.pop(key, None)
         if not trouble or now - trouble.latest > LASTS:
-            trouble = Trouble(target, verdict, attempt.refused_tokens)
+            trouble = Trouble(target=target, verdict=verdict, refused_tokens=attempt.refused_tokens)
         if attempt.refused_tokens <= window_under(trouble.refused_tokens):
             trouble.refused_tokens = attempt.refused_tokens
-        trouble.verdict, trouble.latest = verdict, now
+        trouble.verdict = verdict
+        trouble.latest = now
         trouble.times += 1
         trouble.routes.add(record.route)
         self._found[key] = trouble
-        if len(self._found) > KEPT:
-            del self._found[next(iter(self._found))]
 
     def lasting(self, now: float) -> list[Trouble]:
         """In an order that another failure does not change."""

@@ -17,7 +17,8 @@ from app.core.context import ANYONE, Caller, Route, Target
 from app.core.masking import Mask
 from app.core.records import AttemptRecord, RequestRecord
 from app.diagnostics.advice import advice, wall_of
-from app.diagnostics.cures import FREE_MEMORY, cures, is_missing
+from app.diagnostics.cures import FREE_MEMORY, cures
+from app.diagnostics.names import is_missing
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations

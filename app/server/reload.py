@@ -9,7 +9,7 @@ from pathlib import Path
 from app.config import Config, ConfigError, find_config
 from app.config.errors import shown
 from app.core.logs import log
-from app.fleet.fleet import Fleet
+from app.diagnostics.names import references, unserved
 from app.service import Service
 
 POLL_EVERY = 0.5  # seconds
@@ -23,7 +23,10 @@ Stamp = tuple[int, int, int] | None
 class Reloader:
     def __init__(self, service: Service, file: Path | None, load: Load, loaded: Stamp) -> None:
         """`loaded` is the file's stamp from before the running config was read."""
-        self._service, self._file, self._load, self._loaded = service, file, load, loaded
+        self._service = service
+        self._file = file
+        self._load = load
+        self._loaded = loaded
         self._asked = asyncio.Event()
         self._warned: list[str] = []
 
@@ -48,7 +51,12 @@ class Reloader:
 
     def _warn_of_fallbacks(self) -> None:
         """They are no reason to refuse an edit, as a backend may list the name later."""
-        unknown = unknown_fallbacks(self._service.fleet)
+        fleet = self._service.fleet
+        unknown = [
+            fleet.config.describe(each.fallback_path, f"no model or backend serves '{shown(each.name)}'")
+            for each in unserved(fleet, references(fleet.config))
+            if each.fallback_path
+        ]
         for cause in unknown:
             if cause not in self._warned:
                 log("fallback skipped", logging.WARNING, cause=cause)
@@ -96,19 +104,6 @@ class Reloader:
         held = {key: getattr(running, key) for key in keys if getattr(edited, key) != getattr(running, key)}
         self._service.reconfigure(edited.model_copy(update=held))
         return list(held)
-
-
-def unknown_fallbacks(fleet: Fleet) -> list[str]:
-    """A message for each, with its line. Nothing is known while a backend has yet to list its models."""
-    if fleet.never_answered():
-        return []
-    config, routes = fleet.config, fleet.routes()
-    return [
-        config.describe(("models", name, "fallbacks", index), f"no model or backend serves '{shown(fallback)}'")
-        for name, model in config.models.items()
-        for index, fallback in enumerate(model.fallbacks)
-        if routes.for_config(fallback) is None
-    ]
 
 
 def stamp_of(file: Path | None) -> Stamp:

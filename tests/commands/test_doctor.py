@@ -8,7 +8,7 @@ import pytest
 from app.commands.doctor.backends import check_backend
 from app.config import BackendConfig
 from app.core.masking import Mask
-from app.diagnostics.cures import name_cure
+from app.diagnostics.names import name_cure
 from app.fleet.backend import Backend
 from classifier import Failure, Fault
 from tests.support.process import free_port

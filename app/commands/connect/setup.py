@@ -14,7 +14,7 @@ from app.commands.nearby import PATIENCE, WANTS_A_KEY, is_failwise, local_url, l
 from app.config import BackendConfig, Config, ConfigError, NoBackends, find_config, load_config
 from app.config.addresses import LOOPBACK_FOR
 from app.core.context import Route
-from app.diagnostics.cures import is_missing
+from app.diagnostics.names import is_missing
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.transport import Transport

@@ -15,8 +15,10 @@ from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_near
 from app.config import Config, ConfigError, NoBackends, find_config, load_config
 from app.core import logs
 from app.core.masking import Mask
+from app.diagnostics.names import Reference, references
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
+from app.plugins.tasks import DEFAULT_MODEL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -80,12 +82,14 @@ async def _examine_fleet(
     fleet: Fleet, task_models: dict[str, str], report: Report, tries: bool, has_state: bool
 ) -> None:
     await asyncio.gather(*(backend.probe() for backend in fleet.backends.values()))
-    targets = configured_targets(fleet, task_models)
+    by_tasks = (Reference(model, f"task {key}") for key, model in task_models.items() if model != DEFAULT_MODEL)
+    used = [*references(fleet.config), *by_tasks]
+    targets = configured_targets(fleet, used)
     named = {name: [target.model for target in targets if target.backend == name] for name in fleet.backends}
     for name, backend in fleet.backends.items():
         findings = check_backend(backend, report.mask, fleet.config.stream.resume, set(named[name]))
         report.section(f"Backend {name} ({backend.config.url})", [*findings, *check_sharing(backend.config, has_state)])
-    report.section("Models", [*check_routes(fleet, task_models), *check_aliases(fleet)])
+    report.section("Models", [*check_routes(fleet, used), *check_aliases(fleet)])
     for name, backend in fleet.backends.items():
         if tries and backend.up:
             report.section(f"Trying {name}", await _try(backend, named[name], report.mask, fleet.config))

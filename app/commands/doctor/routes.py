@@ -1,13 +1,13 @@
 """Whether the names in the config lead to models. No I/O."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
 import httpx
 
 from app.commands.doctor.findings import Finding, ok, problem, warning
 from app.core.context import Target
-from app.diagnostics.cures import name_cure
+from app.diagnostics.names import Reference, is_to_another_model, name_cure, unserved, unserved_cure
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.transport import is_local
@@ -17,29 +17,26 @@ from engines.inference.registry import GENERIC
 MAX_NAMED = 3  # of the ids that take an alias's names
 
 
-def references(fleet: Fleet, task_models: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """Each name that the config uses for a model, after the place where it is used."""
-    for name, model in fleet.config.models.items():
-        yield name, name
-        yield from ((f"{name}, fallback", fallback) for fallback in model.fallbacks)
-    yield from ((f"task {key}", model) for key, model in task_models.items() if model != DEFAULT_MODEL)
-
-
-def configured_targets(fleet: Fleet, task_models: Mapping[str, str]) -> list[Target]:
-    routes = filter(None, (fleet.routes().for_config(name) for _, name in references(fleet, task_models)))
+def configured_targets(fleet: Fleet, used: list[Reference]) -> list[Target]:
+    routes = filter(None, (fleet.routes().for_config(reference.name) for reference in used))
     return list(dict.fromkeys(target for route in routes for target in route.targets))
 
 
-def check_routes(fleet: Fleet, task_models: Mapping[str, str]) -> Iterator[Finding]:
+def check_routes(fleet: Fleet, used: list[Reference]) -> Iterator[Finding]:
     routes = fleet.routes()
-    for place, name in references(fleet, task_models):
-        route = routes.for_config(name)
-        if place != name and name in fleet.config.models:  # checked under its own name
+    leading_nowhere = set(unserved(fleet, used))
+    for reference in used:
+        name = reference.name
+        place = f"{reference.owner}, fallback" if reference.fallback_path else reference.owner
+        if reference in leading_nowhere:
+            yield problem(f"{place}: no backend lists {name}", unserved_cure(fleet, name))
+        elif is_to_another_model(fleet.config, reference):
             yield ok(f"{place}: {name} is a model of this config")
-        elif route and route.targets:
+        elif (route := routes.for_config(name)) and route.targets:
             yield from (_check_target(fleet, place, target) for target in route.targets)
         else:
-            yield _leads_nowhere(fleet, place, name)
+            silent = ", ".join(fleet.never_answered())
+            yield warning(f"{place}: no backend that is up lists {name}", f"see {silent} above")
     if not routes.names() and all(backend.up for backend in fleet.backends.values()):
         yield problem("there is no model to serve", "install one on a backend, or name one under `models`")
 
@@ -76,11 +73,3 @@ def _check_target(fleet: Fleet, place: str, target: Target) -> Finding:
     if not backend.inventory.models:
         return warning(f"{place}: {target} was not checked, as {backend.name} lists no models", "run with --try")
     return problem(f"{place}: {target} is not listed", name_cure(target.model, backend.inventory.models))
-
-
-def _leads_nowhere(fleet: Fleet, place: str, name: str) -> Finding:
-    if silent := fleet.never_answered():
-        return warning(f"{place}: no backend that is up lists {name}", f"see {', '.join(silent)} above")
-    listed = [f"{b.name}/{model}" for b in fleet.backends.values() if b.inventory for model in b.inventory.models]
-    known = [each for each in (*fleet.routes().names(), *listed) if each != name]
-    return problem(f"{place}: no backend lists {name}", name_cure(name, known))
