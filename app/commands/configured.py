@@ -1,25 +1,39 @@
 """What the commands that read the config share."""
 
 import argparse
+import asyncio
+import contextlib
 import functools
 import logging
 import sys
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
-from app.config import ConfigError
+from app.config import Config, ConfigError, NoBackends, load_config
 from app.core import logs
+from app.fleet.fleet import Fleet
 
 Command = Callable[[argparse.Namespace], int]
 
 
-def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+def add_config_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--config", type=Path, metavar="FILE", help="default: $FAILWISE_CONFIG, or ./failwise.yaml")
+
+
+def add_serving_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_argument(parser)
     parser.add_argument("--backend", action="append", default=[], metavar="URL", help="an inference server; repeatable")
-
-
-def add_listen_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:8400")
+
+
+def given_config(file: Path | None, args: argparse.Namespace) -> Config | None:
+    """None if there is no file, and no flag or variable names a backend."""
+    try:
+        return load_config(file, backends=args.backend, listen=args.listen)
+    except NoBackends:
+        if file:
+            raise
+        return None
 
 
 def explains_config_errors(command: Command) -> Command:
@@ -35,3 +49,11 @@ def explains_config_errors(command: Command) -> Command:
             return 2
 
     return run
+
+
+@contextlib.asynccontextmanager
+async def probed_fleet(config: Config) -> AsyncIterator[Fleet]:
+    """The fleet has no `state`, since opening that would make its file."""
+    async with contextlib.aclosing(Fleet(config.model_copy(update={"state": None}))) as fleet:
+        await asyncio.gather(*(backend.probe() for backend in fleet.backends.values()))
+        yield fleet

@@ -1,4 +1,4 @@
-"""With no config: the inference servers on this machine's usual ports."""
+"""Finds the inference servers on this machine's usual ports, and a failwise that is running here."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from engines.chat.json import rows
 from engines.inference import registry
 from engines.inference.contract import ProbeResponse
 
-PATIENCE = 2  # seconds for each port; a closed one answers at once
+TIMEOUT = 2  # seconds for each port; a closed one answers at once
 WANTS_A_KEY = "wants a key"
 NAME_A_BACKEND = """\
 Name your server:  failwise serve --backend http://HOST:PORT
@@ -73,7 +73,7 @@ def no_backends(nearby: Nearby) -> NoBackends:
 
 
 async def is_failwise(url: str) -> bool:
-    async with _visit(url) as backend:
+    async with visit(url) as backend:
         return await _is_failwise(backend)
     return False
 
@@ -84,7 +84,7 @@ async def _is_failwise(backend: Backend) -> bool:
 
 
 async def _occupant(url: str) -> Occupant:
-    async with _visit(url) as backend:
+    async with visit(url) as backend:
         if await _is_failwise(backend):
             return Occupant.OTHER
         if not _speaks_openai(listing := await backend.call("/v1/models")):
@@ -111,10 +111,10 @@ def _speaks_openai(listing: ProbeResponse) -> bool:
 
 
 @contextlib.asynccontextmanager
-async def _visit(url: str) -> AsyncIterator[Backend]:
-    """The block is abandoned if the port is closed, silent or not HTTP."""
-    backend = Backend(url, BackendConfig(url=url), Transport(url), time.monotonic, PATIENCE)
+async def visit(url: str, key: str | None = None, seconds: float = TIMEOUT) -> AsyncIterator[Backend]:
+    """Gives a client for the server at `url`. The block is abandoned if the port is closed, silent or not HTTP."""
+    backend = Backend(url, BackendConfig(url=url, api_key=key), Transport(url), time.monotonic, TIMEOUT)
     async with contextlib.aclosing(backend):
         with contextlib.suppress(UpstreamError, TimeoutError):
-            async with asyncio.timeout(PATIENCE):
+            async with asyncio.timeout(seconds):
                 yield backend

@@ -1,4 +1,4 @@
-"""Run the proxy."""
+"""`failwise serve`: runs the proxy, and prints its address and its backends once they are probed."""
 
 import argparse
 import asyncio
@@ -7,26 +7,31 @@ import logging
 import os
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import uvloop
 
-from app.commands.banner import announce
-from app.commands.configured import add_config_arguments, add_listen_argument, explains_config_errors
+from app.commands.configured import add_serving_arguments, explains_config_errors, given_config
 from app.commands.nearby import WANTS_A_KEY, key_cure, look_nearby, no_backends
-from app.config import Config, ConfigError, NoBackends, find_config, load_config
+from app.commands.printing import table, window_text
+from app.config import Config, ConfigError, find_config, load_config
 from app.core import logs
+from app.core.masking import Mask
 from app.core.waiting import supervised
+from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.server.reload import Reloader, stamp_of
 from app.server.uvicorn import Server, allow_more_open_files, base_url, listen_on
 from app.service import Service
+from engines.chat.json import Json
+
+MAX_SHOWN = 12  # models of one backend
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
-    add_listen_argument(parser)
+    add_serving_arguments(parser)
     parser.add_argument(
         "--log-format",
         type=str.lower,
@@ -42,17 +47,13 @@ def run(args: argparse.Namespace) -> int:
     logs.configure(args.log_format, serving=True)
     file = find_config(args.config)
     stamp = stamp_of(file)
-    backends = args.backend  # or, with no config, those found at the start: a reload keeps them
 
     def load(path: Path | None, listen: str | None) -> Config:
-        return load_config(path, backends=backends, listen=listen or args.listen)
+        return load_config(path, backends=args.backend, listen=listen or args.listen)
 
-    try:
-        config = load(file, None)
-    except NoBackends:
-        if file:
-            raise
-        backends = _found_nearby(args.listen)
+    config = given_config(file, args)
+    if config is None:
+        args.backend = _found_nearby(args.listen)  # a reload keeps them
         config = load(file, None)
     allow_more_open_files()
     is_overridden = args.listen or os.environ.get("FAILWISE_LISTEN", "").strip()
@@ -94,9 +95,45 @@ async def _serve(
         asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, reloader.ask)
         watching = asyncio.create_task(supervised("reload", reloader.watch))
         logs.log("listening", base_url=f"{base_url(listener)}/v1")
-        announcing = asyncio.create_task(announce(service.fleet, base_url(listener), style))
+        announcing = asyncio.create_task(_print_banner(fleet, base_url(listener), style))
         try:
             await server.serve([listener])
         finally:
             watching.cancel()
             announcing.cancel()
+
+
+async def _print_banner(fleet: Fleet, url: str, style: str) -> None:
+    await fleet.wait_until_probed()
+    mask = Mask.of(fleet.config)
+    backends = [_backend_facts(backend, mask) for backend in fleet.backends.values()]
+    facts = {"base_url": f"{url}/v1", "page": f"{url}/", "backends": backends}
+    record = logging.makeLogRecord({"msg": "serving", "levelname": "INFO", "fields": facts})
+    logs.write_line(sys.stdout, logs.JsonLines().format(record) if style == "json" else _banner_text(facts))
+
+
+def _backend_facts(backend: Backend, mask: Mask) -> Json:
+    inventory = backend.inventory
+    problem = backend.problem
+    return {
+        "name": backend.name,
+        "url": backend.config.url,
+        "engine": backend.engine.name if inventory else None,
+        "problem": problem and f"{problem.cause or problem.reason}: {mask.words(problem.message)}",
+        "models": {name: backend.window(name) for name in (inventory.models if inventory else ())},
+    }
+
+
+def _banner_text(facts: Json) -> str:
+    lines = ["", f"Base URL     {facts['base_url']}", f"Status page  {facts['page']}"]
+    for backend in facts["backends"]:
+        lines += ["", f"{backend['name']}  {backend['url']}  {backend['engine'] or ''}".rstrip()]
+        lines += [f"  not up ({backend['problem']})"] if backend["problem"] else _model_lines(backend["models"])
+    return "\n".join(map(logs.printable, [*lines, ""]))
+
+
+def _model_lines(windows: dict[str, int | None]) -> list[str]:
+    lines = table([("", name, window_text(window)) for name, window in list(windows.items())[:MAX_SHOWN]])
+    if len(windows) > MAX_SHOWN:
+        lines.append(f"  and {len(windows) - MAX_SHOWN} more")
+    return lines or ["  lists no models"]

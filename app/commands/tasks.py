@@ -2,23 +2,25 @@
 
 import argparse
 import asyncio
+import contextlib
 import dataclasses
 import json
 import os
 import sys
-from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
-from app.commands.configured import explains_config_errors
+from app.commands.configured import add_config_argument, explains_config_errors
+from app.commands.printing import table
 from app.config import Config, load_config
 from app.core import logs
 from app.plugins import Plugins
+from engines.chat.json import Json
 
-COLUMNS = {"KEY": "key", "NAME": "display_name", "MODEL": "model", "TIMEOUT": "timeout", "DESCRIPTION": "description"}
+COLUMNS = ("KEY", "NAME", "MODEL", "TIMEOUT", "DESCRIPTION")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="default: $FAILWISE_CONFIG, or ./failwise.yaml")
+    add_config_argument(parser)
     parser.add_argument("--json", action="store_true", help="print JSON, with each task's extra_body")
 
 
@@ -28,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     logs.configure("text")
     logs.logger.setLevel("WARNING")
     with _take_stdout() as out:
-        tasks = asyncio.run(_listed(config))
+        tasks = asyncio.run(load_tasks(config))
         print(json.dumps(tasks, indent=2) if args.json else _table(tasks), file=out)
     return 0
 
@@ -40,12 +42,9 @@ def _take_stdout() -> TextIO:
     return out
 
 
-async def _listed(config: Config) -> list[dict[str, Any]]:
-    plugins = Plugins(config, _no_model, lambda plugin, kind: None)
-    try:
+async def load_tasks(config: Config) -> list[Json]:
+    async with contextlib.aclosing(Plugins(config, _no_model, lambda plugin, kind: None)) as plugins:
         await plugins.load()
-    finally:
-        await plugins.aclose()
     return [
         {"key": task.key, "display_name": task.display_name, "description": task.description}
         | dataclasses.asdict(plugins.task(task.key))
@@ -54,11 +53,9 @@ async def _listed(config: Config) -> list[dict[str, Any]]:
 
 
 async def _no_model(*_: object) -> str:
-    raise RuntimeError("`failwise tasks` calls no model")
+    raise RuntimeError("this command calls no model")
 
 
-def _table(tasks: list[dict[str, Any]]) -> str:
-    shown = (task | {"timeout": f"{task['timeout']:g}s"} for task in tasks)
-    rows = [list(COLUMNS), *([logs.printable(task[field]) for field in COLUMNS.values()] for task in shown)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+def _table(tasks: list[Json]) -> str:
+    rows = [(t["key"], t["display_name"], t["model"], f"{t['timeout']:g}s", t["description"]) for t in tasks]
+    return "\n".join(table([COLUMNS, *rows]))

@@ -6,12 +6,12 @@ import csv
 import json
 import sys
 from datetime import date
-from pathlib import Path
 from typing import Any
 
 from app.accounts.spending import utc_day
 from app.accounts.usage import Used, usage_table, used_in
-from app.commands.configured import explains_config_errors
+from app.commands.configured import add_config_argument, explains_config_errors
+from app.commands.printing import table
 from app.config import ConfigError, load_config
 from app.core import logs
 from app.core.records import Tokens
@@ -29,7 +29,7 @@ Row = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="default: $FAILWISE_CONFIG, or ./failwise.yaml")
+    add_config_argument(parser)
     parser.add_argument("--days", type=_days, default=7, metavar="N", help="how many UTC days; default: 7")
     parser.add_argument("--until", type=_day, metavar="YYYY-MM-DD", help="the last of them; default: today")
     form = parser.add_mutually_exclusive_group()
@@ -60,7 +60,9 @@ def run(args: argparse.Namespace) -> int:
     last = (args.until or date.fromisoformat(utc_day())).toordinal()
     days = [date.fromordinal(day).isoformat() for day in range(max(1, last - args.days + 1), last + 1)]
     tables = asyncio.run(stored_counters(state, [usage_table(day) for day in days]))
-    rows = [{"day": day, **used._asdict()} for day, table in zip(days, tables, strict=True) for used in used_in(table)]
+    rows = [
+        {"day": day, **used._asdict()} for day, counts in zip(days, tables, strict=True) for used in used_in(counts)
+    ]
     if args.json:
         print(json.dumps(rows, indent=2))
     elif args.csv:
@@ -82,10 +84,4 @@ def _as_text(cell: str | int) -> str | int:
 def _table(rows: list[Row]) -> str:
     total = dict.fromkeys(COLUMNS, "") | {kind: sum(row[kind] for row in rows) for kind in Tokens._fields}
     shown = [*(row | {"key": row["key"] or "-"} for row in rows), total | {"day": "total"}]
-    columns = []
-    for name in COLUMNS:
-        is_count = name in Tokens._fields
-        cells = [name.upper(), *(f"{row[name]:,}" if is_count else logs.printable(str(row[name])) for row in shown)]
-        width = max(map(len, cells))
-        columns.append([cell.rjust(width) if is_count else cell.ljust(width) for cell in cells])
-    return "\n".join(map("  ".join, zip(*columns, strict=True)))
+    return "\n".join(table([[name.upper() for name in COLUMNS], *([row[name] for name in COLUMNS] for row in shown)]))

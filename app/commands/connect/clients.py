@@ -3,13 +3,35 @@
 import json
 import shlex
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, NamedTuple
-
-from app.commands.connect.setup import KEY_VARIABLE, Setup
 
 ANY_KEY = "unused"  # Most clients will not start with no key at all.
 MAX_OUTPUT = 16384  # tokens
-SHELL, PYTHON = "In your shell", "In Python"
+KEY_VARIABLE = "FAILWISE_KEY"
+Windows = dict[str, int | None]
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Setup:
+    url: str
+    model: str
+    windows: Windows  # of every model on offer
+    seconds: int  # how long a client should wait
+    needs_key: bool
+    notes: list[str]
+
+    @property
+    def api_url(self) -> str:
+        return f"{self.url}/v1"
+
+    @property
+    def window(self) -> int | None:
+        return self.windows[self.model]
+
+    @property
+    def milliseconds(self) -> int:
+        return self.seconds * 1000
 
 
 class Part(NamedTuple):
@@ -141,7 +163,7 @@ def _json(file: str, settings: dict[str, Any]) -> Part:
 def _exports(setup: Setup, key_name: str, variables: dict[str, Any]) -> Part:
     quoted = {name: shlex.quote(str(value)) for name, value in _known(variables).items()}
     quoted[key_name] = f'"${KEY_VARIABLE}"' if setup.needs_key else ANY_KEY
-    return Part(SHELL, "\n".join(f"export {name}={value}" for name, value in quoted.items()))
+    return Part("In your shell", "\n".join(f"export {name}={value}" for name, value in quoted.items()))
 
 
 def _script(setup: Setup, client: str, url: str, call: str, text: str) -> Part:
@@ -155,4 +177,4 @@ def _script(setup: Setup, client: str, url: str, call: str, text: str) -> Part:
         f"reply = {call}",
         f"print({text})",
     ]
-    return Part(PYTHON, "\n".join(lines))
+    return Part("In Python", "\n".join(lines))

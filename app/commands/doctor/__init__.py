@@ -2,17 +2,16 @@
 
 import argparse
 import asyncio
-import contextlib
 
-from app.commands.configured import add_config_arguments, add_listen_argument
-from app.commands.doctor.backends import check_backend
+from app.commands.configured import add_serving_arguments, given_config, probed_fleet
+from app.commands.doctor.backends import check_backend, check_sharing
 from app.commands.doctor.findings import Finding, Report, ok, problem, warning
 from app.commands.doctor.routes import check_aliases, check_routes, configured_targets
 from app.commands.doctor.setup import check_listen, check_plugins, check_state
-from app.commands.doctor.sharing import check_sharing
 from app.commands.doctor.trial import Trial
 from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
-from app.config import Config, ConfigError, NoBackends, find_config, load_config
+from app.config import Config, ConfigError, find_config, load_config
+from app.config import NoBackends as NoBackends
 from app.core import logs
 from app.core.masking import Mask
 from app.diagnostics.names import Reference, references
@@ -22,8 +21,7 @@ from app.plugins.tasks import DEFAULT_MODEL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
-    add_listen_argument(parser)
+    add_serving_arguments(parser)
     parser.add_argument(
         "--try",
         dest="tries",
@@ -52,36 +50,27 @@ async def _examine(args: argparse.Namespace, report: Report) -> None:
     if config.state:
         report.section("Shared state", [await check_state(config.state)])
     if config.backends:
-        async with contextlib.aclosing(Fleet(config.model_copy(update={"state": None}))) as fleet:
+        async with probed_fleet(config) as fleet:
             await _examine_fleet(fleet, task_models, report, args.tries, bool(config.state))
 
 
 async def _read_config(args: argparse.Namespace) -> tuple[Config, list[Finding]]:
     file = find_config(args.config)
-    try:
-        config = load_config(file, backends=args.backend, listen=args.listen)
-    except NoBackends:
-        if file:
-            raise
-        return await _config_from_nearby(args.listen)
-    return config, [ok(f"{file} is valid" if file else "no file; the flags and the environment are valid")]
-
-
-async def _config_from_nearby(listen: str | None) -> tuple[Config, list[Finding]]:
-    bare = load_config(listen=listen, to_serve=False)
+    if config := given_config(file, args):
+        return config, [ok(f"{file} is valid" if file else "no file; the flags and the environment are valid")]
+    bare = load_config(listen=args.listen, to_serve=False)
     nearby = await look_nearby(bare.listen)
     findings = [problem(f"{url} {WANTS_A_KEY}", key_cure(url)) for url in nearby.locked]
     if not nearby.servers:
         text = nearby.nothing_found.replace("\n", " ")
         return bare, findings or [problem(text, f"start one, or:\n{NAME_A_BACKEND}")]
     found = ok(f"no config; found {', '.join(nearby.servers)}")
-    return load_config(backends=nearby.servers, listen=listen), [found, *findings]
+    return load_config(backends=nearby.servers, listen=args.listen), [found, *findings]
 
 
 async def _examine_fleet(
     fleet: Fleet, task_models: dict[str, str], report: Report, tries: bool, has_state: bool
 ) -> None:
-    await asyncio.gather(*(backend.probe() for backend in fleet.backends.values()))
     by_tasks = (Reference(model, f"task {key}") for key, model in task_models.items() if model != DEFAULT_MODEL)
     used = [*references(fleet.config), *by_tasks]
     targets = configured_targets(fleet, used)

@@ -1,17 +1,36 @@
-"""What a backend's probe shows. No I/O."""
+"""Checks of one backend: what its probe shows, what failwise can do there, and its settings. No I/O."""
 
+import ipaddress
+import platform
 from collections.abc import Iterator
 
-from app.commands.banner import window_text
-from app.commands.doctor.abilities import check_abilities
-from app.commands.doctor.findings import Finding, counted, ok, problem, warning
-from app.commands.doctor.privacy import check_privacy
+import httpx
+
+from app.commands.doctor.findings import Finding, note, ok, problem, warning
+from app.commands.printing import counted, window_text
+from app.config import BackendConfig
 from app.core.masking import Mask
 from app.diagnostics.cures import NOT_AN_API, cure_for
 from app.fleet.backend import Backend
+from app.fleet.transport import is_local
 from classifier import Cause, Reason, Verdict
+from engines.inference.registry import Ability, abilities
 
 MAX_SHOWN = 20  # models
+ABILITY_WORDS = {
+    Ability.WINDOW: "read the window",
+    Ability.OVERFLOW: "rely on it to refuse an overflow",
+    Ability.LOADED: "see what is loaded",
+    Ability.COUNT: "count tokens",
+    Ability.CONTINUE: "continue an answer",
+    Ability.THINKING_OFF: "turn thinking off",
+    Ability.UNLOAD: "unload an idle model",
+}
+NO_ROUTE = "[Errno 65]"  # EHOSTUNREACH, as macOS numbers it
+PRIVACY_CURE = (
+    "in System Settings > Privacy & Security > Local Network, allow the app or the Python that runs failwise; "
+    "or run it from Terminal, over SSH or as a launchd daemon, which need no permission"
+)
 
 
 def told(verdict: Verdict, mask: Mask) -> str:
@@ -22,7 +41,7 @@ def check_backend(backend: Backend, mask: Mask, resumes: bool, named: set[str]) 
     """`named` are the models that the config names on it."""
     if backend.problem:
         yield _why_down(backend, backend.problem, mask)
-        yield from check_privacy(backend)
+        yield from _check_privacy(backend)
         return
     yield ok(f"reachable; engine {backend.engine.name}; {'key not refused' if backend.config.api_key else 'no key'}")
     listed = list(backend.inventory.models if backend.inventory else ())
@@ -38,8 +57,8 @@ def check_backend(backend: Backend, mask: Mask, resumes: bool, named: set[str]) 
     if resumes and models:
         yield _check_continuing(backend, models)
     if in_use := [*models, *(name for name in named if _may_answer_to(backend, name))]:
-        yield from check_abilities(backend, in_use)
-    yield from check_privacy(backend)
+        yield from _check_abilities(backend, in_use)
+    yield from _check_privacy(backend)
 
 
 def _may_answer_to(backend: Backend, name: str) -> bool:
@@ -78,3 +97,59 @@ def _check_continuing(backend: Backend, models: list[str]) -> Finding:
         cure = "add a target for the same model on an engine that can; otherwise the client gets an error event"
         return warning(f"it cannot continue a broken stream{which}", cure)
     return ok("its engine can continue a broken stream")
+
+
+def _check_abilities(backend: Backend, models: list[str]) -> Iterator[Finding]:
+    able = abilities(backend.engine, [backend.describe(name) for name in models])
+    if backend.inventory and backend.inventory.any_name:  # its one model is the one that we need
+        able -= {Ability.UNLOAD}
+    can = ", ".join(ABILITY_WORDS[ability] for ability in Ability if ability in able)
+    yield ok(f"{backend.engine.title}: failwise can {can or 'retry and fall back'}")
+    lacking = [ability for ability in Ability if ability not in able]
+    if lacking:
+        cannot = ", ".join(ABILITY_WORDS[ability] for ability in lacking)
+        yield note(f"here it cannot {cannot}", "; ".join(_ability_cures(backend, lacking)))
+    if any(map(backend.cuts_silently, models)):
+        yield note("this engine cuts a long prompt in silence, so failwise keeps to the window before it sends one")
+
+
+def _ability_cures(backend: Backend, lacking: list[Ability]) -> Iterator[str]:
+    """Only settings that are not made yet."""
+    if Ability.WINDOW in lacking and not backend.config.context_window:
+        yield "set this backend's `context_window` to the tokens that it holds"
+    if Ability.CONTINUE in lacking and backend.config.continues is None:
+        yield "if the server does continue a last assistant message, set `continues: true` and check it with --try"
+
+
+def _check_privacy(backend: Backend) -> Iterator[Finding]:
+    """Explains Local Network Privacy, by which macOS 15 and later keep a program from the LAN (Apple's TN3179).
+
+    A denied connection fails as one to a box that is switched off may. Tools run from Terminal or over SSH are exempt
+    and launchd agents are not, so the doctor may reach a box that the service cannot.
+    """
+    if platform.system() != "Darwin" or not _is_on_lan(httpx.URL(backend.config.url).host):
+        return
+    if not backend.problem:
+        yield note("under a launchd agent, macOS's Local Network Privacy may still deny this box, with errno 65")
+    elif NO_ROUTE in backend.problem.message:
+        yield note(
+            "if the box is on, errno 65 is likely macOS's Local Network Privacy denying this program", PRIVACY_CURE
+        )
+
+
+def _is_on_lan(host: str) -> bool:
+    try:
+        is_loopback = ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        is_loopback = host.rpartition(".")[2] == "localhost"
+    return is_local(host) and not is_loopback
+
+
+def check_sharing(backend: BackendConfig, has_state: bool) -> Iterator[Finding]:
+    if backend.drain:
+        yield note("it is draining, so it gets no new requests", "remove `drain` to put it back in use")
+    if backend.paid and backend.paid.daily_tokens is not None and not has_state:
+        yield warning(
+            "its daily cap is kept only in memory, so a restart resets it",
+            "add this line to failwise.yaml:\nstate: state.db",
+        )

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from app.commands.printing import counted
 from app.core.logs import printable
 from app.core.masking import Mask
 
@@ -76,7 +77,3 @@ class Report:
 
     def _safe(self, text: str) -> str:
         return printable(self.mask.own_keys(text))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 import httpx
 
 from app.commands.doctor.findings import Finding, ok, problem, warning
+from app.commands.printing import listed
 from app.core.context import Target
 from app.diagnostics.names import Reference, is_to_another_model, name_cure, unserved, unserved_cure
 from app.fleet.backend import Backend
@@ -47,18 +48,17 @@ def check_aliases(fleet: Fleet) -> Iterator[Finding]:
     for owner, alias in ((owner, alias) for owner, model in models.items() for alias in model.aliases):
         for backend in fleet.backends.values():
             if taken := [name for name in _taken_from(alias, backend) if name not in models]:
-                more = f" and {len(taken) - MAX_NAMED} more" if len(taken) > MAX_NAMED else ""
-                names = ", ".join(taken[:MAX_NAMED]) + more
+                names = listed(taken, MAX_NAMED)
                 text = f"{owner}: the alias {alias} does not catch {names}, which {backend.name} lists and so answers"
                 yield warning(text, f"set `discover: false` on {backend.name}; targets and fallbacks still reach it")
 
 
 def _taken_from(alias: str, backend: Backend) -> list[str]:
     """A pattern is not meant for the models of one's own box. An unknown engine may be a gateway to a cloud."""
-    listed = backend.inventory.models if backend.inventory and backend.config.discover else {}
+    models = backend.inventory.models if backend.inventory and backend.config.discover else {}
     is_own_box = backend.engine is not GENERIC and is_local(httpx.URL(backend.config.url).host)
     return [
-        name for name in listed if name in (alias, f"{alias}:latest") or (not is_own_box and fnmatchcase(name, alias))
+        name for name in models if name in (alias, f"{alias}:latest") or (not is_own_box and fnmatchcase(name, alias))
     ]
 
 

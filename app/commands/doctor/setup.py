@@ -6,15 +6,13 @@ import errno
 import logging
 import os
 import time
-from collections.abc import Iterator
-from typing import NoReturn
 
 from app.commands.doctor.findings import Finding, ok, problem, warning
 from app.commands.nearby import is_failwise, local_url
+from app.commands.tasks import load_tasks
 from app.config import Config, ConfigError, Listen
 from app.core import logs
 from app.core.masking import Mask
-from app.plugins import Plugins
 from app.server.uvicorn import listen_on
 from app.store.opening import open_store
 
@@ -27,9 +25,8 @@ async def check_state(url: str) -> Finding:
     try:
         store = open_store(url, time.monotonic)
     except ConfigError as error:
-        return problem(
-            str(error).partition("\n")[0], "\n".join(["correct that, or remove state", *str(error).splitlines()[1:]])
-        )
+        cause, *to_copy = str(error).split("\n")
+        return problem(cause, "\n".join(["correct that, or remove state", *to_copy]))
     async with contextlib.aclosing(store):
         store.put("doctor:check", b"true", 10)
         await asyncio.sleep(STATE_WRITES_WITHIN)
@@ -57,20 +54,19 @@ def _is_taken(error: ConfigError) -> bool:
 
 async def check_plugins(config: Config) -> tuple[list[Finding], dict[str, str]]:
     """The findings, and the model of each auxiliary task."""
-    with _heard_in_the_log(Mask.of(config)) as findings:
-        try:
-            async with contextlib.aclosing(Plugins(config, _no_model, lambda plugin, kind: None)) as plugins:
-                await plugins.load()
-                return findings, {task.key: plugins.task(task.key).model for task in plugins.tasks}
-        except ConfigError as error:
-            return [*findings, problem(str(error), "correct that setting: failwise will not start with it")], {}
+    outcomes = _PluginOutcomes(Mask.of(config))
+    logs.logger.addHandler(outcomes)
+    logs.logger.propagate = False
+    try:
+        return outcomes.findings, {task["key"]: task["model"] for task in await load_tasks(config)}
+    except ConfigError as error:
+        return [*outcomes.findings, problem(str(error), "correct that setting: failwise will not start with it")], {}
+    finally:
+        logs.logger.removeHandler(outcomes)
+        logs.logger.propagate = True
 
 
-async def _no_model(*_: object) -> NoReturn:
-    raise RuntimeError("`failwise doctor` runs no task")
-
-
-class _PluginNews(logging.Handler):
+class _PluginOutcomes(logging.Handler):
     """Loading tells its outcome only to the log, since a broken plugin does not stop the service."""
 
     def __init__(self, mask: Mask) -> None:
@@ -80,7 +76,8 @@ class _PluginNews(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         fields = getattr(record, "fields", {})
-        plugin, cause = fields.get("plugin"), self._mask.keys(str(fields.get("cause") or fields.get("kind")))
+        plugin = fields.get("plugin")
+        cause = self._mask.keys(str(fields.get("cause") or fields.get("kind")))
         match record.msg:
             case "plugin loaded":
                 self.findings.append(ok(f"the plugin {plugin} loads"))
@@ -89,15 +86,3 @@ class _PluginNews(logging.Handler):
                 self.findings.append(problem(f"the plugin {plugin} failed: {cause}", cure))
             case "setting ignored":
                 self.findings.append(warning(cause, "mend the plugin that provides it, or correct the name"))
-
-
-@contextlib.contextmanager
-def _heard_in_the_log(mask: Mask) -> Iterator[list[Finding]]:
-    news = _PluginNews(mask)
-    logs.logger.addHandler(news)
-    logs.logger.propagate = False
-    try:
-        yield news.findings
-    finally:
-        logs.logger.removeHandler(news)
-        logs.logger.propagate = True
