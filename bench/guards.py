@@ -21,9 +21,6 @@ import aiohttp
 
 from app.output.pipeline import Pipeline
 from app.output.stage import StageContext
-from app.simulator import TEXT
-from app.simulator.answer import tokenize
-from app.output.guards.chain import Guards
 from bench import boxes, client
 from bench.answers import MODEL, TOOLS, Kind, new_mark, question
 from bench.processes import Usage, failwise

@@ -3,9 +3,7 @@
 import json
 from random import Random
 
-from app.output.call_formats.table import FORMATS
 from app.output.call_formats.formats import FORMATS
-from app.output.guards.base import InvalidAnswer
 from app.output.guards.text_calls import TextCallGuard
 from app.output.stage import InvalidAnswer, StageContext
 from engines.chat.answer import CONTENT, Choice, Delivered, Delta, joined

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 from app.config import Config
 from classifier import Reason, Verdict
-from classifier import Fault, Reason, Verdict
 from classifier.echo import without_output
 from classifier.literal import leaves
 

@@ -8,8 +8,6 @@ import yaml
 from playwright.async_api import expect
 
 from app.fleet.learning import BROKEN_AFTER
-from app.simulator import Abort, Frozen, MemoryRefusal
-from app.recovery.learning import BROKEN_AFTER
 from tests.service.test_prefix import ASK, turn
 from tests.service.test_team import key, keys
 from tests.support.chat import conversation, error

@@ -17,7 +17,7 @@ from app.core.masking import Mask
 from app.diagnostics.names import Reference, references
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.plugins.tasks import DEFAULT_MODEL
+from app.plugins.registry import DEFAULT_MODEL
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -12,7 +12,6 @@ from app.diagnostics.names import Reference, is_to_another_model, name_cure, uns
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.transport import is_local
-from app.plugins.registry import DEFAULT_MODEL
 from engines.inference.registry import GENERIC
 
 MAX_NAMED = 3  # of the ids that take an alias's names
