@@ -13,7 +13,7 @@ from app.store.contract import COUNTERS_LAST
 MAX_ENTRIES = 5000  # of each kind, so that a flood of one cannot push out another
 MAX_BYTES = 64 * 2**20
 PACKED_FROM = 512  # bytes: most compactions lie unused for a day, in memory that the model could have
-PACKED_UP_TO = 384 * 1024  # more would hold up the event loop, and is mostly media, which packs badly
+PACKED_UP_TO = 2**18  # more would hold up the event loop, and is mostly media, which packs badly
 PACKED = b"x"  # how zlib's output starts, and no JSON does
 
 
