@@ -78,6 +78,7 @@ class WriteBehindStore:
         self._batch_numbers = itertools.count(1)
         self._sending = asyncio.Lock()
         self._written = Signal()
+        self._is_closed = False
         self._keeper = asyncio.create_task(supervised("state", self._keep_sending))
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]:
@@ -114,8 +115,10 @@ class WriteBehindStore:
         return await self._ask(lambda: self._driver.counters(table), send_first=True)
 
     async def aclose(self) -> None:
-        if not self._keeper.cancel():
+        if self._is_closed:
             return
+        self._is_closed = True
+        self._keeper.cancel()
         await asyncio.wait([self._keeper], timeout=1)
         try:
             async with asyncio.timeout(self._driver.close_timeout):
@@ -170,7 +173,7 @@ class WriteBehindStore:
                     self._unsent.put(key, Entry(value, entry.until))
 
     async def _keep_sending(self) -> None:
-        while True:
+        while not self._is_closed:  # Valkey's client can swallow a cancellation
             was_down = bool(self.problem)
             try:
                 if was_down:
@@ -183,7 +186,7 @@ class WriteBehindStore:
                     self.problem = None
                     log(f"{self._driver.name} is back")
             await asyncio.sleep(CHECK_EVERY if self.problem else self._driver.write_every)
-            if not (self.problem or self._has_unsent):
+            if not (self.problem or self._has_unsent or self._is_closed):
                 await wait_for_any([self._written], CHECK_EVERY)
 
     def _start_outage(self, error: Exception) -> None:

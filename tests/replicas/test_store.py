@@ -154,6 +154,19 @@ async def test_only_the_first_read_waits_for_a_frozen_store_and_what_was_learned
     assert json.loads(await redis.client.get("failwise:v1:k:a"))["value"] == 1
 
 
+async def test_a_close_at_any_moment_of_a_write_saves_it_and_leaves_no_task(redis):
+    before = asyncio.all_tasks()
+    for turns in range(20):
+        store = open_store(redis.state, time.monotonic)
+        await store.counters("spent:day")
+        store.add("spent:day", "a", 1)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        await store.aclose()
+    await eventually(lambda: asyncio.all_tasks() <= before, timeout=3)
+    assert await redis.client.hget("failwise:v1:counters:spent:day", "a") == b"20"
+
+
 async def test_a_slow_store_is_left_alone(redis, opened, monkeypatch):
     monkeypatch.setattr(valkey, "SLOW", 0)
     store = opened(redis.state)
