@@ -39,7 +39,9 @@ def check_request(kind: type[Dialect], data: bytes, is_translated: bool = True) 
     chat = Request(Endpoint.CHAT, dialect.request, chat_size(dialect.request))
     assert not disorder(chat.messages if is_translated else in_order(chat.messages))
     chat.sample(100)
-    fingerprint.chain(conversation.conversation_key("", {}, body, chat.messages), chat.messages)
+    fingerprint.chain(
+        fingerprint.digest(conversation.told_fields({}, body), fingerprint.opening(chat.messages)), chat.messages
+    )
     _check_trim(chat)
 
 

@@ -55,7 +55,7 @@ LINES = (b"", b": ping", b"event: error", b"id: 1", b"data:", b"data: [DONE]", b
 SEEDS = [b"".join(b"data: %b\n\n" % encoded(chunk) for chunk in stream) + b"data: [DONE]\n\n" for stream in STREAMS]
 SEEDS += [SEEDS[0].replace(b"\n", b"\r\n"), SEEDS[1].replace(b"\n", b"\r"), *map(encoded, WHOLES)]
 CHUNKS = [chunk for stream in STREAMS for chunk in stream]
-MUTATOR = Mutator([*CHUNKS, *WHOLES], words_in("engines/inference/wire/*.py", "app/**/outcome.py"))
+MUTATOR = Mutator([*CHUNKS, *WHOLES], words_in("engines/inference/wire/*.py", "app/api/dialects/base.py"))
 
 
 def mutate(data: bytes, rng: Random) -> bytes:

@@ -11,12 +11,9 @@ from typing import NamedTuple
 from app.accounts.spending import utc_day
 from app.core.records import AttemptRecord, RequestRecord, Tokens
 from app.store.contract import Store, decoded
-from classifier import Failure, Fault
 from engines.chat.answer import Answer
 from engines.chat.json import Json, count
 from engines.chat.size import text_tokens
-
-GATEWAY_TIMEOUTS = (504, 524)
 
 
 class Used(NamedTuple):
@@ -41,12 +38,6 @@ def tokens_used(usage: Json | None, estimated_prompt: int, said: Callable[[], st
     prompt = told.tokens("prompt_tokens") or max(0, total - told.output_tokens) or estimated_prompt
     # Some providers count thinking only in the total.
     return Tokens(prompt, told.cached_tokens, max(told.output_tokens, total - prompt))
-
-
-def costs_nothing(failure: Failure) -> bool:
-    """Of an attempt with no output: it was never sent, or was refused. A provider behind a gateway may have gone on."""
-    is_refusal = failure.fault is None and failure.status not in GATEWAY_TIMEOUTS
-    return is_refusal or failure.fault in (Fault.UNREACHABLE, Fault.NO_SOCKETS)
 
 
 class DailyUsage:

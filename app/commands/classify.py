@@ -19,6 +19,8 @@ _AMOUNTS = (
     ("wait", "Wait", "{:g} s"),
 )
 
+FOR_THE_POLICY = ("fault", "is_operators", "is_doubted")  # the rule's name tells people the same
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--status", type=_status, metavar="N", help="the HTTP status; none for an error in a stream")
@@ -96,7 +98,8 @@ def _classify_lines(lines: Iterable[bytes], rules: tuple[OwnRule, ...]) -> None:
         except (ValueError, RecursionError) as error:
             raise ValueError(f"line {number}: {error}") from error
         actions = {name: getattr(verdict, name) for name in ("retryable", "should_fallback", "should_compress")}
-        print(json.dumps(asdict(verdict) | actions))
+        fields = {name: value for name, value in asdict(verdict).items() if name not in FOR_THE_POLICY}
+        print(json.dumps(fields | actions))
 
 
 def _failure(row: object) -> Failure:

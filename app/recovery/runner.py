@@ -11,7 +11,7 @@ from collections.abc import AsyncGenerator, Callable
 from dataclasses import dataclass, replace
 
 from app.accounts.spending import Reservation
-from app.accounts.usage import costs_nothing, has_counts, tokens_used
+from app.accounts.usage import has_counts, tokens_used
 from app.compression.compressor import Compressor
 from app.compression.summariser import cache_of
 from app.config import Config
@@ -291,15 +291,17 @@ class Runner:
 
     def _account(self, sending: Sending, state: RecoveryState) -> None:
         attempt, plan = sending.attempt, sending.plan
-        usage, result = attempt.usage, attempt.result
-        is_free = isinstance(result, AttemptFailed) and result.output_seconds is None and costs_nothing(result.failure)
-        if not is_free:
-            self._log.tokens = tokens_used(usage, state.tokens(plan.candidate, plan.compressed), lambda: attempt.said)
+        if not attempt.cost_nothing:
+            self._log.tokens = tokens_used(
+                attempt.usage, state.tokens(plan.candidate, plan.compressed), lambda: attempt.said
+            )
         if reservation := sending.reservation:
             used = self._log.tokens.prompt + self._log.tokens.completion
             # Without the provider's own count, all that was reserved: it bills hidden reasoning, and answers that we
             # left.
-            reservation.settle(used if is_free or has_counts(usage) else max(used, reservation.tokens))
+            reservation.settle(
+                used if attempt.cost_nothing or has_counts(attempt.usage) else max(used, reservation.tokens)
+            )
 
     async def _concluded(self, sending: Sending, state: RecoveryState) -> Answered | Failed:
         plan, result = sending.plan, sending.attempt.result

@@ -14,7 +14,7 @@ import httpx
 from app.config import TimeoutsConfig
 from app.core.logs import release_frames
 from app.core.waiting import Timeout, time_limit
-from app.fleet.backend import Backend
+from app.fleet.backend import ASLEEP, Backend
 from app.fleet.transport import NETWORK_ERRORS, as_upstream_error, body_of
 from app.output.continuation import CannotContinue
 from app.output.pipeline import Finished, Pipeline
@@ -26,6 +26,7 @@ from engines.chat.request import Request
 from engines.inference.wire.contract import Decoder
 
 ERROR_BODY_TIMEOUT = 5
+GATEWAY_TIMEOUTS = (504, 524)  # the provider behind the gateway may have gone on
 AFTER_FINISH = 3  # seconds for the usage to follow the finish reason
 NO_OUTPUT = Failure(body="nothing came within timeouts.output", fault=Fault.NO_OUTPUT)
 SILENCE = Failure(body="nothing came within timeouts.silence", fault=Fault.SILENCE)
@@ -112,6 +113,15 @@ class Attempt:
     def usage(self) -> Json | None:
         """The backend's count of this attempt alone, if the answer came to its end."""
         return self._decoder.usage if self._decoder and self._decoder.finished else None
+
+    @property
+    def cost_nothing(self) -> bool:
+        """Whether it is known that the request never arrived, or was refused before any output."""
+        if not isinstance(self.result, AttemptFailed) or self.result.output_seconds is not None:
+            return False
+        failure = self.result.failure
+        never_arrived = failure.fault in (Fault.UNREACHABLE, Fault.NO_SOCKETS) and failure is not ASLEEP
+        return never_arrived or (failure.fault is None and failure.status not in GATEWAY_TIMEOUTS)
 
     async def outputs(self) -> AsyncGenerator[list[Delta]]:
         """Gives what goes to the client, as it comes. Afterwards `result` is set."""

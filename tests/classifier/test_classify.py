@@ -94,7 +94,9 @@ def test_quoted_output_shows_only_that_the_engine_failed(text):
     ],
 )
 def test_a_fault_decides_alone(fault, reason):
-    assert classify(Failure(400, body=GUARD, fault=fault)) == Verdict(reason, rule=fault.value, message=GUARD)
+    assert classify(Failure(400, body=GUARD, fault=fault)) == Verdict(
+        reason, rule=fault.value, fault=fault, message=GUARD
+    )
 
 
 def test_vague_means_that_nothing_was_recognised():

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from app.compression.summariser import Cache, cache_of, cached_prompt
-from app.core.context import Target
+from app.core.context import Route, Target
 from app.fleet.observations import Observations
 from app.scheduling.candidate import LastTurn
 from tests.support.chat import chat_request, conversation
@@ -23,7 +23,7 @@ def cache_at(up=True, is_remote=False, is_loaded=True, window=8000, ejected=(), 
         config=SimpleNamespace(url="url"),
     )
     seen = Observations(None, {"a": backend}, ejected=set(ejected), last_turn=LastTurn("url m", 1000, 1500))
-    route = SimpleNamespace(targets=targets, context_window=ceiling)
+    route = Route("m", targets, context_window=ceiling)
     return cache_of(SimpleNamespace(route=route, conversation="c"), seen)
 
 

@@ -55,7 +55,7 @@ class Memory:
 @given(histories())
 async def test_the_next_turn_gets_the_same_bytes(messages):
     memory, messages = Memory(), [*messages, NEXT_TURN[1]]
-    short = await memory.shortened(messages, window=int(chat_request(messages).size * 0.7))
+    short = await memory.shortened(messages, window=int(chat_request(messages).estimated_tokens * 0.7))
     later = await memory.recalled(copy.deepcopy(messages) + NEXT_TURN)
     assert msgspec.json.encode(later) == msgspec.json.encode(short and short + NEXT_TURN)
     assert short is None or disorder(later) is None
@@ -113,7 +113,7 @@ async def test_one_made_for_a_small_window_is_not_forced_on_a_large_one():
 
 
 async def test_a_summary_call_that_was_answered_is_not_made_again():
-    history, answers = Memory().compressor(LONG).history, ["second", "first"]
+    history, answers = Memory().compressor(LONG).remembered, ["second", "first"]
 
     async def summarise():
         return answers.pop()
@@ -123,7 +123,7 @@ async def test_a_summary_call_that_was_answered_is_not_made_again():
 
 async def test_a_long_user_message_just_before_the_question_is_cut():
     short = await Memory().shortened([{"role": "user", "content": "the tide " * 4000}, NEXT_TURN[1]])
-    assert chat_request(short).size < 2000
+    assert chat_request(short).estimated_tokens < 2000
     assert "And then?" in str(short[-1])
 
 

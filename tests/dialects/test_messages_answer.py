@@ -8,7 +8,9 @@ from pydantic import TypeAdapter
 
 from app.api.dialects.messages import MessagesDialect
 from app.api.errors import ApiError, overloaded
+from app.output.stage import InvalidAnswer
 from engines.chat.answer import Answer, Choice, Delta
+from tests.support.chat import checked_for
 
 EVENT = TypeAdapter(RawMessageStreamEvent)
 
@@ -19,7 +21,7 @@ def dialect():
 
 
 def calls(*arguments, name="read"):
-    return [{"id": "call_1", "function": {"name": name, "arguments": each}} for each in arguments]
+    return [{"id": "call_1", "type": "function", "function": {"name": name, "arguments": each}} for each in arguments]
 
 
 def whole(usage=None, **choice):
@@ -50,10 +52,8 @@ def test_ids_never_repeat():
 @pytest.mark.parametrize("broken", [*calls('{"path": "a', "[1]", '"{}"', "null", "[" * 9999), *calls("{}", name="")])
 def test_a_broken_call_never_passes_as_a_whole_one(broken):
     answer = Answer([Choice(tool_calls=[*calls("{}"), broken], finish_reason="tool_calls")])
-    for finish in (dialect().whole, dialect().ending):
-        with pytest.raises(ApiError) as error:
-            finish(answer)
-        assert error.value.status == 502
+    with pytest.raises(InvalidAnswer):
+        checked_for(dialect(), answer)
 
 
 @pytest.mark.parametrize("cut", ["", '{"path": "a', '{"path": "a"}'])

@@ -151,10 +151,10 @@ def test_a_tools_image_does_not_become_the_question():
 
 def test_a_trailing_reply_is_a_prefill():
     dialect = MessagesDialect(request(user(text("Count.")), assistant(text("One,"))))
-    assert dialect.prefills
+    assert dialect.as_request(streams=False).prefills
     assert dialect.request["messages"][-1] == {"role": "assistant", "content": "One,"}
-    assert not MessagesDialect(request(user(text("Count.")), assistant(text("")))).prefills
-    assert not MessagesDialect(request(user(text("Count.")), assistant(call("a")))).prefills
+    assert not MessagesDialect(request(user(text("Count.")), assistant(text("")))).as_request(streams=False).prefills
+    assert not MessagesDialect(request(user(text("Count.")), assistant(call("a")))).as_request(streams=False).prefills
 
 
 def test_what_only_anthropic_can_do_is_dropped_beside_what_works():
@@ -174,7 +174,12 @@ def test_tool_choice(kind, choice):
 
 def test_only_disabled_turns_thinking_off():
     asked = [None, {"type": "adaptive"}, {"type": "enabled", "budget_tokens": 1024}, {"type": "disabled"}]
-    assert [MessagesDialect(request(thinking=each)).thinks for each in asked] == [True, True, True, False]
+    assert [MessagesDialect(request(thinking=each)).as_request(streams=False).thinks for each in asked] == [
+        True,
+        True,
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -10,8 +10,9 @@ from openai.types.responses import Response, ResponseStreamEvent
 
 from app.api.dialects.responses import ResponsesDialect
 from app.api.errors import ApiError, overloaded
+from app.output.stage import InvalidAnswer
 from engines.chat.answer import Answer, Choice, Delta
-from tests.support.chat import QUESTION, conversation
+from tests.support.chat import QUESTION, checked_for, conversation
 from tests.support.simulator import TEXT, Abort, MemoryRefusal, SlowPrefill, ToolCall
 from tests.support.simulator import Answer as Script
 
@@ -46,7 +47,7 @@ def parsed(raw):
 def played(choice, pieces=None, usage=None, **body):
     dialect = ResponsesDialect({"input": "Hi", "tools": TOOLS, **body})
     said = dialect.opening() + dialect.output(pieces or list(choice.deltas()))
-    events = parsed(said + dialect.ending(Answer([choice], usage)))
+    events = parsed(said + dialect.ending(checked_for(dialect, Answer([choice], usage))))
     response = events[-1]["response"]
     assert [event["item"] for event in events if event["type"] == "response.output_item.done"] == response["output"]
     return names_of(events), response
@@ -107,9 +108,8 @@ def test_a_call_cut_by_the_limit_is_never_given(finish, cut):
     [call("write", '{"a": "b'), call("write", "ls"), call("exec", '{"input": "l'), call("tool_search", "{"), call("")],
 )
 def test_a_broken_call_never_passes_as_a_whole_one(broken):
-    with pytest.raises(ApiError) as error:
+    with pytest.raises(InvalidAnswer):
         played(Choice(tool_calls=[call("write"), broken], finish_reason="tool_calls"))
-    assert error.value.status == 502
 
 
 def test_text_cut_by_the_limit_is_incomplete():

@@ -129,9 +129,12 @@ def test_each_turn_starts_with_the_bytes_of_the_one_before():
 
 def test_a_reply_that_broke_while_thinking_is_no_prefill():
     retried = ResponsesDialect({"input": [said("user", "Task."), TURNS[1][0], TURNS[2][0]]})
-    assert (retried.prefills, retried.request["messages"]) == (False, [{"role": "user", "content": "Task."}])
+    assert (retried.as_request(streams=False).prefills, retried.request["messages"]) == (
+        False,
+        [{"role": "user", "content": "Task."}],
+    )
     begun = ResponsesDialect({"input": [said("user", "Count."), said("assistant", "One,")]})
-    assert (begun.prefills, begun.request["stream"]) == (True, True)
+    assert (begun.as_request(streams=False).prefills, begun.request["stream"]) == (True, True)
 
 
 @pytest.mark.parametrize(("sent", "parsed"), [("", {}), ('{"a', {"arguments": '{"a'}), ('{"a": 1}', {"a": 1})])
@@ -168,7 +171,7 @@ def test_a_choice_of_tools_uses_their_flat_names():
 
 @pytest.mark.parametrize(("effort", "thinks"), [("none", False), ("low", True), (None, True)])
 def test_only_an_effort_of_none_turns_thinking_off(effort, thinks):
-    assert ResponsesDialect({"input": "Hi", "reasoning": {"effort": effort}}).thinks is thinks
+    assert ResponsesDialect({"input": "Hi", "reasoning": {"effort": effort}}).as_request(streams=False).thinks is thinks
 
 
 @pytest.mark.parametrize(

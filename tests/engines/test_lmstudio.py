@@ -3,6 +3,7 @@
 import pytest
 
 from engines.inference.registry import ENGINES
+from tests.support.chat import on_the_wire
 from tests.support.simulator import Generic, Model, Reply
 
 TURN = [{"role": "user", "content": "Say more of the sea. " * 20}, {"role": "assistant", "content": "It is wide."}]
@@ -101,9 +102,7 @@ async def test_another_server_that_answers_every_route_is_not_taken_for_it(box, 
 
 
 def test_a_request_is_put_in_its_words():
-    body = {"max_completion_tokens": 9}
-    ENGINES["lmstudio"].ask_not_to_think(body)
-    ENGINES["lmstudio"].respell(body)
+    body = on_the_wire("lmstudio", thinks=False, max_completion_tokens=9)
     assert body == {"max_tokens": 9, "reasoning_effort": "none"}
 
 

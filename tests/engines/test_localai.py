@@ -5,7 +5,7 @@ import json
 import httpx
 
 from engines.inference.contract import ModelInfo
-from engines.inference.registry import ENGINES
+from tests.support.chat import on_the_wire
 from tests.support.mocked import mocked_fleet
 
 WINDOWS = {"m": 32768, "cold": 2048, "unset": None}
@@ -65,7 +65,5 @@ async def test_it_counts_with_the_models_tokenizer():
 
 
 def test_the_limit_and_thinking_off_go_under_the_names_that_it_reads():
-    body = {"max_completion_tokens": 7}
-    ENGINES["localai"].ask_not_to_think(body)
-    ENGINES["localai"].respell(body)
+    body = on_the_wire("localai", thinks=False, max_completion_tokens=7)
     assert body == {"max_tokens": 7, "reasoning_effort": "none"}

@@ -63,9 +63,9 @@ async def test_it_has_a_model_even_when_it_lists_none(page, names):
     ],
 )
 def test_only_a_chat_with_no_limit_is_given_one(asked, sent):
-    MLX.respell(asked)
+    MLX.wire.respell(asked)
     assert asked == sent
 
 
 def test_prefill_progress_is_read_from_its_comments():
-    assert MLX.prefill_progress.findall(b": keepalive 30/31\n\n: keepalive 31/31\n\n") == [b"30", b"31"]
+    assert MLX.wire.prefill_progress.findall(b": keepalive 30/31\n\n: keepalive 31/31\n\n") == [b"30", b"31"]

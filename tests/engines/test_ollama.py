@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from engines.inference.registry import ENGINES
-from tests.support.chat import QUESTION
+from tests.support.chat import QUESTION, on_the_wire
 from tests.support.mocked import mocked_fleet
 
 DETAILS = {"family": "llama", "parameter_size": "134.52M", "quantization_level": "Q8_0"}
@@ -94,11 +94,10 @@ async def test_the_limit_and_earlier_thinking_go_under_the_names_that_it_reads(b
 
 def test_respelling_leaves_the_history_as_it_was_for_the_next_backend():
     history = [{"role": "assistant", "reasoning_content": "Hm."}]
-    ENGINES["ollama"].respell({"messages": history})
+    ENGINES["ollama"].wire.respell({"messages": history})
     assert history == [{"role": "assistant", "reasoning_content": "Hm."}]
 
 
 @pytest.mark.parametrize(("body", "effort"), [({}, "none"), ({"reasoning_effort": "low"}, "low")])
 def test_thinking_is_turned_off_unless_the_client_chose_an_effort(body, effort):
-    ENGINES["ollama"].ask_not_to_think(body)
-    assert body == {"reasoning_effort": effort}
+    assert on_the_wire("ollama", thinks=False, **body) == {"reasoning_effort": effort}

@@ -153,7 +153,7 @@ async def test_sglang_continues_a_thinking_answer_outside_a_thought(server, serv
 def test_a_finished_turn_stays_the_assistants_on_sglang(last, fields):
     messages = [*QUESTION, last]
     body = {"messages": messages, **fields}
-    ENGINES["sglang"].respell(body)
+    ENGINES["sglang"].wire.respell(body)
     assert body == {"messages": [*QUESTION, last | {"reasoning_content": ""}], **fields}
     assert "reasoning_content" not in messages[-1]
 
@@ -161,5 +161,5 @@ def test_a_finished_turn_stays_the_assistants_on_sglang(last, fields):
 @pytest.mark.parametrize("stray", ["text", 5, ["text"], {"role": "assistant"}])
 def test_a_completions_stray_messages_field_is_left_for_sglang_to_judge(stray):
     body = {"prompt": "Hi", "messages": stray}
-    ENGINES["sglang"].respell(body)
+    ENGINES["sglang"].wire.respell(body)
     assert body == {"prompt": "Hi", "messages": stray}

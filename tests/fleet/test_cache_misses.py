@@ -20,7 +20,7 @@ def turn(number, system="secret rules", tools=(A, B), role="system"):
 
 def note(misses, request, conversation="c", caller="", prompt=2000, cached=0):
     context = SimpleNamespace(request=request, conversation=conversation, caller=Caller(id=caller))
-    misses.note("m", context, lambda: request, prompt, cached)
+    misses.note("m", context, request, prompt, cached)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_a_changing_opening_is_followed_without_its_text_until_a_hit():
     [miss] = misses.lasting("m")
     assert miss.change == Change(None, 1, "system", 0)
     assert b"secret" not in pickle.dumps(miss)
-    misses.note("m", SimpleNamespace(request=turn(9), conversation="9", caller=ANYONE), pytest.fail, 2000, 1900)
+    misses.note("m", SimpleNamespace(request=turn(9), conversation="9", caller=ANYONE), None, 2000, 1900)
     assert not misses.lasting("m")
 
 

@@ -1,11 +1,8 @@
 import socket
-import subprocess
-import sys
 
 import pytest
 
 from app.output.guards.schema_check import LONGEST_MESSAGE, LONGEST_QUOTE, breach
-from tests.support.process import ROOT
 
 A, B = {"pattern": "^a"}, {"pattern": "^b"}
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"
@@ -127,16 +124,3 @@ def test_no_reference_is_fetched(tmp_path):
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
-
-
-def test_the_library_is_not_loaded_until_it_is_needed():
-    code = "import sys, app.output.guards.json_format; sys.exit('jsonschema' in sys.modules)"
-    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)
-
-
-def test_a_check_after_preload_imports_nothing():
-    code = (
-        "import sys; from app.output.guards.schema_check import breach, preload; preload(); loaded = set(sys.modules);"
-        "assert breach({'required': ['a']}, {}); assert set(sys.modules) == loaded"
-    )
-    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

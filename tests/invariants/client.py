@@ -1,33 +1,50 @@
-"""One chat request, made straight to the ASGI app by a client that may stop reading or hang up."""
+"""One request in any dialect, made straight to the ASGI app by a client that may stop reading or hang up."""
 
 import asyncio
 import json
 
+from tests.invariants.dialects import DIALECTS
+
 TURNS = {"small": 0, "medium": 6, "large": 16}  # of about 400 tokens: they fit every window, only the large, or none
 QUESTION = {"role": "user", "content": "What comes next?"}
+IMAGES = {
+    "good": {"type": "image_url", "image_url": {"url": "data:image/png;base64,R09PRA=="}},
+    "malformed": {"type": "image", "source": {"data": "QkFE"}},
+}
 
 
-def history(size, topic):
+def history(size, topic, image=None):
     turns = [
         {"role": ("user", "assistant")[turn % 2], "content": f"Turn {turn} is about {topic}. " + "And so on. " * 144}
         for turn in range(TURNS[size])
     ]
-    return [*turns, QUESTION]
+    shown = {"role": "user", "content": [{"type": "text", "text": "Look at this."}, IMAGES.get(image)]}
+    return [*([shown, {"role": "assistant", "content": "I see it."}] if image else []), *turns, QUESTION]
 
 
 class Client:
-    def __init__(self, model, messages, streams, pauses_after=None):
+    def __init__(self, *, model, messages, streams, dialect, key, has_tools, pauses_after):
         """It stops reading by itself after `pauses_after` writes."""
-        self.model, self.messages, self.streams = model, messages, streams
-        self.received, self._writes, self._pauses_after = b"", 0, pauses_after
+        self.model = model
+        self.messages = messages
+        self.key = key
+        self.has_tools = has_tools
+        self.received = b""
         self.is_complete = self.has_hung_up = False
-        self.reading, self._closed = asyncio.Event(), asyncio.Event()
+        self.reading = asyncio.Event()
         self.reading.set()
-        self._unsent = [json.dumps({"model": model, "messages": messages, "stream": streams}).encode()]
+        self._dialect = DIALECTS[dialect]
+        self._writes = 0
+        self._pauses_after = pauses_after
+        self._closed = asyncio.Event()
+        self._unsent = [
+            json.dumps({"model": model, "stream": streams, **self._dialect.body(messages, has_tools)}).encode()
+        ]
 
     async def ask(self, app):
-        scope = {"type": "http", "method": "POST", "path": "/v1/chat/completions", "query_string": b""}
-        await app(scope | {"headers": [(b"host", b"localhost")]}, self._receive, self._send)
+        scope = {"type": "http", "method": "POST", "path": self._dialect.path, "query_string": b""}
+        headers = [(b"host", b"localhost"), (b"x-api-key", self.key.encode())]
+        await app(scope | {"headers": headers}, self._receive, self._send)
 
     def keep_reading(self):
         self._pauses_after = None
@@ -57,21 +74,8 @@ class Client:
             self.is_complete = True
             self._closed.set()
 
-    def _documents(self):
-        parts = (part.removeprefix(b"data: ") for part in self.received.split(b"\n\n"))
-        return [json.loads(part) for part in parts if part not in (b"", b"[DONE]")]
-
-    def _choices(self):
-        return [choice for document in self._documents() for choice in document.get("choices", ())]
-
     @property
-    def text(self):
-        return "".join(each["delta" if self.streams else "message"].get("content", "") for each in self._choices())
-
-    @property
-    def finish_reasons(self):
-        return [choice["finish_reason"] for choice in self._choices() if choice["finish_reason"]]
-
-    @property
-    def errors(self):
-        return [document["error"] for document in self._documents() if "error" in document]
+    def answer(self):
+        """What it has so far."""
+        lines = (line.removeprefix(b"data: ") for line in self.received.splitlines())
+        return self._dialect.read([json.loads(line) for line in lines if line.startswith(b"{")])

@@ -14,7 +14,10 @@ EDITABLE = ("a", "b", "c")
 # The backends of each name's own targets, and then of its fallbacks.
 ROUTES = {LOCAL: (("a", "b"), ()), "coder": (("a", "b"), ("c",)), "burst": (("a",), ("openai",))}
 FALLS_BACK_ON_OVERFLOW = ("burst",)
+CAP = 60_000
+CLIENT_KEYS = {"laptop": "key-of-laptop", "desk": "key-of-desk"}
 SETTINGS = {
+    "api_keys": CLIENT_KEYS,
     "retry": {"deadline": 10},
     "timeouts": {"output": 12, "silence": 8},
     "stream": {"heartbeat": 5},
@@ -25,7 +28,8 @@ SETTINGS = {
 class Layout:
     def __init__(self, backends, max_concurrency):
         self.backends, self._max_concurrency = {*backends, "openai"}, max_concurrency
-        self.keys, self.all_keys = {}, []
+        self.keys = {}
+        self.all_keys = list(CLIENT_KEYS.values())
         self.change_keys()
 
     def change_keys(self):
@@ -55,5 +59,9 @@ class Layout:
         return [f"{backend}/{LOCAL}" for backend in sorted(self.own(name))]
 
     def _backend(self, name):
-        own = {"max_concurrency": self._max_concurrency} if name in EDITABLE else {"discover": False}
+        own = (
+            {"max_concurrency": self._max_concurrency}
+            if name in EDITABLE
+            else {"discover": False, "paid": {"daily_tokens": CAP}}
+        )
         return {"url": f"http://{name}.test", "engine": BOXES[name][0], "api_key": self.keys[name], **own}

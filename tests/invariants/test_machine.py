@@ -12,9 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from tests.invariants import promises
-from tests.invariants.client import TURNS, Client, history
+from tests.invariants.client import IMAGES, TURNS, Client, history
+from tests.invariants.dialects import DIALECTS
 from tests.invariants.faults import FAULTS
-from tests.invariants.layout import BOXES, EDITABLE, ROUTES, Layout
+from tests.invariants.layout import BOXES, CLIENT_KEYS, EDITABLE, ROUTES, Layout
 from tests.invariants.world import World
 
 EXAMPLES = int(os.environ.get("INVARIANT_EXAMPLES", 150))
@@ -30,6 +31,10 @@ ASKS = st.lists(
             "model": one_of(*ROUTES),
             "size": one_of("small", *TURNS),
             "topic": one_of("cats", "dogs"),  # a history that comes again meets what was remembered of it
+            "dialect": one_of("chat", *DIALECTS),
+            "key": one_of(*CLIENT_KEYS.values()),
+            "has_tools": st.booleans(),
+            "image": one_of(None, None, *IMAGES),  # in chat alone, where a part goes on as it came
             "streams": one_of(True, True, False),
             "pauses_after": one_of(None, None, 2),
         }
@@ -64,8 +69,9 @@ class Proxy(RuleBasedStateMachine):
     @rule(asks=ASKS)
     def requests_arrive(self, asks):
         for ask in asks:
-            messages = history(ask["size"], ask["topic"])
-            self.world.arrive(Client(ask["model"], messages, ask["streams"], ask["pauses_after"]))
+            fields = {name: value for name, value in ask.items() if name not in ("size", "topic", "image")}
+            messages = history(ask["size"], ask["topic"], ask["image"] if ask["dialect"] == "chat" else None)
+            self.world.arrive(Client(messages=messages, **fields))
 
     @while_serving
     @rule(box=BOX, deltas=one_of(1, 2, 4, 9))

@@ -9,8 +9,10 @@ from dataclasses import dataclass, field
 
 import httpx
 
+from app.accounts.spending import spent_table, utc_day
 from app.api.application import create_app
 from app.api.detached import DetachPolicy
+from app.core.context import ANYONE
 from app.core.logs import TextLines, logger
 from app.fleet.fleet import Fleet
 from app.service import Service
@@ -85,12 +87,29 @@ class World:
         reachable = (self.boxes[name] for name in self.layout.reachable(client.model))
         # Nobody can know what a box serves before it has said so.
         roomy = [box for box in reachable if box.has_listed and tokens(client.messages) < box.window]
+        roomy = [box for box in roomy if box.name != "openai" or self._cap_has_room()]
         healthy = {box.name for box in roomy if not box.fault}
         request = Request(client, healthy, {box.name for box in roomy if not box.fault or box.fault.is_memory})
         context = contextvars.Context()
         context.run(_serving.set, request)
         request.task = self.loop.create_task(client.ask(self._app), context=context)
+        if client.model == "burst":
+            self._count_out("openai")
         self.requests.append(request)
+
+    def _cap_has_room(self):
+        """Surely, which it has only until somebody may have reserved it."""
+        return not any(request.client.model == "burst" for request in self.requests)
+
+    @property
+    def charged(self):
+        counts = self.loop.run_until_complete(self.service.fleet.store.counters(spent_table(utc_day())))
+        return counts.get("openai", 0)
+
+    @property
+    def shown(self):
+        """The log, and the records of all requests."""
+        return self.log.getvalue() + repr(self.service.recent.seen_by(ANYONE).latest())
 
     def fail(self, backend, fault, times, after):
         self.boxes[backend].fail(fault, times, after)
@@ -114,7 +133,7 @@ class World:
 
     def could_finish(self, request):
         """Healthy backends that could complete what the client has. Only the same model can, and not the cloud's."""
-        text = request.client.text
+        text = request.client.answer.text
         author = text and self.voices[int(text[1 : text.index("w")])]
         return {name for name in request.healthy if not text or self.boxes[name].model == author != CLOUD}
 

@@ -1,8 +1,12 @@
 """Conversations to send, and readers for what comes back."""
 
 import json
+from dataclasses import replace
 
+from app.output.pipeline import Pipeline
+from app.output.stage import StageContext
 from engines.chat.request import Endpoint, Request, chat_size
+from engines.inference.registry import ENGINES
 from tests.support.simulator import Reply
 
 QUESTION = [{"role": "user", "content": "What did the keeper do?"}]
@@ -66,3 +70,16 @@ async def answer(proxy, stream, *args, **fields):
     streamed = await proxy.stream(*args, **fields)
     assert streamed.whole, streamed
     return streamed.text, streamed.headers
+
+
+def on_the_wire(engine, thinks=True, **fields):
+    """The fields that this engine is sent for a chat, but for the model and the messages."""
+    request = replace(chat_request(**fields), thinks=thinks)
+    sent = json.loads(ENGINES[engine].wire.encode(request, "m").data)
+    return {name: value for name, value in sent.items() if name not in ("model", "messages")}
+
+
+def checked_for(dialect, answer):
+    """The answer as the stages hand it to this dialect, with the guards off."""
+    deltas = [delta for choice in answer.choices for delta in choice.deltas()]
+    return Pipeline(StageContext(dialect.as_request(streams=False))).finish(deltas, answer).answer

@@ -12,6 +12,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+import jsonschema
+from jsonschema.exceptions import best_match
 from msgspec.json import encode
 
 from engines.chat.json import Json
@@ -35,8 +37,6 @@ class Breach(NamedTuple):
 
 def breach(schema: Json, value: object) -> Breach | None:
     """The first rule that the value certainly breaks."""
-    from jsonschema.exceptions import best_match  # here, because the import takes time and memory
-
     rules = _without_root_keys(schema)
     try:
         text = encode(rules)
@@ -56,11 +56,6 @@ def breach(schema: Json, value: object) -> Breach | None:
     return Breach(str(error.validator or "false"), _clipped(path.removeprefix("."), LONGEST_QUOTE), message)
 
 
-def preload() -> None:
-    """Does the slow part of the first check, which is to import the library. Call it in a thread."""
-    breach({"type": "null"}, 0)
-
-
 @dataclass(slots=True)
 class _Work:
     steps: int = 0
@@ -77,8 +72,6 @@ _work: ContextVar[_Work] = ContextVar("schema_work")
 
 @cache
 def _validator(is_draft_7: bool) -> Any:
-    import jsonschema
-
     def keywords_of(schema: Json) -> Iterable[tuple[str, Any]]:
         _work.get().spend(CALL_STEPS + len(schema) // 4)
         return [("$ref", schema["$ref"])] if is_draft_7 and "$ref" in schema else schema.items()
