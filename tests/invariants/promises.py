@@ -4,6 +4,7 @@ import asyncio
 import re
 
 from engines.chat.messages import parts_of, text_of
+from engines.context.cuts import NO_MEDIA
 from tests.invariants.boxes import ARGUMENTS, tokens, words
 from tests.invariants.client import IMAGES
 from tests.invariants.faults import FAULTS
@@ -34,6 +35,8 @@ def _met(request, fault):
 
 
 def _is_whole(call, messages):
+    if NO_MEDIA in str(call.messages):
+        return False
     return all(text_of(whole) in text_of(sent) for whole, sent in zip(messages, call.messages, strict=False)) and len(
         call.messages
     ) >= len(messages)

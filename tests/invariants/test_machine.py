@@ -73,6 +73,17 @@ class Proxy(RuleBasedStateMachine):
             messages = history(ask["size"], ask["topic"], ask["image"] if ask["dialect"] == "chat" else None)
             self.world.arrive(Client(messages=messages, **fields))
 
+    @rule(model=one_of(*ROUTES), images=st.permutations(list(IMAGES)))
+    def two_keys_show_an_image_one_after_the_other(self, model, images):
+        """The first has had its answer, so what it taught is remembered.
+
+        The other rules would seldom add up to that.
+        """
+        for key, image in zip(CLIENT_KEYS.values(), images, strict=True):
+            plain = {"dialect": "chat", "streams": False, "has_tools": False, "pauses_after": None}
+            self.world.arrive(Client(model=model, messages=history("small", "", image), key=key, **plain))
+            self.world.loop.advance(10)
+
     @while_serving
     @rule(box=BOX, deltas=one_of(1, 2, 4, 9))
     def box_emits(self, box, deltas):
