@@ -13,6 +13,7 @@ from app.api.errors import ApiError, ClientGone, overloaded
 from app.api.exchange import Exchange
 from app.service import Service
 
+KEY_DESCRIPTION = "One of `api_keys`, if there are any. The header `x-api-key` works too."
 RETRY_AFTER = 1  # second, as places come free all the time
 
 
@@ -33,7 +34,7 @@ class ClientKey(HTTPBearer):
         Exchange.of(request).admit()
 
 
-client_key = ClientKey(description="One of `api_keys`, if there are any. The header `x-api-key` works too.")
+client_key = ClientKey(description=KEY_DESCRIPTION)
 
 
 async def admin_only(http: HTTPConnection) -> None:
@@ -50,33 +51,33 @@ async def service_of(http: HTTPConnection) -> Service:
     return Exchange.of(http).service
 
 
-async def recorded(http: HTTPConnection) -> AsyncIterator[Exchange]:
-    """Lasts until the reply has been sent. It comes first, so that a refusal by the others is recorded too."""
-    exchange = Exchange.of(http)
-    exchange.is_inference = True
-    exchange.service.requests_with_clients += 1
-    try:
-        yield exchange
-    except ClientGone:
-        raise
-    except (Exception, asyncio.CancelledError) as error:
-        raise exchange.failed(error) from None
-    finally:
-        exchange.service.requests_with_clients -= 1
-        if not exchange.is_recorded_by_work:
-            exchange.service.observer.request_ended(exchange.record)
+class InferenceKey(ClientKey):
+    """All that an inference route demands. It is one dependency, as each costs FastAPI a twentieth of a request."""
+
+    async def __call__(self, request: HTTPConnection) -> AsyncIterator[Exchange]:  # type: ignore[override]
+        """Lasts until the reply has been sent.
+
+        The limit is checked before the body is read, as bodies take the memory.
+        """
+        exchange = Exchange.of(request)
+        service = exchange.service
+        exchange.is_inference = True
+        service.requests_with_clients += 1
+        try:
+            exchange.admit()
+            if service.requests_with_clients + len(request.app.state.detached) > service.config.limits.max_requests:
+                raise overloaded("failwise has as many requests under way as limits.max_requests allows", RETRY_AFTER)
+            yield exchange
+        except ClientGone:
+            raise
+        except (Exception, asyncio.CancelledError) as error:
+            raise exchange.failed(error) from None
+        finally:
+            service.requests_with_clients -= 1
+            if not exchange.is_recorded_by_work:
+                service.observer.request_ended(exchange.record)
 
 
-async def within_limit(http: HTTPConnection) -> Exchange:
-    """It runs before the body is read, as bodies are what takes memory."""
-    exchange = Exchange.of(http)
-    under_way = exchange.service.requests_with_clients + len(http.app.state.detached)
-    if under_way > exchange.service.config.limits.max_requests:
-        raise overloaded("failwise has as many requests under way as limits.max_requests allows", RETRY_AFTER)
-    return exchange
-
-
-INFERENCE = [Depends(recorded), Depends(client_key)]
-Admitted = Annotated[Exchange, Depends(within_limit)]
+Admitted = Annotated[Exchange, Depends(InferenceKey(scheme_name=client_key.scheme_name, description=KEY_DESCRIPTION))]
 TheExchange = Annotated[Exchange, Depends(exchange_of)]
 TheService = Annotated[Service, Depends(service_of)]

@@ -39,6 +39,7 @@ class Exchange:
     path: str  # with no /v1
     headers: dict[str, str]
     receive: Receive
+    send: Send
     record: RequestRecord
     caller: Caller = ANYONE
     admitted_under: Config | None = None
@@ -186,6 +187,7 @@ class ExchangeMiddleware:
             path=scope["path"].removeprefix("/v1"),
             headers=headers,
             receive=receive,
+            send=send,
             record=record,
         )
         cors = cors_headers(headers, self._service.config)

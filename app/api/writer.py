@@ -88,7 +88,9 @@ class Writer:
         try:
             if not self._has_started:
                 await self._start(STREAM_HEADERS)
-            await self._send({"type": "http.response.body", "body": data, "more_body": more})
+            # The middleware has nothing to add to the middle of a body, and each layer would cost a call.
+            send = self.exchange.send if more else self._send
+            await send({"type": "http.response.body", "body": data, "more_body": more})
         finally:
             self._writing, self._last_write = self._writing - 1, self._now()
 

@@ -3,6 +3,7 @@
 import io
 import itertools
 import math
+import operator
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -83,10 +84,13 @@ class Pipeline:
 
     def feed(self, deltas: list[Delta]) -> list[Delta]:
         """Gives those that go to the client now. They count as delivered, so the caller must pass all of them on."""
-        ready: list[Delta] = []
-        for index, checked in self._checked(deltas):  # a stage that raises does so before anything is delivered
-            ready += self._chains[index][-1].feed(checked)
-        return ready
+        if len(deltas) == 1 and deltas[0].field != CALL:  # as in nearly every read of a stream
+            for stage in self._chains.get(deltas[0].index) or self._chain(deltas[0].index):
+                if not (stage.is_transparent or (deltas := stage.feed(deltas))):
+                    break
+            return deltas
+        # All are checked first, so that a stage which raises does so before any of them counts as delivered.
+        return [delta for index, checked in self._checked(deltas) for delta in self._chains[index][-1].feed(checked)]
 
     def finish(self, deltas: list[Delta], answer: Answer) -> Finished:
         """Takes the last deltas too.
@@ -121,8 +125,8 @@ class Pipeline:
     def _checked(self, deltas: list[Delta]) -> list[tuple[int, list[Delta]]]:
         """Passes the deltas through all but the holdback, in runs of one choice."""
         runs = []
-        for (index, is_call), run in itertools.groupby(deltas, lambda delta: (delta.index, delta.field == CALL)):
-            passing = list(run)
+        for (index, kind), run in itertools.groupby(deltas, operator.attrgetter("index", "field")):
+            passing, is_call = self._coalesced(list(run)), kind == CALL
             for stage in (self._chains.get(index) or self._chain(index))[:-1]:
                 if is_call:
                     stage.feed_call(joined(passing))
@@ -131,6 +135,12 @@ class Pipeline:
             if passing and not is_call:
                 runs.append((index, passing))
         return runs
+
+    def _coalesced(self, run: list[Delta]) -> list[Delta]:
+        """Where the client does not stream, the places between deltas mean nothing."""
+        if self._context.request.streams or len(run) == 1 or any(delta.extra for delta in run):
+            return run
+        return [Delta(joined(run), run[0].field, run[0].index)]
 
     def _finish(self, choice: Choice, checked: list[Delta]) -> Ending:
         *stages, holdback = self._chain(choice.index)

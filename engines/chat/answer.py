@@ -14,7 +14,7 @@ CALL = "tool_calls"  # the field of a fragment of a call's arguments, which is r
 CUT_SHORT = ("length", "content_filter")  # finish reasons that explain an unfinished answer
 
 
-class Delta(Struct, frozen=True):
+class Delta(Struct, frozen=True, gc=False):
     """One delta of real output."""
 
     text: str

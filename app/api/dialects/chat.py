@@ -35,6 +35,7 @@ class ChatDialect(Dialect):
         self._wants_usage = (optional(body, "stream_options", dict) or {}).get("include_usage")
         self._id, self._created = new_id(self.id_prefix), int(time.time())
         self._opened = {0}
+        self._text_chunk: tuple[str | None, bytes, bytes] = None, b"", b""  # its model, and what is around its text
 
     def _check(self, body: Json) -> None:
         messages = required(body, "messages", list)
@@ -84,6 +85,14 @@ class ChatDialect(Dialect):
         return b"".join([self._delta_chunk(delta) for delta in deltas])
 
     def _delta_chunk(self, delta: Delta) -> bytes:
+        if delta.field != CONTENT or delta.index or delta.extra or delta.logprobs or not delta.text:
+            return self._any_delta_chunk(delta)
+        if self._text_chunk[0] is not self.model:  # nearly every chunk differs from the last only in its text
+            before, _, after = self._any_delta_chunk(Delta("\0")).rpartition(b'"\\u0000"')
+            self._text_chunk = self.model, before, after
+        return self._text_chunk[1] + msgspec.json.encode(delta.text) + self._text_chunk[2]
+
+    def _any_delta_chunk(self, delta: Delta) -> bytes:
         fields = {delta.field: delta.text} if delta.text else {}
         if delta.extra:
             fields.update(delta.extra)

@@ -8,7 +8,7 @@ from fastapi.responses import JSONResponse, Response
 
 from app.api import conversation
 from app.api.body import optional
-from app.api.dependencies import INFERENCE, Admitted
+from app.api.dependencies import Admitted
 from app.api.dialects.base import Dialect
 from app.api.dialects.chat import ChatDialect, CompletionsDialect
 from app.api.dialects.messages import MessagesDialect
@@ -29,7 +29,7 @@ OPTIONS = {"stream": BOOLEAN, "max_tokens": INTEGER}
 CHAT = described({"messages": OBJECTS}, OPTIONS | {"tools": OBJECTS}, gives=(JSON, EVENTS))
 RESPONSES = {"input": TEXT_OR_ARRAY, "stream": BOOLEAN, "max_output_tokens": INTEGER, "tools": OBJECTS}
 
-router = APIRouter(tags=["generation"], dependencies=INFERENCE)
+router = APIRouter(tags=["generation"])
 
 
 @router.post("/chat/completions", **CHAT)

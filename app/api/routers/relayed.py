@@ -7,7 +7,7 @@ from fastapi import APIRouter
 from fastapi.responses import Response
 
 from app.api.body import check_shape, required
-from app.api.dependencies import INFERENCE, Admitted
+from app.api.dependencies import Admitted
 from app.api.errors import bad_request
 from app.api.exchange import Exchange
 from app.api.models import only_model
@@ -22,7 +22,7 @@ FILE = {"type": "string", "contentMediaType": "application/octet-stream"}
 # One of a batch. llama-server also takes text among the tokens, and an object for media.
 EmbeddingInput = str | Annotated[list[int | str], msgspec.Meta(min_length=1)] | dict[str, Any]
 
-router = APIRouter(tags=["embeddings, rerank and audio"], dependencies=INFERENCE)
+router = APIRouter(tags=["embeddings, rerank and audio"])
 
 
 @router.post("/embeddings", **described({"input": TEXT_OR_ARRAY}))

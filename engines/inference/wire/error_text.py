@@ -6,6 +6,10 @@ LAST_CHARACTERS = frozenset(opening[-1] for opening in OPENINGS)
 MAX_UNCLOSED = 1000
 
 
+def may_announce_an_error(text: str) -> bool:
+    return "[" in text or "\n" in text
+
+
 def trusted_length(text: str) -> int:
     """How much of the newest text is surely the model's. Only what comes next can clear the rest."""
     start = text.rfind(MARKER)

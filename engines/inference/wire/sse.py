@@ -1,6 +1,6 @@
 """Server-sent events, split from bytes. Text is never split: U+2028 may stand unescaped in JSON."""
 
-from typing import NamedTuple
+from msgspec import Struct
 
 from classifier import Fault, UpstreamError
 
@@ -8,7 +8,7 @@ MAX_EVENT = 8 * 2**20
 BOM = b"\xef\xbb\xbf"
 
 
-class Event(NamedTuple):
+class Event(Struct, frozen=True, gc=False):
     data: bytes
     is_error: bool
 
@@ -24,6 +24,8 @@ class EventSplitter:
     def feed(self, chunk: bytes) -> list[Event]:
         if not chunk:
             return []
+        if not (self._line or self._size or self._is_error or self._after_cr) and (payloads := _plain_payloads(chunk)):
+            return [Event(data, False) for data in payloads]
         after_cr, self._after_cr = self._after_cr, chunk.endswith(b"\r")
         if after_cr:
             chunk = chunk.removeprefix(b"\n")
@@ -56,3 +58,11 @@ class EventSplitter:
             self._data.append(value.removeprefix(b" ") if name in (b"data", b"error") else line)
             self._size += len(line) + 8
         return None
+
+
+def _plain_payloads(chunk: bytes) -> list[bytes]:
+    """The quick way for nearly every chunk, which is whole events of one line with a JSON object each."""
+    if not (chunk.startswith(b"data: {") and chunk.endswith(b"}\n\n")) or b"\r" in chunk or len(chunk) > MAX_EVENT:
+        return []
+    payloads = chunk[6:-2].split(b"\n\ndata: ")
+    return payloads if chunk.count(b"\n") == 2 * len(payloads) and all(map(bytes.strip, payloads)) else []

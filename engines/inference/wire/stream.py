@@ -3,7 +3,7 @@
 import io
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -12,7 +12,7 @@ from engines.chat.answer import CALL, CONTENT, Answer, Choice, Delta, joined, me
 from engines.chat.json import Json
 from engines.chat.messages import REASONING_FIELDS
 from engines.inference.wire.contract import MAX_ANSWER, Decoder
-from engines.inference.wire.error_text import trusted_length
+from engines.inference.wire.error_text import may_announce_an_error, trusted_length
 from engines.inference.wire.shapes import (
     ENVELOPE,
     FAILED_FINISHES,
@@ -29,7 +29,32 @@ MAX_FRUITLESS = 8 * 2**20  # bytes in a row of keep-alives, comments or empty ch
 ORDINARY_EVENT = 8192  # bytes
 MAX_SUSPECT = 2000  # deltas
 MAX_EXTRA_FIELDS = 32
-SMALLEST_DELTA = 16  # bytes that a delta is charged at least, which bounds their number too
+SMALLEST_DELTA = 16  # bytes that a delta is charged beside its text, which bounds their number too
+
+
+class _Text(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    content: str = ""
+    reasoning_content: str = ""
+    role: str = ""
+
+
+class _TextChoice(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    delta: _Text
+    index: Literal[0] = 0
+    finish_reason: None = None
+    logprobs: None = None
+
+
+class _TextChunk(msgspec.Struct, gc=False):
+    """Nearly every chunk: more of the first choice's text or reasoning, and nothing else."""
+
+    choices: tuple[_TextChoice]
+    usage: None = None
+    error: None = None
+    object: Literal["chat.completion.chunk"] = "chat.completion.chunk"
+
+
+_decode_text_chunk = msgspec.json.Decoder(_TextChunk).decode
 
 
 class Draft:
@@ -95,7 +120,7 @@ class StreamDecoder(Decoder):
             if self._fruitless > MAX_FRUITLESS:
                 raise UpstreamError.by(Fault.GARBLED, f"more than {MAX_FRUITLESS} bytes with no output")
             for event in self._events.close() if data is None else self._events.feed(data):
-                if not self.done:
+                if not (self.done or self._read_if_only_text(event)):
                     self._read(event)
         except UpstreamError as broken:
             self.done = True
@@ -114,6 +139,25 @@ class StreamDecoder(Decoder):
                 self.failure or Failure(body="the stream ended with no finish reason", fault=Fault.DROPPED)
             )
         return Answer([self._drafts[index].finished() for index in sorted(self._drafts)], self.usage, self._extra)
+
+    def _read_if_only_text(self, event: Event) -> bool:
+        """The quick way, which builds none of the chunk's other fields."""
+        if (
+            event.is_error
+            or self.failure
+            or len(event.data) > ORDINARY_EVENT
+            or not (self.progress and 0 in self._drafts)
+        ):
+            return False
+        try:
+            said = _decode_text_chunk(event.data).choices[0].delta
+        except (ValueError, RecursionError):
+            return False
+        if said.reasoning_content:
+            self._screen(Delta(said.reasoning_content, REASONING_FIELDS[0]))
+        if said.content:
+            self._screen(Delta(said.content))
+        return True
 
     def _read(self, event: Event) -> None:
         if event.is_error:
@@ -176,7 +220,7 @@ class StreamDecoder(Decoder):
 
     def _screen(self, delta: Delta) -> None:
         """Holds back whole deltas that may turn out to be the engine's error, dressed as text."""
-        if not self._errors_as_text or (not self._suspect and trusted_length(delta.text) == len(delta.text)):
+        if not (self._suspect or (self._errors_as_text and may_announce_an_error(delta.text))):
             self._accept(delta)
             return
         self._suspect.append(delta)
@@ -195,12 +239,12 @@ class StreamDecoder(Decoder):
 
     def _accept(self, delta: Delta) -> None:
         draft = self._drafts[delta.index]
-        if delta.is_reasoning:
+        if delta.field == CONTENT:
+            draft.text.write(delta.text)
+        elif delta.field:
             draft.reasoning.write(delta.text)
             draft.reasoning_field = delta.field
-        else:
-            draft.text.write(delta.text)
-        self._keep(max(len(delta.text), SMALLEST_DELTA))
+        self._keep(len(delta.text) + SMALLEST_DELTA)
         if self._assembles and (delta.extra or delta.logprobs):
             self._assemble(draft, delta.extra, delta.logprobs)
         self.progress += 1
