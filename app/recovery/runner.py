@@ -8,14 +8,11 @@ wait: the policy gives the other steps only for a candidate that is not full.
 import contextlib
 import random
 from collections.abc import AsyncGenerator, Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from app.accounts.spending import Reservation
-from app.accounts.usage import has_counts, tokens_used
 from app.compression.compressor import Compressor
 from app.compression.summariser import cache_of
-from app.config import Config
-from app.core.context import RequestContext, Route, Target
+from app.core.context import RequestContext, Target
 from app.core.masking import Mask
 from app.core.records import Action, Observer, RequestRecord
 from app.core.waiting import Interruptible, off_loop, wait_for_any
@@ -24,8 +21,6 @@ from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.learning import Learner, is_crowded
 from app.fleet.observations import Observations
-from app.output.pipeline import Finished
-from app.output.stage import StageContext
 from app.policy.next_step import edits_for, next_step
 from app.policy.state import RecoveryState
 from app.policy.steps import (
@@ -43,7 +38,6 @@ from app.policy.steps import (
     Prepared,
     Queue,
     Queued,
-    Reconfigured,
     Send,
     StepResult,
     Wait,
@@ -53,8 +47,10 @@ from app.policy.transitions import after
 from app.policy.verdicts import KEY_WITHDRAWN, judged
 from app.recovery.attempt_log import AttemptLog
 from app.recovery.candidates import Candidates
+from app.recovery.reconfiguring import after_edit, resolved_again
+from app.recovery.sending import Sending, stage_context
 from app.rewrite import fingerprint
-from app.rewrite.edits import ApplySettings, LimitOutput, Rendered, render
+from app.rewrite.edits import ApplySettings, LimitOutput, render
 from app.rewrite.repairs.table import Repair
 from app.scheduling.candidate import Candidate
 from app.scheduling.fair_queue import MAX_WAITING, Claim
@@ -67,17 +63,6 @@ TIMER_SLACK = 0.002  # seconds, as timers are coarser than the clock
 QUEUE_IS_FULL = Failure(body="too many requests are waiting in failwise", fault=Fault.QUEUE_FULL)
 
 CompressorFor = Callable[[RequestContext], Compressor | None]
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Sending:
-    """An attempt under way, and what it holds."""
-
-    plan: AttemptPlan
-    rendered: Rendered
-    slot: Slot
-    reservation: Reservation | None
-    attempt: Attempt
 
 
 class GaveUp(Exception):
@@ -113,7 +98,7 @@ class Runner:
         self._candidates = Candidates(context.request, self._observations)
         self._learner = Learner(context.request, self._observations)
         self._slot: Slot | None = None
-        self._masked: dict[str, str] = {}  # backends' messages, which often come again
+        self._masked: dict[tuple[str, int], str] = {}  # backends' messages often come again. By the fleet's version
         self._last_failure = fleet.clock()
 
     async def outputs(self) -> AsyncGenerator[list[Delta]]:
@@ -140,7 +125,7 @@ class Runner:
                             yield deltas
                 finally:
                     self._leave()
-                    self._account(sending, state)
+                    self._log.tokens = sending.settle()
                 result = await self._concluded(sending, state)
         self.target = result.plan.candidate.target
         if result.unsent:
@@ -193,7 +178,7 @@ class Runner:
             if self.context.version != self._fleet.version:
                 old = self.context.config
                 await self._resolve_again()
-                state = self._after_edit(state, old)
+                state = after_edit(state, old, self.context)
                 is_stale = True
             if is_stale:
                 await self._observations.refresh(self.context.route.reachable)
@@ -202,34 +187,14 @@ class Runner:
                 return state
 
     async def _resolve_again(self) -> None:
-        """The name is read as it was at first, against the config and the backends as they are now."""
-        fleet, old = self._fleet, self.context
-        lookup = old.lookup
-        route = await fleet.resolve(lookup)
-        while (caller := fleet.keys.as_of_now(lookup.caller)) != lookup.caller:  # resolving may wait
-            lookup = replace(lookup, caller=caller)
-            route = await fleet.resolve(lookup)
-        mask = old.mask | fleet.mask
-        if route is None and (caller.models, caller.may_pay) != (old.caller.models, old.caller.may_pay):
-            raise GaveUp(KEY_WITHDRAWN, None, mask)
-        if fleet.config is old.config and lookup == old.lookup and (route is None or route.name != old.route.name):
-            route = old.route  # a box that is restarting may list nothing for a moment
-        route = route or Route(old.route.name, ())
-        self.context = replace(old, lookup=lookup, route=route, config=fleet.config, mask=mask, version=fleet.version)
-        self._observations.backends = fleet.backends
-        self.record.route = route.name
-        if fleet.config is not old.config:
-            self._compressor = self._compressor_for(self.context)
-
-    def _after_edit(self, state: RecoveryState, old: Config) -> RecoveryState:
-        config = self.context.config
-        if config is old:
-            return state
-        edited = frozenset(name for name, its in old.backends.items() if config.backends.get(name) != its)
-        return after(
-            state,
-            Reconfigured(config.retry, self.context.route.overflow_to_fallback, self._compressor is not None, edited),
-        )
+        old = self.context
+        if not (context := await resolved_again(self._fleet, old)):
+            raise GaveUp(KEY_WITHDRAWN, None, old.mask | self._fleet.mask)
+        self.context = context
+        self._observations.backends = self._fleet.backends
+        self.record.route = context.route.name
+        if context.config is not old.config:
+            self._compressor = self._compressor_for(context)
 
     async def _perform(
         self, step: Prepare | Queue | Wait | Compress | Evict | Accept | GiveUp, state: RecoveryState
@@ -268,40 +233,11 @@ class Runner:
             backend,
             plan.candidate.target.model,
             rendered.request,
-            self._stage_context(plan, rendered.request, state),
+            stage_context(self.context, state, plan.candidate, backend, rendered.request),
             self.context.config.timeouts,
         )
         slot.wait = attempt.watchdog
-        return Sending(plan=plan, rendered=rendered, slot=slot, reservation=reservation, attempt=attempt)
-
-    def _stage_context(self, plan: AttemptPlan, sent: Request, state: RecoveryState) -> StageContext:
-        context, backend, model = self.context, self._backend(plan), plan.candidate.target.model
-        info = backend.describe(model)
-        return StageContext(
-            ApplySettings(plan.candidate.settings).apply(context.request),
-            wire=backend.engine.wire_for(info),
-            delivered=state.delivered,
-            continues=info.continues,
-            resumes=context.config.stream.resume,
-            continuable=plan.candidate.continuable,
-            holds_all=(context.route.hold or context.request.holds) and not state.delivered.text,
-            output_limit=sent.asked_output,
-            window=backend.window(model),
-        )
-
-    def _account(self, sending: Sending, state: RecoveryState) -> None:
-        attempt, plan = sending.attempt, sending.plan
-        if not attempt.cost_nothing:
-            self._log.tokens = tokens_used(
-                attempt.usage, state.tokens(plan.candidate, plan.compressed), lambda: attempt.said
-            )
-        if reservation := sending.reservation:
-            used = self._log.tokens.prompt + self._log.tokens.completion
-            # Without the provider's own count, all that was reserved: it bills hidden reasoning, and answers that we
-            # left.
-            reservation.settle(
-                used if attempt.cost_nothing or has_counts(attempt.usage) else max(used, reservation.tokens)
-            )
+        return Sending(plan=plan, state=state, rendered=rendered, slot=slot, reservation=reservation, attempt=attempt)
 
     async def _concluded(self, sending: Sending, state: RecoveryState) -> Answered | Failed:
         plan, result = sending.plan, sending.attempt.result
@@ -319,7 +255,7 @@ class Runner:
         self._learner.answered(plan, state, result.answer, sending.rendered.repairs)
         if plan.compressed and state.compressed_history and self._compressor:
             await self._compressor.confirm(state.compressed_history, state.token_ratio(plan.candidate))
-        return _for_the_client(sending, state, result)
+        return sending.for_the_client(result)
 
     async def _attempt_failed(self, sending: Sending, state: RecoveryState, result: AttemptFailed) -> Failed:
         plan, backend = sending.plan, self._backend(sending.plan)
@@ -339,7 +275,7 @@ class Runner:
             output_seconds=result.output_seconds,
             cannot_continue=result.cannot_continue,
             crowded=is_crowded(backend, sending.slot),
-            best_effort=_for_the_client(sending, state, kept) if kept else None,
+            best_effort=sending.for_the_client(kept) if kept else None,
         )
         return await self._failed(failed, state, sending.slot, sending.rendered.request, sending.attempt.said)
 
@@ -354,7 +290,7 @@ class Runner:
         self, failed: Failed, state: RecoveryState, slot: Slot | None, sent: Request, said: str = ""
     ) -> Failed:
         """Judges a failure, learns from it, and records it with no text of the conversation."""
-        plan, message = failed.plan, failed.verdict.message
+        plan, message = failed.plan, (failed.verdict.message, self._fleet.version)
         self._last_failure = failed.now
         failed = await off_loop(sent.estimated_tokens, judged, state, failed, sent)
         self._learner.failed(failed, state, slot)
@@ -480,12 +416,3 @@ class Runner:
         if self._slot:
             self._slot.queue.leave(self._slot)
             self._slot = None
-
-
-def _for_the_client(sending: Sending, state: RecoveryState, finished: Finished) -> Answered:
-    answer, plan = finished.answer, sending.plan
-    if plan.compressed and isinstance(answer, Answer):
-        # Clients that compact by the usage they are told would otherwise never do so.
-        lost = state.estimate(plan.candidate) - state.estimate(plan.candidate, compressed=True)
-        answer = answer.with_more_tokens(prompt=round(lost * state.token_ratio(plan.candidate)))
-    return Answered(plan, answer, finished.unsent, sending.rendered.repairs)

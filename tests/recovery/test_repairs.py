@@ -137,7 +137,7 @@ def test_no_repair_loses_what_is_never_dropped(messages, schema, choice, fixes):
     request = chat_request(messages, tools=tools, tool_choice=choice, response_format=wanted, max_tokens=9, stop="END")
     digests = dict.fromkeys(("schema", "strict"), schemas.schemas_digest(request))
     digests["tool_choice"] = fields.choice_and_thinking(request)
-    fixes = [Repair(name, digests.get(name, argument)) for name, argument in fixes]
+    fixes = [Repair(name, digests.get(name, argument)) for name, argument, _ in fixes]
     after = render(request, fixes).request
 
     assert (after.asked_output, after.body["stop"], after.wants_json) == (9, "END", True)

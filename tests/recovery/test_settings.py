@@ -1,8 +1,14 @@
 import pytest
 
 from app.core.context import Settings
+from app.rewrite.edits import ApplySettings
+from engines.chat.request import Request
 
 OPTIONS = "chat_template_kwargs"
+
+
+def under(settings, body, **traits):
+    return ApplySettings(settings).apply(Request("chat/completions", body, 0, **traits)).body
 
 
 @pytest.mark.parametrize(
@@ -16,8 +22,8 @@ OPTIONS = "chat_template_kwargs"
     ],
 )
 def test_what_is_sent(defaults, overrides, body, sent):
-    assert Settings(defaults, overrides).applied_to(body, thinks=True) == sent
+    assert under(Settings(defaults, overrides), body) == sent
 
 
 def test_a_default_does_not_turn_thinking_back_on():
-    assert Settings({OPTIONS: {"enable_thinking": True}, "top_k": 9}).applied_to({}, thinks=False) == {"top_k": 9}
+    assert under(Settings({OPTIONS: {"enable_thinking": True}, "top_k": 9}), {}, thinks=False) == {"top_k": 9}

@@ -86,6 +86,6 @@ async def test_no_body_outlives_its_request(box, bodies_held, ending):
         else:
             await reader.read()
         writer.close()
-        await eventually(lambda: not service.requests_under_way)
+        await eventually(lambda: not service.requests_with_clients)
         await asyncio.sleep(0.05)
         assert bodies_held() == []

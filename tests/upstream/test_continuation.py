@@ -153,7 +153,7 @@ def test_whitespace_that_a_template_trimmed_is_not_doubled():
 
 
 def test_no_stop_string_can_lie_across_the_cut():
-    assert broken_after("One", " THE", " ENd", stops=[" THE END"]).delivered.text == "One"
+    assert delivered_by(broken_after("One", " THE", " ENd", stops=[" THE END"])).text == "One"
 
 
 def test_usage_covers_both_halves():
