@@ -26,7 +26,8 @@ from engines.context.contract import SUMMARY_TASK
 
 class Service:
     def __init__(self, fleet: Fleet) -> None:
-        self.fleet, self.started = fleet, int(time.time())
+        self.fleet = fleet
+        self.started = int(time.time())
         self.requests_with_clients = 0
         self.metrics = Metrics(self.fleet)
         self.recent = RecentByKey()
@@ -67,7 +68,8 @@ class Service:
     def compressor_for(self, context: RequestContext) -> Compressor | None:
         if not context.compresses:
             return None
-        request, plugins = context.request, self.plugins
+        request = context.request
+        plugins = self.plugins
         scope = fingerprint.digest(context.caller.id, context.route.name, context.config.compression.engine)
         serving = Serving(context.route.name, context.caller)
         return Compressor(

@@ -85,7 +85,7 @@ def job_for(messages: list[Message], share: float) -> Job:
     """Its budget is the protected parts, and this share of the rest."""
     tokens = Job(0, 1.0, _says_nothing).count
     floor = tokens(protected(messages))
-    return Job(floor + int((tokens(messages) - floor) * share), 1.0, _says_nothing, SUMMARISER_WINDOW)
+    return Job(floor + int((tokens(messages) - floor) * share), 1.0, _says_nothing, task_room=SUMMARISER_WINDOW)
 
 
 def without_oldest(messages: list[Message], job: Job) -> list[Message]:

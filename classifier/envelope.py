@@ -41,7 +41,7 @@ _ENTITY = re.compile(r"&#?\w{1,10};")
 _NUMBER = re.compile(r"[0-9]{1,15}(?:\.[0-9]{1,9})?s?")
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, kw_only=True)
 class Contents:
     prose: list[str] = field(default_factory=list)  # the words of every layer
     codes: list[str] = field(default_factory=list)  # outermost first
@@ -139,4 +139,5 @@ def _keep(text: str, contents: Contents, depth: int) -> None:
 
 def _offer(message: str, contents: Contents, depth: int) -> None:
     if message.strip() and depth > contents.message_depth:
-        contents.message, contents.message_depth = message, depth
+        contents.message = message
+        contents.message_depth = depth

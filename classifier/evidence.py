@@ -32,7 +32,7 @@ _SHORTEN = translated("shorten")
 _STATUS = re.compile(r"[45][0-9][0-9]")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Evidence:
     status: int | None  # the innermost one, since a proxy in between may give its own
     codes: str  # one a line, spelled as words

@@ -31,7 +31,8 @@ def leaves(text: str, start: int) -> tuple[list[Leaf], int]:
         if mark is None:
             value = token["bare"] or unescape(token["double"] or token["single"] or "")
             if wants_key:
-                path, wants_key = (*enclosing[-1][1], value[:64].lower()), False
+                path = (*enclosing[-1][1], value[:64].lower())
+                wants_key = False
             elif token["bare"] not in ("null", "None"):
                 found.append(Leaf(path, value))
         elif mark in "{[(":
@@ -40,7 +41,8 @@ def leaves(text: str, start: int) -> tuple[list[Leaf], int]:
             wants_key = mark == "{"
             enclosing.append((wants_key, path))
         elif mark in "}])":
-            path, wants_key = enclosing.pop()[1], False
+            path = enclosing.pop()[1]
+            wants_key = False
             if not enclosing:
                 return found, token.end()
         elif mark == ",":

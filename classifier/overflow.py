@@ -5,7 +5,8 @@ from classifier.evidence import Evidence, both, coded, either, mentions, never, 
 
 
 def prompt_fills_window(evidence: Evidence) -> bool:
-    prompt, window = evidence.tokens.prompt, evidence.tokens.window
+    prompt = evidence.tokens.prompt
+    window = evidence.tokens.window
     return prompt is not None and window is not None and prompt >= window
 
 
@@ -20,7 +21,8 @@ def only_output_overflows(evidence: Evidence) -> bool:
 
 def prompt_clearly_fits(evidence: Evidence) -> bool:
     """With a margin, as some engines keep part of the window for themselves."""
-    prompt, window = evidence.tokens.prompt, evidence.tokens.window
+    prompt = evidence.tokens.prompt
+    window = evidence.tokens.window
     return prompt is not None and window is not None and prompt < 0.75 * window
 
 

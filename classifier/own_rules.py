@@ -6,7 +6,7 @@ are out of their envelopes. Text that the error only repeats does not count, or 
 
 import unicodedata
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from classifier.echo import without_echoes
 from classifier.envelope import Contents
@@ -26,6 +26,7 @@ REASON_OF = {
 class OwnRule:
     name: str
     reason: Reason
+    _: KW_ONLY
     cause: Cause | None = None
     status: int | None = None
     contains: str | None = None
@@ -42,7 +43,8 @@ def first_match(rules: Iterable[OwnRule], statuses: tuple[int | None, ...], cont
 
 def _is_said(phrase: str, contents: Contents) -> bool:
     """A phrase may run into an echo, as a pasted "model 'big' is wedged" does, but may not lie inside one."""
-    sought, unquoted = _plain(phrase), _plain(without_echoes(phrase))
+    sought = _plain(phrase)
+    unquoted = _plain(without_echoes(phrase))
     holders = (_plain(without_echoes(part)) for part in contents.prose if sought in _plain(part))
     return any(sought in _plain(code) for code in contents.codes) or any(
         sought in own or (any(map(str.isalnum, unquoted)) and unquoted in own) for own in holders

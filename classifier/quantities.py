@@ -81,7 +81,8 @@ class Tokens:
 def tokens(text: str, fields: Mapping[str, float]) -> Tokens:
     prompt = _field(fields, "n_prompt_tokens") or _first(_PROMPT, text)
     window = _field(fields, "n_ctx") or _first(_WINDOW, text)
-    requested, limit = _first(_REQUESTED, text), _first(_OUTPUT_LIMIT, text)
+    requested = _first(_REQUESTED, text)
+    limit = _first(_OUTPUT_LIMIT, text)
     if (total := _first(_TOTAL, text)) and total != window:
         prompt, requested = _shares(total, prompt, requested, text)
     has_window = window is not None and re.search("context|input|prompt|model len|total", text)

@@ -55,7 +55,8 @@ class ClientKeys:
     @contextlib.asynccontextmanager
     async def place(self, caller: Caller) -> AsyncIterator[None]:
         """Waits until the request is within its key's limit. An edit of that applies to those that wait."""
-        line, ticket = self._lines[caller.id], object()
+        line = self._lines[caller.id]
+        ticket = object()
         line.append(ticket)
         try:
             while (limit := self._limits.get(caller.id)) and ticket not in line[:limit]:

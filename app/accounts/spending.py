@@ -68,10 +68,8 @@ class Spending:
         )
         if cap is None:
             return reservation()
-        prompt, answers = (
-            round(request.total_tokens),
-            request.choices_asked * (count(request.body.get("best_of")) or 1) if request.generates else 0,
-        )
+        prompt = round(request.total_tokens)
+        answers = request.choices_asked * (count(request.body.get("best_of")) or 1) if request.generates else 0
         unspent = cap - await self._settled(table, backend) - max(1, prompt)
         wanted = largest_limit(request.body) or DEFAULT_OUTPUT_LIMIT
         allowed = min(wanted, unspent // answers) if answers else 0

@@ -12,7 +12,8 @@ from engines.chat.json import MAX_DEPTH, Json, is_too_deep
 T = TypeVar("T")
 
 KIND_NAMES = {dict: "an object", list: "an array", str: "a string", int: "an integer", bool: "true or false"}
-HIGH, LOW = rb"[89ab][0-9a-f]{2}", rb"[c-f][0-9a-f]{2}"
+HIGH = rb"[89ab][0-9a-f]{2}"
+LOW = rb"[c-f][0-9a-f]{2}"
 HALF_A_PAIR = re.compile(rb"\\ud(?:%b(?!\\ud%b)|(?<!\\ud%b\\ud)%b)" % (HIGH, LOW, HIGH, LOW), re.IGNORECASE)
 MAX_HALVES = 10_000
 MAX_VALUES = 1_000_000  # each takes some 70 bytes once parsed, however short it is. An agent sends 50,000 at most

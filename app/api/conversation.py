@@ -52,7 +52,8 @@ def told_fields(headers: Mapping[str, str], body: Json) -> dict[str, str]:
 
 async def as_a_turn(context: RequestContext, exchange: Exchange, body: Json) -> RequestContext:
     """Names the request's conversation, and undoes the client's changes to the start of its prompt."""
-    request, store = context.request, exchange.service.fleet.store
+    request = context.request
+    store = exchange.service.fleet.store
     history = prefix.split(request.messages) if context.route.keeps_prefix else prefix.Split(request.messages, [])
     # Without the fragments, since on the first turn they join the message that the key is made from.
     named = told_field("conversation_id", exchange.headers, body) or [fingerprint.opening(history.steady)]

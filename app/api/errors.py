@@ -16,7 +16,8 @@ from app.recovery.runner import GaveUp
 from classifier import Cause, Fault, Reason, Verdict
 from engines.chat.json import Json, is_too_deep, json_object
 
-DEFAULT_WAIT, MAX_WAIT = 15, 60
+DEFAULT_WAIT = 15
+MAX_WAIT = 60
 INVALID = "invalid_request_error"
 OVERFLOW_CODE = "context_length_exceeded"
 SEE_LOG = "The failwise log has the details."
@@ -64,7 +65,8 @@ class ApiError(Exception):
     def naming(self, request_id: str) -> "ApiError":
         """Agents show an error's message and none of its headers."""
         ending = f" Request id: {request_id}"
-        original, told = self.original, (self.original or {}).get("error")
+        original = self.original
+        told = (self.original or {}).get("error")
         if original and isinstance(told, dict) and isinstance(told.get("message"), str):
             original = {**original, "error": {**told, "message": told["message"] + ending}}
         return replace(self, message=self.message + ending, original=original)
@@ -89,7 +91,8 @@ def overloaded(why: str, wait: float | None = None) -> ApiError:
 
 
 def final_error(failed: GaveUp) -> ApiError:
-    verdict, mask = failed.verdict, failed.mask
+    verdict = failed.verdict
+    mask = failed.mask
     match verdict.reason:
         case Reason.OVERLOADED if verdict.fault is Fault.NO_SOCKETS:
             return overloaded("failwise has too many connections open")
@@ -139,7 +142,9 @@ def _output_budget(verdict: Verdict) -> ApiError:
 
 def _as_it_came(failed: GaveUp) -> ApiError:
     assert failed.failure
-    status, body, mask = failed.failure.status or 0, failed.failure.body, failed.mask
+    status = failed.failure.status or 0
+    body = failed.failure.body
+    mask = failed.mask
     original = json_object(body)
     # Encoded afresh, so that no escape in its JSON can hide a key.
     masked = "" if is_too_deep(original) else mask.keys(msgspec.json.encode(original).decode())

@@ -91,10 +91,13 @@ class Exchange:
         return body
 
     async def _read_body(self) -> bytes | bytearray:
-        limit, declared = int(self.service.config.limits.max_body_mb * 2**20), self.headers.get("content-length", "")
+        limit = int(self.service.config.limits.max_body_mb * 2**20)
+        declared = self.headers.get("content-length", "")
         if declared.isdecimal() and int(declared) > limit:
             raise _too_large(limit)
-        body, more, end = bytearray(), True, asyncio.get_running_loop().time() + BODY_TIME
+        body = bytearray()
+        more = True
+        end = asyncio.get_running_loop().time() + BODY_TIME
         while more:
             part, more = await self._next_part(end)
             if len(body) + len(part) > limit:
@@ -122,17 +125,22 @@ class Exchange:
 
     def failed(self, error: BaseException) -> ApiError:
         """Notes why the request failed, and gives what the client is told. Call it while handling `error`."""
-        outcome, reason = Outcome.FAILED, ""
+        outcome = Outcome.FAILED
+        reason = ""
         if isinstance(error, ApiError):
-            told, outcome = error, Outcome.FAILED if error.status >= 500 else Outcome.REJECTED
+            told = error
+            outcome = Outcome.FAILED if error.status >= 500 else Outcome.REJECTED
         elif isinstance(error, GaveUp):
-            told, reason = final_error(error), error.verdict.reason
+            told = final_error(error)
+            reason = error.verdict.reason
         elif isinstance(error, asyncio.CancelledError):  # only a stop that has run out of time does this
             told = overloaded("failwise is restarting")
         else:
             log("request crashed", logging.ERROR, trace=True, request_id=self.record.id)
             told = ApiError(500, f"Server error: a fault in failwise. {SEE_LOG}", "internal_error", "server_error")
-        self.record.outcome, self.record.status, self.record.reason = outcome, told.status, reason or told.code
+        self.record.outcome = outcome
+        self.record.status = told.status
+        self.record.reason = reason or told.code
         if not (reason in QUOTE_A_BACKEND and self.record.attempts):  # the attempt has those words, masked
             self.record.message = self.service.fleet.mask.keys(QUOTED.sub("[…]", told.message))[:MAX_KEPT]
         return told
@@ -171,7 +179,8 @@ class ExchangeMiddleware:
     """Starlette's own CORS middleware fixes its origins at the start, and ours follow the config."""
 
     def __init__(self, app: ASGIApp, service: Service) -> None:
-        self._app, self._service = app, service
+        self._app = app
+        self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":

@@ -27,7 +27,8 @@ def _find(body: bytes, content_type: str, name: str) -> tuple[bytes, slice]:
     start = body.find(delimiter[2:]) - 2
     for _ in range(MAX_PARTS):
         headers = start + len(delimiter) + 2
-        value, end = body.find(b"\r\n\r\n", headers, headers + MAX_PART_HEADERS) + 4, body.find(delimiter, headers)
+        value = body.find(b"\r\n\r\n", headers, headers + MAX_PART_HEADERS) + 4
+        end = body.find(delimiter, headers)
         if start < -2 or not headers < value <= end:
             break
         if BytesHeaderParser().parsebytes(body[headers:value]).get_param("name", header="content-disposition") == name:

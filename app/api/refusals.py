@@ -67,7 +67,8 @@ async def on_unknown_route(http: HttpRequest, error: Exception) -> Response:
             exchange.admit()
     except ApiError as refused:
         return refusal(exchange, refused)
-    path, allowed = exchange.record.path[:MAX_PATH], (error.headers or {}).get("Allow")
+    path = exchange.record.path[:MAX_PATH]
+    allowed = (error.headers or {}).get("Allow")
     if allowed == "POST" and "upgrade" in exchange.headers:  # on this status Codex turns to HTTP at once
         return refusal(exchange, ApiError(426, "failwise serves no WebSocket: send a POST.", "unknown_route"))
     if allowed:

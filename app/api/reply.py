@@ -66,7 +66,9 @@ class Reply(Response):
         await asyncio.wait([work.task])
 
     async def _work(self, detached: DetachedRequests, send: Send) -> Work:
-        exchange, context, service = self._exchange, self._context, self._exchange.service
+        exchange = self._exchange
+        context = self._context
+        service = self._exchange.service
         if work := detached.take(exchange, context):
             exchange.record = work.runner.record
             work.attach(Writer(send, exchange, work.runner, self._dialect))

@@ -92,7 +92,8 @@ class Writer:
             send = self.exchange.send if more else self._send
             await send({"type": "http.response.body", "body": data, "more_body": more})
         finally:
-            self._writing, self._last_write = self._writing - 1, self._now()
+            self._writing = self._writing - 1
+            self._last_write = self._now()
 
     async def _write_whole(self, whole: Relayed) -> None:
         await self._start({"content-type": whole.content_type, "content-length": str(len(whole.body))})

@@ -105,7 +105,9 @@ def _classify_lines(lines: Iterable[bytes], rules: tuple[OwnRule, ...]) -> None:
 def _failure(row: object) -> Failure:
     if not isinstance(row, dict) or row.keys().isdisjoint({"status", "body"}):
         raise ValueError("expected an object with status, headers and body")
-    status, headers, body = row.get("status"), row.get("headers") or {}, row.get("body") or ""
+    status = row.get("status")
+    headers = row.get("headers") or {}
+    body = row.get("body") or ""
     if status is not None and type(status) is not int:
         raise ValueError("status must be a whole number or null")
     if not isinstance(headers, dict):

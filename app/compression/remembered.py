@@ -58,7 +58,8 @@ class RememberedHistory:
     async def remember(self, compaction: Compaction) -> None:
         """Call it only when this history has been found not to fit."""
         length = self._overflowing_prefix(compaction)
-        links, tools = await self._chain(), value_tokens(self._request.body.get("tools"))
+        links = await self._chain()
+        tools = value_tokens(self._request.body.get("tools"))
         proven = replace(compaction, overflow_length=length, overflow_link=links[length], overflow_tools=tools)
         self._store.put(f"compaction:{links[proven.covers]}", msgspec.json.encode(proven), KEPT_FOR)
         self._put_first(proven.covers, await self._lengths())
@@ -71,7 +72,8 @@ class RememberedHistory:
 
     def _overflowing_prefix(self, compaction: Compaction) -> int:
         """The history, less those last messages that cannot have been the cause. Clients reword them."""
-        made, length = compaction.made, len(self._messages)
+        made = compaction.made
+        length = len(self._messages)
         excess = (
             0 if made.window_is_guessed else (self._request.estimated_tokens * made.token_ratio - made.window) / DENSEST
         )

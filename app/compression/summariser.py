@@ -51,7 +51,8 @@ class CachedPrompt(NamedTuple):
 def cache_of(context: RequestContext, observations: Observations) -> Cache | None:
     """Never a fallback's or a remote backend's, which may charge for every token."""
     for target in context.route.targets:
-        backend, turn = observations.backends[target.backend], observations.last_turn_at(target)
+        backend = observations.backends[target.backend]
+        turn = observations.last_turn_at(target)
         is_ready = backend.up and target not in observations.ejected and backend.is_loaded(target.model)
         window = context.route.within_limit(backend.window(target.model))
         if turn and turn.size and window and is_ready and not backend.is_remote:
@@ -100,5 +101,6 @@ def _closed_with(instruction: str, prefix: list[Message]) -> list[Message]:
     *earlier, last = prefix
     if last["role"] != "user":
         return [*prefix, {"role": "user", "content": instruction}]
-    said, more = last.get("content") or "", f"\n\n{instruction}"
+    said = last.get("content") or ""
+    more = f"\n\n{instruction}"
     return [*earlier, {**last, "content": [*said, text_part(more)] if isinstance(said, list) else said + more}]

@@ -44,11 +44,14 @@ def sections(
     """Each section with its path, where NAME stands for a name that the user chooses, and N for a place in a list."""
     yield path, model
     for key, field in model.model_fields.items():
-        inner, entry = field.annotation, list[str]()
+        inner = field.annotation
+        entry = list[str]()
         if get_origin(inner) is dict:
-            inner, entry = get_args(inner)[1], ["NAME"]
+            inner = get_args(inner)[1]
+            entry = ["NAME"]
         elif get_origin(inner) is tuple:
-            inner, entry = get_args(inner)[0], ["N"]
+            inner = get_args(inner)[0]
+            entry = ["N"]
         if isinstance(inner, type) and issubclass(inner, BaseModel):
             yield from sections(inner, (*path, key, *entry))
 

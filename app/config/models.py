@@ -175,7 +175,8 @@ class RuleConfig(Section):
     def _goes_with_reason(cls, value: object, info: ValidationInfo) -> object:
         if value is None or "reason" not in info.data:
             return None
-        reason, typed = info.data["reason"], v.snake_case(value)
+        reason = info.data["reason"]
+        typed = v.snake_case(value)
         fitting = [cause for cause in REASON_OF if REASON_OF[cause] is reason]
         if typed in fitting:
             return typed
@@ -303,7 +304,7 @@ class Config(Section):
     def rules_for(self, backend: str | None) -> tuple[OwnRule, ...]:
         """Each is named after its place in the whole list."""
         return tuple(
-            OwnRule(f"rules[{index}]", rule.reason, rule.cause, rule.status, rule.contains)
+            OwnRule(f"rules[{index}]", rule.reason, cause=rule.cause, status=rule.status, contains=rule.contains)
             for index, rule in enumerate(self.rules)
             if rule.backend in (None, backend)
         )

@@ -22,7 +22,8 @@ class _Untitled(GenerateJsonSchema):
 def json_schema() -> dict[str, Any]:
     """What pydantic derives, widened by the short forms and empty values that the models accept."""
     schema = Config.model_json_schema(schema_generator=_Untitled)
-    definitions, top = schema["$defs"], schema["properties"]
+    definitions = schema["$defs"]
+    top = schema["properties"]
     _also(top["listen"], {"type": ["string", "integer"]})["default"] = str(Config().listen)
     _also(top["backends"], _URLS)
     _also(top["api_keys"], _KEYS)

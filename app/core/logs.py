@@ -182,4 +182,5 @@ class RequestLog:
 def release_frames(error: BaseException | None) -> None:
     """Frees the frames of an error that has been dealt with. They are in a cycle with it, and hold a request's body."""
     while error:
-        error.__traceback__, error = None, error.__cause__ or error.__context__
+        error.__traceback__ = None
+        error = error.__cause__ or error.__context__

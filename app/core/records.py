@@ -164,7 +164,8 @@ class RequestRecord:
             self.phases[-1].attempt = self.attempt_count
 
     def answered(self) -> None:
-        self.status, self.outcome = 200, Outcome.RECOVERED if self.actions else Outcome.OK
+        self.status = 200
+        self.outcome = Outcome.RECOVERED if self.actions else Outcome.OK
 
 
 class Listener(Protocol):
@@ -186,6 +187,7 @@ class Observer:
         """Only the first call counts."""
         if record.has_ended:
             return
-        record.has_ended, record.seconds = True, time.monotonic() - record.began
+        record.has_ended = True
+        record.seconds = time.monotonic() - record.began
         for listener in self._listeners:
             listener.request_ended(record)

@@ -51,7 +51,8 @@ class Interruptible:
         self._cancellations = task.cancelling() if task else 0
 
     def __exit__(self, kind: type[BaseException] | None, error: object, trace: TracebackType | None) -> None:
-        task, self._waiting = self._waiting, None
+        task = self._waiting
+        self._waiting = None
         if self._failure and task and task.uncancel() <= self._cancellations and kind is asyncio.CancelledError:
             raise UpstreamError(self._failure) from None
 
@@ -61,7 +62,8 @@ class Timeout(Interruptible):
 
     def __init__(self, seconds: float, failure: Failure) -> None:
         super().__init__()
-        self._seconds, self._on_expiry = seconds, failure
+        self._seconds = seconds
+        self._on_expiry = failure
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
         self._tick = min(LONGEST_TICK, seconds / 4)

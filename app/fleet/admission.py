@@ -50,7 +50,8 @@ class Models(Protocol):
 
 class AdmissionQueue:
     def __init__(self, limit: int | None, clock: Callable[[], float], models: Models) -> None:
-        self.limit, self._models = limit, models
+        self.limit = limit
+        self._models = models
         self.running: set[Slot] = set()
         self.waiting: FairQueue[Slot] = FairQueue(lambda slot: slot.claim)
         self.conversations: Counter[str] = Counter()  # of the running and the waiting
@@ -59,7 +60,8 @@ class AdmissionQueue:
         self._tokens = 0
         self._running_work = self._waiting_work = 0.0  # seconds
         self._moved_at = 0.0  # when a request last ended, or began alone
-        self._budget, self._budget_until = 0.0, -math.inf
+        self._budget = 0.0
+        self._budget_until = -math.inf
         self._is_paused = False
 
     @property
@@ -83,9 +85,11 @@ class AdmissionQueue:
         """Seconds. Keys take turns, so each of the others sends about as many ahead as this one has waiting."""
         if own and own.is_running:
             return own.beside
-        counts, waiting = self.waiting.counts, len(self.waiting)
+        counts = self.waiting.counts
+        waiting = len(self.waiting)
         turns = min(waiting, (counts[key] + 1) * len(counts)) - bool(own)
-        running, at_once = self._running_left(), self.limit if self.limit and not self.has_room(0) else 1
+        running = self._running_left()
+        at_once = self.limit if self.limit and not self.has_room(0) else 1
         ahead = (running + (self._waiting_work * turns / waiting if waiting else 0)) / at_once
         return min(ahead, max(running / at_once, own.due - self._clock())) if own else ahead
 
@@ -93,7 +97,8 @@ class AdmissionQueue:
         """Work that has run past its estimate is expected to take as long again."""
         if not self.running:
             return 0
-        work, elapsed = self._running_work, self._clock() - self._moved_at
+        work = self._running_work
+        elapsed = self._clock() - self._moved_at
         return max(work - elapsed, elapsed - work, work / (4 * len(self.running)))
 
     def has_room(self, tokens: int) -> bool:
@@ -166,12 +171,15 @@ class AdmissionQueue:
             self._admit(slot)
 
     def _admit(self, slot: Slot) -> None:
-        claim, slot.began, slot.beside = slot.claim, self._clock(), self._running_left()
+        claim = slot.claim
+        slot.began = self._clock()
+        slot.beside = self._running_left()
         slot.needs_load = not self._models.is_loaded(claim.model)
         self._models.asking_for(claim.model)
         self.waiting.admitted(slot)
         if not self.running:
-            self._moved_at, self._running_work = slot.began, 0
+            self._moved_at = slot.began
+            self._running_work = 0
         self.running.add(slot)
         self._waiting_work = self._waiting_work - claim.seconds if self.waiting else 0
         self._running_work += claim.seconds
@@ -183,7 +191,8 @@ class AdmissionQueue:
         slot.peak_tokens = max(slot.peak_tokens, self._tokens)
         self.running.remove(slot)
         self._tokens -= slot.claim.tokens
-        self._running_work, self._moved_at = self._running_work - slot.claim.seconds, self._clock()
+        self._running_work = self._running_work - slot.claim.seconds
+        self._moved_at = self._clock()
         self.waiting.charge(slot.claim, self._moved_at - slot.began - slot.claim.seconds)
         # The remaining request shared memory too. Otherwise its failure would be blamed on its own prompt's size.
         if len(self.running) == 1:

@@ -41,7 +41,8 @@ class Backend:
     def __init__(
         self, name: str, config: BackendConfig, transport: httpx.AsyncBaseTransport, clock: Clock, connect: float
     ) -> None:
-        self.name, self.engine = name, GENERIC
+        self.name = name
+        self.engine = GENERIC
         self.rules: tuple[OwnRule, ...] = ()  # the operator's, for this box
         self.inventory: Inventory | None = None  # kept through an outage
         self.up = False
@@ -64,7 +65,8 @@ class Backend:
         self.configure(config, connect)
 
     def configure(self, config: BackendConfig, connect_timeout: float) -> None:
-        self.config, self.connect_timeout = config, connect_timeout
+        self.config = config
+        self.connect_timeout = connect_timeout
         self.engine = ENGINES.get(config.engine, self.engine)
         self._is_recognised &= config.engine == "auto"
         self.is_remote = bool(config.paid) or not is_local(httpx.URL(config.url).host)
@@ -83,7 +85,8 @@ class Backend:
         return info if self.config.continues is None else replace(info, continues=self.config.continues)
 
     def window(self, model: str) -> int | None:
-        info, stats = self.describe(model), self.stats[model]
+        info = self.describe(model)
+        stats = self.stats[model]
         stats.last_window = info.window or stats.last_window
         if override := self.config.context_window:
             if info.window and info.loaded and self.cuts_silently(model):
@@ -170,7 +173,9 @@ class Backend:
             if not is_excused and verdict.fault is not Fault.NO_SOCKETS:
                 self.mark_down(verdict)
         else:
-            self.up, self.problem, self.down_since = True, None, None
+            self.up = True
+            self.problem = None
+            self.down_since = None
             if not was_up:
                 self.came_up.notify()
         finally:
@@ -194,7 +199,8 @@ class Backend:
 
     def _end_abandoned_requests(self) -> None:
         """When its model is unloaded, a server may drop a request and go on sending it keep-alives for ever."""
-        is_idle, now = self.up and self.inventory and self.inventory.is_idle, self._clock()
+        is_idle = self.up and self.inventory and self.inventory.is_idle
+        now = self._clock()
         for slot in self.queue.running:
             if not (is_idle and slot.wait and slot.wait.is_waiting and self.describe(slot.claim.model).loaded is False):
                 slot.abandoned_since = None
@@ -225,7 +231,8 @@ class Backend:
     def mark_down(self, why: Verdict) -> None:
         if self.up:
             self.queue.changed.notify()
-        self.up, self.problem = False, why
+        self.up = False
+        self.problem = why
         if self.down_since is None:
             self.down_since = self._clock()
 

@@ -19,7 +19,8 @@ from engines.chat.request import Request
 TURNS = 3  # in a row, before it is shown. The first turn has nothing to miss, and does not count
 SMALLEST_PROMPT = 1024  # tokens. Engines cache whole blocks, so a smaller prompt may never hit
 LASTS = 1800  # seconds after a conversation's latest miss
-CONVERSATIONS, MESSAGES = 32, 256  # kept for a backend, and compared in a prompt
+CONVERSATIONS = 32  # kept for a backend
+MESSAGES = 256  # compared in a prompt
 FIRST_WORDS = 4096  # characters
 SMALLEST_BLOCK = 100  # characters
 
@@ -39,7 +40,7 @@ class Hashes:
     messages: list[tuple[str, "array[int]"]]  # each one's role, and its blocks
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Miss:
     """A conversation's latest turn."""
 
@@ -61,18 +62,33 @@ class CacheMisses:
 
     def note(self, model: str, context: RequestContext, sent: Request, prompt: int, cached: int) -> None:
         """`sent` is the request as the engine got it, after any repair or compression."""
-        messages, is_hit = context.request.messages, 2 * cached >= prompt or prompt < SMALLEST_PROMPT
+        messages = context.request.messages
+        is_hit = 2 * cached >= prompt or prompt < SMALLEST_PROMPT
         if not (messages and context.conversation) or (is_hit and not self._latest):
             return
         name = context.caller.name
-        key, words = (model, name, context.conversation), hash((model, context.caller.id, _first_words(messages)))
+        key = (model, name, context.conversation)
+        words = hash((model, context.caller.id, _first_words(messages)))
         before = self._latest.pop(key, None) or self._take_earlier_turn(words, len(messages))
         if is_hit or (before and 2 * cached >= before.prompt_tokens):
             return
-        hashes, turns, change = hashes_of(sent), 0, Change()
+        hashes = hashes_of(sent)
+        turns = 0
+        change = Change()
         if before and self._is_recent(before):
-            turns, change = before.turns + 1, change_between(before.hashes, hashes)
-        self._latest[key] = Miss(model, name, words, len(messages), prompt, hashes, self._clock(), turns, change)
+            turns = before.turns + 1
+            change = change_between(before.hashes, hashes)
+        self._latest[key] = Miss(
+            model=model,
+            key_name=name,
+            first_words=words,
+            length=len(messages),
+            prompt_tokens=prompt,
+            hashes=hashes,
+            at=self._clock(),
+            turns=turns,
+            change=change,
+        )
         if len(self._latest) > CONVERSATIONS:
             del self._latest[next(iter(self._latest))]
 
@@ -122,7 +138,8 @@ def _said(message: Message) -> str:
 
 
 def _blocks(text: str) -> "array[int]":
-    blocks, start = array("q"), 0
+    blocks = array("q")
+    start = 0
     while start < len(text):
         blocks.append(hash(text[start : (start := _block_end(start))]))
     return blocks

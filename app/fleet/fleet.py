@@ -32,7 +32,8 @@ class ActiveRequest(Protocol):
 
 class Fleet:
     def __init__(self, config: Config, connect: Connect = Transport, clock: Clock = time.monotonic) -> None:
-        self.config, self.clock = config, clock
+        self.config = config
+        self.clock = clock
         self.mask = Mask.of(config)
         self.version = 0  # counts edits of the config, and changes in what backends serve
         self.changed = Signal()  # an edit, or a backend that has come up or serves something new
@@ -56,7 +57,8 @@ class Fleet:
     def reconfigure(self, config: Config) -> None:
         """An attempt under way keeps its backend, so the table is replaced and not changed."""
         self.backends = {name: self._kept(name, config) or self._new_backend(name, config) for name in config.backends}
-        self.config, self.mask = config, Mask.of(config)
+        self.config = config
+        self.mask = Mask.of(config)
         self.keys.reconfigure(config)
         self.start()
         self._announce()
@@ -143,7 +145,8 @@ class Fleet:
 
     async def observations(self) -> Observations:
         """About every target that clients can reach."""
-        routes, observations = self.routes(), Observations(self.store, self.backends)
+        routes = self.routes()
+        observations = Observations(self.store, self.backends)
         offered = filter(None, map(routes.for_client, routes.names()))
         await observations.refresh({target for route in offered for target in route.reachable})
         return observations

@@ -67,8 +67,10 @@ class Learner:
     def answered(
         self, plan: AttemptPlan, state: RecoveryState, answer: Answer | Relayed, repairs: Collection[Repair]
     ) -> None:
-        target, observations = plan.candidate.target, self._observations
-        backend, stats = self._backend(target), self._stats(target)
+        target = plan.candidate.target
+        observations = self._observations
+        backend = self._backend(target)
+        stats = self._stats(target)
         estimate = state.estimate_as_asked(plan.candidate, plan.compressed)
         counted = answer.tokens("prompt_tokens") if isinstance(answer, Answer) and self._is_one_text() else None
         if backend.cuts_silently(target.model) and (counted or 0) < SUSPECT_COUNT * state.tokens(
@@ -96,8 +98,10 @@ class Learner:
         self, candidate: Candidate, slot: Slot, answer: Answer, times: tuple[float, float | None], opening: int
     ) -> None:
         """`times` are the seconds to the end of the answer, and to its first output."""
-        backend, model = self._backend(candidate.target), candidate.target.model
-        prompt, choice = answer.tokens("prompt_tokens"), answer.choices[0]
+        backend = self._backend(candidate.target)
+        model = candidate.target.model
+        prompt = answer.tokens("prompt_tokens")
+        choice = answer.choices[0]
         uncached = prompt - answer.cached_tokens if prompt and _tells_cache(answer) else candidate.estimate.uncached
         told_prefill, told_decode = backend.engine.wire_for(backend.describe(model)).timings_in(answer)
         timing = Timing(
@@ -120,7 +124,8 @@ class Learner:
             self._backend(target).misses.note(target.model, context, sent, prompt, answer.cached_tokens)
 
     def failed(self, failed: Failed, state: RecoveryState, slot: Slot | None) -> None:
-        target, verdict = failed.plan.candidate.target, failed.verdict
+        target = failed.plan.candidate.target
+        verdict = failed.verdict
         estimate = state.estimate(failed.plan.candidate, failed.plan.compressed)
         if slot and verdict.cause is Cause.MEMORY_CEILING:
             self._ran_out_of_memory(target, estimate, slot, refused=not failed.had_output)
@@ -175,7 +180,9 @@ def _tells_cache(answer: Answer) -> bool:
 
 
 def _adjust_turns(backend: Backend, slot: Slot) -> None:
-    queue, pool, others = backend.queue, backend.shared_pool(slot.claim.model), slot.peak_tokens - slot.claim.tokens
+    queue = backend.queue
+    pool = backend.shared_pool(slot.claim.model)
+    others = slot.peak_tokens - slot.claim.tokens
     if others > (0 if pool else slot.claim.tokens / 2):
         before = queue.budget
         queue.limit_tokens(min(pool, slot.peak_tokens / 2) if pool else max(FEWEST_TOKENS, slot.peak_tokens / 2))

@@ -41,7 +41,8 @@ class Observations:
         limits = zip(targets, (decoded(value, int) or 0 for value in values[::4]), strict=True)
         self.memory_limits = {target: limit for target, limit in limits if 0 < limit <= MOST_TOKENS}
         self.ejected = {target for target, value in zip(targets, values[1::4], strict=True) if decoded(value, bool)}
-        self.repairs, self.refusals = _repairs_in(targets, values[2::4]), _repairs_in(targets, values[3::4])
+        self.repairs = _repairs_in(targets, values[2::4])
+        self.refusals = _repairs_in(targets, values[3::4])
         self.last_turn = decoded(last_turn, LastTurn)
 
     def best_window(self, route: Route) -> int:

@@ -13,7 +13,8 @@ Listings = Mapping[str, Collection[str]]  # each discovering backend's model ids
 
 class Routes:
     def __init__(self, config: Config, listings: Listings) -> None:
-        self._config, self._listings = config, listings
+        self._config = config
+        self._listings = listings
 
     def names(self) -> list[str]:
         listed = (name for names in self._listings.values() for name in names)

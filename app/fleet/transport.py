@@ -87,7 +87,8 @@ class Transport(httpx.AsyncBaseTransport):
             # The connector verifies certificates. With `verify`, the transport would load a store it never uses.
             return AiohttpTransport(client=session, proxy=proxy_for(parsed), verify=False)
 
-        self._pooled, self._fresh = over(keepalive_timeout=IDLE_CONNECTION), over(force_close=True)
+        self._pooled = over(keepalive_timeout=IDLE_CONNECTION)
+        self._fresh = over(force_close=True)
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
         connecting = Connecting(request.extensions[CONNECT_TIMEOUT], NO_CONNECTION)
@@ -161,7 +162,8 @@ def body_of(response: httpx.Response) -> AsyncGenerator[bytes]:
 
 async def read_up_to(response: httpx.Response, limit: int) -> bytes:
     """The body, or a little more than `limit` bytes of it."""
-    parts, size = [], 0
+    parts = []
+    size = 0
     async for part in body_of(response):
         parts.append(part)
         size += len(part)

@@ -15,7 +15,8 @@ from engines.chat.json import Json
 MINUTES = 60
 ANSWERED = (Outcome.OK, Outcome.RECOVERED)
 KEPT = 500  # of each outcome, so that a flood of one cannot push out another
-RETRYING, RUNNING = "retrying", "running"
+RETRYING = "retrying"
+RUNNING = "running"
 LISTED = {
     RETRYING: 20,
     Outcome.FAILED: 20,
@@ -61,7 +62,8 @@ class Hour:
 
     def minutes(self, now: float) -> list[Json]:
         """Oldest first, the empty ones too."""
-        kept, last = {minute.number: minute for minute in self._minutes}, int(now // 60)
+        kept = {minute.number: minute for minute in self._minutes}
+        last = int(now // 60)
         return [(kept.get(number) or Minute(number)).describe() for number in range(last - MINUTES + 1, last + 1)]
 
 
@@ -81,7 +83,8 @@ class Recent:
     def __init__(self) -> None:
         self._ended: dict[Outcome, deque[RequestSummary]] = {outcome: deque(maxlen=KEPT) for outcome in Outcome}
         self._retrying: dict[str, RequestSummary] = {}
-        self.hour, self.troubles = Hour(), Troubles()
+        self.hour = Hour()
+        self.troubles = Troubles()
 
     def attempt_ended(self, record: RequestRecord, attempt: AttemptRecord) -> None:
         self.troubles.note(record, attempt, time.time())

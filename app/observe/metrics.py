@@ -51,7 +51,8 @@ class Metrics:
     def __init__(self, fleet: Fleet) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
-        self._fleet, self._gauges = fleet, FleetGauges(fleet)
+        self._fleet = fleet
+        self._gauges = FleetGauges(fleet)
         self.registry.register(self._gauges)
         ProcessCollector(registry=self.registry)
         self._requests = self.counter("requests", "Requests from clients, by how they ended", "model", "outcome")
@@ -138,13 +139,15 @@ class FleetGauges(Collector):
         for fault in ("outage", "rubbish"):
             faults.add_metric([fault], store.faults[fault])
         yield faults
-        walls, ejected = self.observations.memory_limits, dict.fromkeys(self.observations.ejected, 1)
+        walls = self.observations.memory_limits
+        ejected = dict.fromkeys(self.observations.ejected, 1)
         yield _gauge("memory_wall_tokens", "The estimated prompt size that a target lately refused", TARGET, walls)
         yield _gauge("target_set_aside", "1 while a target is set aside as broken", TARGET, ejected)
 
     def _targets(self) -> Iterator[Metric]:
         """Those that a listed route leads to, as any other model's name may be a client's text."""
-        table, backends = self._fleet.routes(), self._fleet.backends
+        table = self._fleet.routes()
+        backends = self._fleet.backends
         routes = (route for route in map(table.for_client, table.names()) if route)
         known = {target: backends[target.backend].stats[target.model] for route in routes for target in route.reachable}
         for name, (meaning, read) in TARGET_GAUGES.items():

@@ -54,10 +54,14 @@ async def status(
     observations, used, spent = await asyncio.gather(
         fleet.observations(), used_on(fleet.store, day), fleet.store.counters(spent_table(day))
     )
-    table, mask = fleet.routes(), fleet.mask
+    table = fleet.routes()
+    mask = fleet.mask
     routes = [route for route in map(table.for_client, table.names()) if route]
     if not caller.is_admin:
-        routes, config_error, needs_restart, spent = table.offered_to(caller), None, [], None
+        routes = table.offered_to(caller)
+        config_error = None
+        needs_restart = []
+        spent = None
         used = used and [each for each in used if each.key == caller.name]
     return {
         "config": {"error": config_error and mask.keys(config_error), "needs_restart": needs_restart},
@@ -82,7 +86,8 @@ def _paid(backend: Backend, spent: dict[str, int] | None) -> Json | None:
 
 
 def _backend(backend: Backend, routes: list[Route], observations: Observations, mask: Mask, caller: Caller) -> Json:
-    inventory, problem = backend.inventory, backend.problem
+    inventory = backend.inventory
+    problem = backend.problem
     reachable = (target for route in routes for target in route.reachable)
     models = dict.fromkeys(target.model for target in reachable if target.backend == backend.name)
     return {
@@ -143,7 +148,8 @@ def _route(fleet: Fleet, route: Route) -> Json:
 
 def describe_request(seen: RequestSummary, caller: Caller = ANYONE) -> Json:
     renamed = {} if caller.is_admin else {"memory": "set_aside"}  # it would tell the size of another's prompt
-    record, attempts = seen.record, seen.record.attempts
+    record = seen.record
+    attempts = seen.record.attempts
     seconds = time.monotonic() - record.began if seen.outcome in (RETRYING, RUNNING) else record.seconds
     if len(attempts) > 2 * ATTEMPTS_AT_EACH_END:
         attempts = attempts[:ATTEMPTS_AT_EACH_END] + attempts[-ATTEMPTS_AT_EACH_END:]

@@ -63,11 +63,14 @@ class Tracing:
         # It is not made the global provider, which a plugin may want for itself.
         self._provider = TracerProvider(resource=resource, shutdown_on_exit=False)
         self._provider.add_span_processor(BatchSpanProcessor(OTLPSpanExporter()))
-        self._api, self._propagator = trace, TraceContextTextMapPropagator()
+        self._api = trace
+        self._propagator = TraceContextTextMapPropagator()
         self._tracer = self._provider.get_tracer("failwise")
 
     def attempt_ended(self, record: RequestRecord, attempt: AttemptRecord) -> None:
-        operation, verdict, tokens = _operation(record), attempt.verdict, attempt.tokens
+        operation = _operation(record)
+        verdict = attempt.verdict
+        tokens = attempt.tokens
         attributes = _known(
             {
                 **_identity(record),

@@ -65,7 +65,8 @@ class Continuation(Stage):
         return [] if undecided or self._is_json else self._open()
 
     def _rest(self, choice: Choice) -> list[Delta]:
-        rest, ran_out = self._open(), choice.finish_reason == "length"
+        rest = self._open()
+        ran_out = choice.finish_reason == "length"
         if not joined(rest).strip():
             if not (choice.tool_calls or ran_out):
                 raise CannotContinue("added nothing, though more was to come", by_chance=True)
@@ -75,7 +76,8 @@ class Continuation(Stage):
         return rest
 
     def _open(self) -> list[Delta]:
-        self.is_transparent, text = True, joined(self._deltas)
+        self.is_transparent = True
+        text = joined(self._deltas)
         mended = self._spaced(text.removeprefix(STRAY_THINKING))
         if mended == text:
             return self._deltas
@@ -86,7 +88,8 @@ class Continuation(Stage):
         return [replace(first, text=mended)] if mended else []
 
     def _spaced(self, text: str) -> str:
-        gap, lead = _leading_space(self._next_text), _leading_space(text)
+        gap = _leading_space(self._next_text)
+        lead = _leading_space(text)
         trailing = self._sent[len(self._sent.rstrip()) :]
         if trailing and lead == trailing + gap:  # the template trimmed the text that we gave it
             return text.removeprefix(trailing)
@@ -118,7 +121,8 @@ def _is_json(text: str, may_be_unfinished: bool) -> bool:
 
 
 def lost_space(prefill: str, text: str) -> str:
-    last, first = prefill[-1:], text[:1]
+    last = prefill[-1:]
+    first = text[:1]
     if not (last and first.isalnum() and (last.isalnum() or last in CLOSING_MARKS)):
         return ""
     is_joined = UNSPACED_SCRIPT.search(last + first) or IN_A_NUMBER.search(prefill[-2:] + first)

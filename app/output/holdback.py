@@ -24,7 +24,8 @@ BYTES_PER_OUTPUT_TOKEN = 4
 class Holdback(Stage):
     def __init__(self, context: StageContext) -> None:
         super().__init__(context)
-        request, before = context.request, context.delivered
+        request = context.request
+        before = context.delivered
         # After reasoning alone, the answer starts again.
         self._before = before if before.text else Delivered(started=before.started)
         self._resumes = context.resumes and request.endpoint is Endpoint.CHAT and request.choices_asked == 1
@@ -43,7 +44,8 @@ class Holdback(Stage):
 
     def delivered(self, whole_text: list[Delta] | None = None, *, is_spoiled: bool = False) -> Delivered:
         """`whole_text` is the unsent rest of a text after which only a call was bad."""
-        before, sent = self._before, self._text.getvalue()
+        before = self._before
+        sent = self._text.getvalue()
         if before.needs_only_calls or not (self._tokens or before.text):
             return self._context.delivered
         may_go_on = self._resumes and not (is_spoiled and sent)
@@ -86,17 +88,20 @@ class Holdback(Stage):
             cut -= 1
         held.append(delta)
         if len(held) > MOST_HELD:  # endless whitespace
-            self._held, self._is_at_a_cut = [], False
+            self._held = []
+            self._is_at_a_cut = False
             return [self._sent(ready) for ready in held]
         if not cut:
             return []
-        before, after = joined(held[:cut]), joined(held[cut:])
+        before = joined(held[:cut])
+        after = joined(held[cut:])
         if len(before) < LONGEST_WORD and not _is_good_cut(before[-1], after[0]):
             return []
         splits_a_stop = bool(self._stops) and self._ends_in_start_of_stop(self._tail + before)
         if splits_a_stop and len(before) < LONGEST_HOLD:
             return []
-        self._held, self._is_at_a_cut = held[cut:], not splits_a_stop
+        self._held = held[cut:]
+        self._is_at_a_cut = not splits_a_stop
         return [self._sent(ready) for ready in held[:cut]]
 
     def _ends_in_start_of_stop(self, text: str) -> bool:

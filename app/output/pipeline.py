@@ -45,7 +45,8 @@ class Assembly(Stage):
         return deltas
 
     def finish(self, choice: Choice) -> Ending:
-        text, reasoning = self._text.getvalue(), self._reasoning.getvalue()
+        text = self._text.getvalue()
+        reasoning = self._reasoning.getvalue()
         if self._context.wire.strips_whole_replies and self._request.messages and not self._request.body.get("stream"):
             return Ending([], replace(choice, text=text.strip(), reasoning=reasoning.strip()))
         return Ending([], replace(choice, text=text, reasoning=reasoning))
@@ -126,7 +127,8 @@ class Pipeline:
         """Passes the deltas through all but the holdback, in runs of one choice."""
         runs = []
         for (index, kind), run in itertools.groupby(deltas, operator.attrgetter("index", "field")):
-            passing, is_call = self._coalesced(list(run)), kind == CALL
+            passing = self._coalesced(list(run))
+            is_call = kind == CALL
             for stage in (self._chains.get(index) or self._chain(index))[:-1]:
                 if is_call:
                     stage.feed_call(joined(passing))
@@ -161,7 +163,8 @@ class Pipeline:
 
 def _with_true_finish(answer: Answer, context: StageContext) -> Answer:
     """Some servers finish with `tool_calls` whenever there is one, even if a limit cut it."""
-    choice, limit = answer.choices[0], context.output_limit
+    choice = answer.choices[0]
+    limit = context.output_limit
     if not (choice.tool_calls and len(answer.choices) == 1):
         return answer
     met_a_limit = (limit and answer.output_tokens >= limit) or _reached_window(answer, context)
@@ -188,7 +191,8 @@ def _with_earlier_usage(answer: Answer, context: StageContext) -> Answer:
     """A continuation's prompt holds the answer's first part, which the client knows as output."""
     if not context.delivered.to_continue:
         return answer
-    earlier, limit = context.delivered.tokens, context.request.asked_output
+    earlier = context.delivered.tokens
+    limit = context.request.asked_output
     answer = answer.with_more_tokens(prompt=-earlier, completion=earlier)
     # The first part's count is only an estimate.
     return answer.with_more_tokens(completion=min(0, limit - answer.output_tokens)) if limit else answer

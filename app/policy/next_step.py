@@ -57,7 +57,9 @@ def next_step(state: RecoveryState, candidates: Sequence[Candidate], now: float)
 
 def edits_for(state: RecoveryState, plan: AttemptPlan) -> tuple[Edit, ...]:
     """All that sets what this plan sends apart from what the client asked."""
-    candidate, delivered, limit = plan.candidate, state.delivered, plan.max_tokens
+    candidate = plan.candidate
+    delivered = state.delivered
+    limit = plan.max_tokens
     edits: list[Edit] = [ApplySettings(candidate.settings)]
     if plan.compressed and state.compressed_history:
         edits.append(Compact(state.compressed_history))
@@ -171,7 +173,8 @@ def _queue_or_keep_place(state: RecoveryState, live: list[AttemptPlan], due: lis
 
 
 def _step_towards(state: RecoveryState, plan: AttemptPlan) -> Step:
-    candidate, edits = plan.candidate, edits_for(state, plan)
+    candidate = plan.candidate
+    edits = edits_for(state, plan)
     if not candidate.up and not state.of(candidate).probed:
         return Prepare(plan, edits, Preparation.PROBE)
     if candidate.window_is_stale:

@@ -7,7 +7,8 @@ from app.policy.steps import AttemptPlan, Wait
 from app.scheduling.candidate import Candidate
 from classifier import Cause, Fault, Reason, Verdict
 
-MIN_BACKOFF, MAX_BACKOFF = 0.02, 8.0
+MIN_BACKOFF = 0.02
+MAX_BACKOFF = 8.0
 MAX_SAMPLES = 3  # invalid answers, after which no target that gave one is asked again
 THE_MODELS_OWN = (Cause.LOOP, Cause.EMPTY, Cause.BAD_CALL, Cause.BAD_JSON)  # garbage is the box's
 BAD_REQUEST = (Reason.FORMAT_ERROR, Reason.UNSUPPORTED)

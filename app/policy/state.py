@@ -95,7 +95,8 @@ class RecoveryState:
 
     def estimate(self, candidate: Candidate, compressed: bool = False) -> float:
         """Of the prompt that this target would be sent. A continuation's holds the answer so far too."""
-        estimate, delivered = self.estimate_as_asked(candidate, compressed), self.delivered
+        estimate = self.estimate_as_asked(candidate, compressed)
+        delivered = self.delivered
         return (
             estimate + text_tokens(delivered.text) + text_tokens(delivered.reasoning)
             if delivered.to_continue

@@ -55,7 +55,8 @@ def after(state: RecoveryState, result: StepResult) -> RecoveryState:
 
 
 def _failed(state: RecoveryState, failed: Failed) -> RecoveryState:
-    candidate, verdict = failed.plan.candidate, failed.verdict
+    candidate = failed.plan.candidate
+    verdict = failed.verdict
     state = replace(_after_output(state, failed), latest=failed)
     target = state.of(candidate)
     if len(target.repairs) < MAX_REPAIRS and not set(failed.repairs) <= set(target.repairs):
@@ -102,7 +103,8 @@ def _with_what_was_delivered(state: RecoveryState, failed: Failed) -> RecoverySt
 
 
 def _counted_as_a_try(state: RecoveryState, failed: Failed) -> RecoveryState:
-    verdict, target = failed.verdict, state.of(failed.plan.candidate)
+    verdict = failed.verdict
+    target = state.of(failed.plan.candidate)
     never_began = verdict.fault is Fault.NO_OUTPUT and not failed.had_output
     state = replace(state, unexplained=state.unexplained + failed.is_unexplained)
     if verdict.retryable and state.troubled_since is None:
@@ -119,7 +121,8 @@ def _counted_as_a_try(state: RecoveryState, failed: Failed) -> RecoveryState:
 
 def _after_window_full(state: RecoveryState, failed: Failed) -> RecoveryState:
     """The prompt fits, so nobody would refuse it. Only a larger window has room for its answer too."""
-    (candidate, compressed, _), verdict = failed.plan, failed.verdict
+    (candidate, compressed, _) = failed.plan
+    verdict = failed.verdict
     assert failed.best_effort and isinstance(failed.best_effort.answer, Answer)
     if verdict.prompt_tokens:  # which leaves out the answer so far
         estimate = state.estimate_as_asked(candidate, compressed)
@@ -142,7 +145,8 @@ def _after_overflow(state: RecoveryState, plan: AttemptPlan, verdict: Verdict) -
 def _after_prompt_refused(
     state: RecoveryState, plan: AttemptPlan, verdict: Verdict, window: int | None
 ) -> RecoveryState:
-    candidate, estimate = plan.candidate, state.estimate(plan.candidate, plan.compressed)
+    candidate = plan.candidate
+    estimate = state.estimate(plan.candidate, plan.compressed)
     if verdict.prompt_tokens:
         least = state.token_ratio(candidate, plan.compressed) if count_stopped(verdict, window) else 0
         state = _with_count(state, plan, max(verdict.prompt_tokens / max(1.0, estimate), least))
@@ -154,7 +158,8 @@ def _after_prompt_refused(
 def _after_output_refused(
     state: RecoveryState, plan: AttemptPlan, verdict: Verdict, window: int | None
 ) -> RecoveryState:
-    candidate, sent = plan.candidate, plan.max_tokens or state.asked_output
+    candidate = plan.candidate
+    sent = plan.max_tokens or state.asked_output
     floor = min(MIN_OUTPUT, state.asked_output or MIN_OUTPUT)
     prompt = verdict.prompt_tokens or state.tokens(candidate, plan.compressed)
     room = verdict.output_limit or (window - prompt if window else None)
@@ -206,7 +211,8 @@ def _whole_only(by_form: Mapping[bool, T]) -> dict[bool, T]:
 
 
 def _recalled(state: RecoveryState, history: CompressedHistory) -> RecoveryState:
-    origin, state = history.compaction.made, replace(state, compressed_history=history)
+    origin = history.compaction.made
+    state = replace(state, compressed_history=history)
     if not history.proves_overflow:
         return state
     overflowed = origin.route if origin.window_is_guessed else ""

@@ -75,7 +75,8 @@ def reconcile_verdict(state: RecoveryState, plan: AttemptPlan, verdict: Verdict,
     if had_output and verdict.reason in (Reason.FORMAT_ERROR, Reason.UNSUPPORTED):  # it had taken the request
         return replace(verdict, reason=Reason.SERVER_ERROR, cause=None, rule="after-output", vague=False)
     candidate = plan.candidate
-    tokens, window = state.tokens(candidate, plan.compressed), verdict.window or candidate.window
+    tokens = state.tokens(candidate, plan.compressed)
+    window = verdict.window or candidate.window
     if verdict.should_compress and verdict.prompt_tokens is None:
         share = SEEMS_TO_FIT if window == candidate.window else SEEMS_TO_FIT_A_NEW_WINDOW
         has_other_evidence = state.compressed_history is not None or state.of(candidate).doubted
@@ -97,7 +98,8 @@ def judged(state: RecoveryState, failed: Failed, sent: Request) -> Failed:
     failed = replace(failed, verdict=verdict)
     if failed.had_output or not failed.failure or verdict.fault or verdict.reason not in MAY_BE_A_REFUSAL:
         return failed
-    refusal, before = Refusal(verdict, failed.failure), state.of(failed.plan.candidate).verdict
+    refusal = Refusal(verdict, failed.failure)
+    before = state.of(failed.plan.candidate).verdict
     repairs, impossible = repairs_for(refusal, sent)
     # A fault of the engine's may pass by itself, so nothing is given up for it until it has come twice.
     is_sure = verdict.reason in BAD_REQUEST or (before is not None and before.message == verdict.message)

@@ -62,10 +62,8 @@ def _last_turn_shows_room(state: RecoveryState, candidate: Candidate, compressed
 
 def budget_at(state: RecoveryState, candidate: Candidate) -> TokenBudget:
     """Its window, or a guess from what it refused."""
-    token_ratio, window = (
-        state.token_ratio(candidate, compressed=state.compressed_history is not None),
-        candidate.window,
-    )
+    token_ratio = state.token_ratio(candidate, compressed=state.compressed_history is not None)
+    window = candidate.window
     refused = state.of(candidate).refused_estimate * token_ratio
     tokens = int(min(window, refused) if window else GUESSED_WINDOW * refused)
     return TokenBudget(

@@ -59,7 +59,8 @@ class AttemptLog:
         state: RecoveryState,
         began: float,
     ) -> None:
-        record, candidate = self.record, plan.candidate
+        record = self.record
+        candidate = plan.candidate
         if action := self._action(plan, state):
             record.actions.append(action)
         record.actions += [repair.rule.action for repair in repairs if repair not in self._counted]
@@ -118,7 +119,8 @@ class AttemptLog:
         return attempt
 
     def _action(self, plan: AttemptPlan, state: RecoveryState) -> Action | None:
-        previous, candidate = self._previous, plan.candidate
+        previous = self._previous
+        candidate = plan.candidate
         if state.delivered.started:
             return Action.RESUME
         if candidate.fallback and (previous is None or previous.candidate.route != candidate.route):

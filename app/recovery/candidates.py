@@ -88,7 +88,8 @@ class Candidates:
         work = Workload(
             lambda each: state.estimate(each, is_cramped(each)), state.estimated_tokens, state.asked_output, is_cramped
         )
-        backends, found = self._observations.backends, dict[Target, Candidate]()
+        backends = self._observations.backends
+        found = dict[Target, Candidate]()
         continuing = {
             model_name(each) for each in context.route.reachable if backends[each.backend].may_continue(each.model)
         }
@@ -110,9 +111,12 @@ class Candidates:
         target: Target,
         common: Json,
     ) -> Candidate:
-        observations, needs = self._observations, self._needs[target]
+        observations = self._observations
+        needs = self._needs[target]
         backend = observations.backends[target.backend]
-        info, stats, queue = backend.describe(target.model), backend.stats[target.model], backend.queue
+        info = backend.describe(target.model)
+        stats = backend.stats[target.model]
+        queue = backend.queue
         wire = backend.engine.wire_for(info)
         window = self._window(route, target, backend, has_loaded=state.targets.get(target, UNTRIED).loaded)
         slot = slot if slot and slot.queue is queue else None
@@ -154,7 +158,9 @@ class Candidates:
         )
 
     def _window(self, route: Route, target: Target, backend: Backend, *, has_loaded: bool) -> Json:
-        generates, engine, cuts = self._request.generates, backend.engine, backend.cuts_silently(target.model)
+        generates = self._request.generates
+        engine = backend.engine
+        cuts = backend.cuts_silently(target.model)
         is_stale = generates and backend.hides_window(target.model) and not has_loaded
         window = route.within_limit(
             backend.window(target.model) or (engine.assumed_window if cuts and not is_stale else None)

@@ -140,7 +140,9 @@ class Runner:
         return self.answer
 
     async def _enter(self, stack: contextlib.AsyncExitStack) -> None:
-        keys, caller, arrived = self._fleet.keys, self.context.caller, self._clock()
+        keys = self._fleet.keys
+        caller = self.context.caller
+        arrived = self._clock()
         stack.enter_context(self._fleet.serving(self))
         if caller.name and not self.context.is_task:
             if keys.would_wait(caller, behind=MAX_WAITING):  # so that one key cannot take up all of limits.max_requests
@@ -214,7 +216,9 @@ class Runner:
                 raise GaveUp(step.verdict, step.failure, self.context.mask)
 
     async def _start(self, step: Send, state: RecoveryState) -> Sending | Failed:
-        plan, backend, slot = step.plan, self._backend(step.plan), self._take_slot(step.plan, state)
+        plan = step.plan
+        backend = self._backend(step.plan)
+        slot = self._take_slot(step.plan, state)
         assert slot.is_running
         rendered = await self._candidates.render(step.edits)
         self._starting(plan, rendered.repairs, state, self._clock())
@@ -240,7 +244,8 @@ class Runner:
         return Sending(plan=plan, state=state, rendered=rendered, slot=slot, reservation=reservation, attempt=attempt)
 
     async def _concluded(self, sending: Sending, state: RecoveryState) -> Answered | Failed:
-        plan, result = sending.plan, sending.attempt.result
+        plan = sending.plan
+        result = sending.attempt.result
         assert result
         if isinstance(result, AttemptFailed):
             return await self._attempt_failed(sending, state, result)
@@ -258,8 +263,10 @@ class Runner:
         return sending.for_the_client(result)
 
     async def _attempt_failed(self, sending: Sending, state: RecoveryState, result: AttemptFailed) -> Failed:
-        plan, backend = sending.plan, self._backend(sending.plan)
-        verdict, kept = backend.classify(result.failure), result.best_effort
+        plan = sending.plan
+        backend = self._backend(sending.plan)
+        verdict = backend.classify(result.failure)
+        kept = result.best_effort
         if verdict.fault is Fault.WINDOW_FULL and kept and isinstance(kept.answer, Answer):  # its usage has the counts
             verdict = replace(
                 verdict,
@@ -290,7 +297,8 @@ class Runner:
         self, failed: Failed, state: RecoveryState, slot: Slot | None, sent: Request, said: str = ""
     ) -> Failed:
         """Judges a failure, learns from it, and records it with no text of the conversation."""
-        plan, message = failed.plan, (failed.verdict.message, self._fleet.version)
+        plan = failed.plan
+        message = (failed.verdict.message, self._fleet.version)
         self._last_failure = failed.now
         failed = await off_loop(sent.estimated_tokens, judged, state, failed, sent)
         self._learner.failed(failed, state, slot)
@@ -314,7 +322,8 @@ class Runner:
 
     async def _get_ready(self, step: Prepare | Queue, state: RecoveryState) -> StepResult:
         """A failure here counts as an attempt, though the request itself was never sent."""
-        plan, began = step.plan, self._clock()
+        plan = step.plan
+        began = self._clock()
         try:
             if (
                 isinstance(step, Queue)
@@ -337,8 +346,10 @@ class Runner:
         return await self._failed_unsent(plan, state, failure)
 
     async def _prepare(self, step: Prepare, slot: Slot) -> float | None:
-        backend, model = self._backend(step.plan), step.plan.candidate.target.model
-        timeout, began = self.context.config.timeouts.output, self._clock()
+        backend = self._backend(step.plan)
+        model = step.plan.candidate.target.model
+        timeout = self.context.config.timeouts.output
+        began = self._clock()
         match step.what:
             case Preparation.PROBE:
                 await backend.probe_unless_done_since(self._last_failure)
@@ -362,7 +373,8 @@ class Runner:
             self._take_slot(step.keeps_place_for, state)
         else:
             self._leave()
-        down, began = [backend for backend in self._backends() if not backend.up], self._clock()
+        down = [backend for backend in self._backends() if not backend.up]
+        began = self._clock()
         signals = [self._fleet.changed, *(backend.came_up for backend in self._backends())]
         was_woken = await wait_for_any(signals, step.seconds + TIMER_SLACK)
         return Waited(self._clock() - began, ends_round=not was_woken or any(backend.up for backend in down))
@@ -370,7 +382,8 @@ class Runner:
     async def _compress(self, step: Compress, state: RecoveryState) -> Compressed:
         assert self._compressor
         self._leave()  # the summary may need that slot
-        began, cache = self._clock(), cache_of(self.context, self._observations)
+        began = self._clock()
+        cache = cache_of(self.context, self._observations)
         self.record.compressed = self._compressor.engine  # a heartbeat may send the headers meanwhile
         try:
             history = await self._compressor.compress(step.budget, state.compressed_history, cache)
@@ -395,7 +408,8 @@ class Runner:
         return {self._observations.backends[target.backend] for target in self.context.route.reachable}
 
     def _take_slot(self, plan: AttemptPlan, state: RecoveryState) -> Slot:
-        candidate, context = plan.candidate, self.context
+        candidate = plan.candidate
+        context = self.context
         if not (self._slot and candidate.has_place):
             self._leave()
             claim = Claim(

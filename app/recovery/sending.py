@@ -30,7 +30,8 @@ class Sending:
 
     def settle(self) -> Tokens:
         """Gives the tokens that it used, and charges them where there is a cap."""
-        attempt, used = self.attempt, NO_TOKENS
+        attempt = self.attempt
+        used = NO_TOKENS
         if not attempt.cost_nothing:
             prompt = self.state.tokens(self.plan.candidate, self.plan.compressed)
             used = tokens_used(attempt.usage, prompt, lambda: attempt.said)
@@ -42,7 +43,9 @@ class Sending:
         return used
 
     def for_the_client(self, finished: Finished) -> Answered:
-        answer, candidate, state = finished.answer, self.plan.candidate, self.state
+        answer = finished.answer
+        candidate = self.plan.candidate
+        state = self.state
         if self.plan.compressed and isinstance(answer, Answer):
             # Clients that compact by the usage they are told would otherwise never do so.
             lost = state.estimate(candidate) - state.estimate(candidate, compressed=True)

@@ -67,7 +67,8 @@ class ApplySettings:
     def apply(self, request: Request) -> Request:
         if not (self.settings and request.generates):
             return request
-        body, overrides = request.body, self.settings.overrides
+        body = request.body
+        overrides = self.settings.overrides
         has_limit = any(body.get(name) is not None for name in OUTPUT_LIMITS)
         clients_own = (*(OUTPUT_LIMITS if has_limit else ()), *(() if request.thinks else THINKING_FIELDS))
         replaced = OUTPUT_LIMITS if overrides.keys() & OUTPUT_LIMITS else ()
@@ -174,7 +175,8 @@ ORDER: tuple[type, ...] = (
 
 def render(request: Request, edits: Iterable[Edit]) -> Rendered:
     """Applies the edits in ORDER, and those of one kind as they were given."""
-    applied, impossible = [], []
+    applied = []
+    impossible = []
     for edit in sorted(edits, key=lambda edit: ORDER.index(type(edit))):
         edited = edit.apply(request)
         if edited is None:

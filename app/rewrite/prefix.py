@@ -47,7 +47,8 @@ class Split(NamedTuple):
         place = _last_input(self.steady)
         if place is None or not self.fragments:
             return self.steady
-        message, text = self.steady[place], "\n".join(self.fragments)
+        message = self.steady[place]
+        text = "\n".join(self.fragments)
         old = message.get("content")
         content = [*old, text_part(BREAK + text)] if isinstance(old, list) else BREAK.join(filter(None, (old, text)))
         return [*self.steady[:place], {**message, "content": content}, *self.steady[place + 1 :]]

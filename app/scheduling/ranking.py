@@ -26,7 +26,9 @@ NEARLY = 0.95  # a prompt this close to a memory limit meets it too
 USUAL = Speeds(prefill=500, decode=30, load=15, output=200)
 OPTIMISM = 2.0
 CHEAP_TRIAL = 20  # seconds, at the best known speed or the usual one
-ALIKE, ALIKE_SECONDS = 1.05, 0.1  # estimates this close do not differ
+# Estimates this close do not differ.
+ALIKE = 1.05
+ALIKE_SECONDS = 0.1
 
 Fitness = tuple[bool, ...]
 UNFIT = ("is draining", "is down", "is set aside", "seems too small", "is short of memory")
@@ -76,7 +78,8 @@ def _fitness(candidate: Candidate, work: Workload) -> Fitness:
 
 def _best_known(candidates: Sequence[Candidate]) -> Speeds:
     known = [each.speeds for each in candidates if not each.is_remote]
-    loads, outputs = [each.load for each in known if each.load], [each.output for each in known if each.output]
+    loads = [each.load for each in known if each.load]
+    outputs = [each.output for each in known if each.output]
     return Speeds(
         prefill=max((each.prefill for each in known if each.prefill), default=None),
         decode=max((each.decode for each in known if each.decode), default=None),
@@ -86,7 +89,8 @@ def _best_known(candidates: Sequence[Candidate]) -> Speeds:
 
 
 def _estimate(candidate: Candidate, work: Workload, best: Speeds) -> Estimate:
-    own, size = candidate.speeds, work.prompt(candidate)
+    own = candidate.speeds
+    size = work.prompt(candidate)
     uncached = (size - min(size, _cached(candidate, size))) * candidate.usual_ratio
     output = min(best.output or 1, work.most_output or float("inf"))
     speeds = _filled(own, best)
@@ -121,7 +125,8 @@ def _by_finish(candidates: Sequence[Candidate], fitness: Sequence[Fitness]) -> l
     finishes = []
     for kind, candidate in zip(fitness, candidates, strict=True):
         finish = max(candidate.estimate.finish, latest.get(kind, 0) if candidate.is_remote else 0)
-        soonest[kind], latest[kind] = min(soonest.get(kind, finish), finish), max(latest.get(kind, 0), finish)
+        soonest[kind] = min(soonest.get(kind, finish), finish)
+        latest[kind] = max(latest.get(kind, 0), finish)
         finishes.append(finish)
     return [
         (0 if finish <= ALIKE * soonest[kind] + ALIKE_SECONDS else finish, each.is_remote)
@@ -151,7 +156,8 @@ def _why_fitter(other: Candidate, ours: Fitness, theirs: Fitness) -> str:
 
 def _why_sooner(chosen: Candidate, other: Candidate, size: float) -> str:
     """By the largest part of the difference."""
-    ours, theirs = chosen.estimate, other.estimate
+    ours = chosen.estimate
+    theirs = other.estimate
     if theirs.finish <= ALIKE * ours.finish + ALIKE_SECONDS:
         return _why_earlier(chosen, other, size)
     by_cache = seconds_for(theirs.speeds, theirs.uncached - ours.uncached, 0)

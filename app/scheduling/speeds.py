@@ -11,7 +11,8 @@ SMALLEST_PREFILL = 128  # tokens. The time of a smaller one is all overhead
 TELLING_PREFILL, TELLING_OUTPUT = 1000, 20  # tokens. A smaller sample moves the figure less
 SHORTEST = 1e-4  # seconds
 WEIGHT = 0.5  # of a new sample, so that a box which slows down is followed within a few requests
-LEAST_SHARING, MOST_SHARING = 0.1, 4.0
+LEAST_SHARING = 0.1
+MOST_SHARING = 4.0
 
 
 class Speeds(msgspec.Struct, frozen=True, kw_only=True):

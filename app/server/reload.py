@@ -41,7 +41,8 @@ class Reloader:
                     await self._asked.wait()
             if self._asked.is_set():  # a file written since the start is taken up only when asked for
                 self._file = self._file or find_config()
-            before, seen = seen, stamp_of(self._file)
+            before = seen
+            seen = stamp_of(self._file)
             # A file that is still being written can be valid and lack its keys, so it must rest for one poll.
             if self._asked.is_set() or seen == before != self._loaded:
                 self._asked.clear()
@@ -63,7 +64,8 @@ class Reloader:
         self._warned = unknown
 
     async def reload(self) -> None:
-        service, running = self._service, self._service.config
+        service = self._service
+        running = self._service.config
         try:
             pending = self._apply(await asyncio.to_thread(self._read, running), running)
         except ConfigError as error:
@@ -73,7 +75,8 @@ class Reloader:
             service.config_error = "a fault in failwise; see the log"
             log("config not reloaded; the old one stays", logging.ERROR, trace=True)
         else:
-            service.config_error, service.needs_restart = None, pending
+            service.config_error = None
+            service.needs_restart = pending
             log("config reloaded")
             if pending:
                 log("a change needs a restart", logging.WARNING, keys=", ".join(pending))

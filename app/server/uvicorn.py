@@ -54,7 +54,9 @@ class Connection(HttpToolsProtocol):
         super().data_received(data)
 
     def on_headers_complete(self) -> None:
-        self._in_headers, self._framing, self._idle = False, 0, 0
+        self._in_headers = False
+        self._framing = 0
+        self._idle = 0
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
@@ -70,7 +72,8 @@ class Connection(HttpToolsProtocol):
         super().resume_writing()
 
     def _check(self) -> None:
-        before, self._unsent = self._unsent, self.transport.get_write_buffer_size()
+        before = self._unsent
+        self._unsent = self.transport.get_write_buffer_size()
         is_busy = self._unsent or (self.cycle and not self.cycle.response_complete)
         self._idle = 0 if is_busy else self._idle + CHECK_EVERY
         self._stuck = self._stuck + CHECK_EVERY if self._unsent >= before > 0 else 0

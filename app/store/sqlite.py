@@ -28,7 +28,8 @@ from app.store.write_behind import FORGOTTEN, UNCHANGED, Batch
 FORMAT = 1
 APPLICATION = int.from_bytes(b"fwse")
 LOCK_TIMEOUT = 2.0
-TRIM_AFTER_ENTRIES, TRIM_AFTER_BYTES = 200, 2**20
+TRIM_AFTER_ENTRIES = 200
+TRIM_AFTER_BYTES = 2**20
 # Only macOS heeds `fullfsync`. Without it, a sync there ends in the drive's cache.
 SETTINGS = ("fullfsync = ON", "journal_mode = WAL", f"journal_size_limit = {4 * 2**20}", "secure_delete = ON")
 SCHEMA = (
@@ -96,7 +97,8 @@ class SqliteDriver:
         """Every entry the first time, packed and the oldest first. After that, none."""
         if self._loaded is None:
             await self._load()
-        loaded, self._loaded = self._loaded, {}
+        loaded = self._loaded
+        self._loaded = {}
         return dict(loaded or {})  # a copy, as the thread may be changing it
 
     @_in_thread

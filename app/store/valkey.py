@@ -20,9 +20,11 @@ from app.store.memory import Entry
 from app.store.write_behind import UNCHANGED, Batch
 
 PREFIX = "failwise:v1:"  # a new format of the values gets a new number
-COUNTERS, BATCH = PREFIX + "counters:", PREFIX + "batch:"
+COUNTERS = PREFIX + "counters:"
+BATCH = PREFIX + "batch:"
 READ_TIMEOUT = 0.5
-SLOW, SLOW_READS = 0.2, 2  # so many reads in a row, each taking so long, and requests stop waiting for it
+SLOW = 0.2  # seconds
+SLOW_READS = 2  # so many reads in a row, each taking so long, and requests stop waiting for it
 CONNECTIONS = 16
 LONGEST_COPY = 24 * 3600
 RUBBISH_LOGGED_EVERY = 3600
@@ -137,7 +139,8 @@ class ValkeyDriver:
             return await self._client.execute_command(*command)  # type: ignore[no-untyped-call]
 
     def _verified(self, key: str, stored: bytes) -> Entry | None:
-        entry, now = decoded(stored, StoredEntry), time.time()
+        entry = decoded(stored, StoredEntry)
+        now = time.time()
         if entry and entry.crc32 == _checksum(key, value := bytes(entry.value)):
             # It lasts a second at least, as the writer's clock may be behind ours.
             return Entry(value, min(max(now + 1, entry.until), now + LONGEST_COPY))

@@ -125,7 +125,9 @@ class Attempt:
 
     async def outputs(self) -> AsyncGenerator[list[Delta]]:
         """Gives what goes to the client, as it comes. Afterwards `result` is set."""
-        wire, watchdog, backend = self._stages.wire, self.watchdog, self._backend
+        wire = self._stages.wire
+        watchdog = self.watchdog
+        backend = self._backend
         watchdog.start()
         try:
             encoded = wire.encode(self._request, self._model, continues=self._stages.continues)

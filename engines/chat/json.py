@@ -39,7 +39,8 @@ def as_json(value: object) -> str:
 
 
 def is_too_deep(value: object) -> bool:
-    level, depth = [value], 0
+    level = [value]
+    depth = 0
     while level := gc.get_referents(*level):  # the next level down, found in C
         depth += 1
     return depth > MAX_DEPTH

@@ -68,7 +68,8 @@ class Request:
 
     @property
     def choices_asked(self) -> int:
-        prompt, each = self.body.get("prompt"), self.body.get("n")
+        prompt = self.body.get("prompt")
+        each = self.body.get("n")
         is_batch = not self.messages and isinstance(prompt, list) and bool(prompt) and type(prompt[0]) is not int
         return (len(self.body["prompt"]) if is_batch else 1) * (each if type(each) is int and each > 0 else 1)
 
@@ -116,7 +117,8 @@ class Request:
     @property
     def opening(self) -> tuple[int, float]:
         """A hash and the size of its instructions and tools, which many conversations share."""
-        first, tools = self.messages[:1], self.body.get("tools")
+        first = self.messages[:1]
+        tools = self.body.get("tools")
         instructions = text_of(first[0]) if first and first[0]["role"] in INSTRUCTION_ROLES else ""
         size = text_tokens(instructions) + value_tokens(tools)
         return hash((instructions, size)), size

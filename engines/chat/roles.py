@@ -89,7 +89,8 @@ def _as_turn(message: Message) -> list[Message]:
 def _with_role(message: Message, role: str, without: tuple[str, ...] = ()) -> Message:
     """For any role but the assistant's, which alone may make calls."""
     if calls := calls_of(message):
-        message, without = _with_text(message, after=as_json(calls)), (*without, "tool_calls")
+        message = _with_text(message, after=as_json(calls))
+        without = (*without, "tool_calls")
     if message["role"] == role and not without:
         return message
     return {key: value for key, value in message.items() if key not in without} | {"role": role}
@@ -112,7 +113,8 @@ def _with_sound_calls(reply: Message) -> Message:
 
 def _mended(call: dict[str, Any], place: int) -> dict[str, Any]:
     function = call.get("function") or {}
-    name, arguments = function.get("name"), function.get("arguments")
+    name = function.get("name")
+    arguments = function.get("arguments")
     if not _is_json(arguments):
         arguments = as_json(arguments if isinstance(arguments, dict) else {"input": arguments} if arguments else {})
     function = {**function, "name": name if isinstance(name, str) else "unknown", "arguments": arguments}

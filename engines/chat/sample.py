@@ -26,7 +26,8 @@ def sample_of(values: Iterable[object], size: int) -> str:
         return text
     ranked = sorted((_density(block), block) for block in _blocks(text, max(1, size // SAMPLE_BLOCKS)))
     bands = min(SAMPLE_BLOCKS, len(ranked))
-    chosen, owed = [], 0.0
+    chosen = []
+    owed = 0.0
     for n in range(bands):
         band = ranked[n * len(ranked) // bands : (n + 1) * len(ranked) // bands]
         owed += fmean(density for density, _ in band)  # what one choice misses, the next makes up for
@@ -39,7 +40,8 @@ def sample_of(values: Iterable[object], size: int) -> str:
 def _blocks(text: str, length: int) -> list[str]:
     """One from each stretch of the text, at an offset that follows no period but is the same every time."""
     count = min(MAX_CANDIDATES, len(text) // length)
-    offsets, slack = random.Random(0), len(text) // count - length
+    offsets = random.Random(0)
+    slack = len(text) // count - length
     starts = (n * len(text) // count + offsets.randint(0, slack) for n in range(count))
     return [text[_word_start(text, start) : _word_start(text, start + length)] or text[start] for start in starts]
 

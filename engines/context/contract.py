@@ -1,7 +1,7 @@
 """What a context engine is given, and what it must give back."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Protocol
 
 from engines.chat.messages import Message
@@ -17,6 +17,7 @@ class Job:
     budget: int  # tokens that the messages may take, as `count` counts them
     token_ratio: float  # the model's real tokens for each estimated one
     run_task: Callable[[str, list[Message]], Awaitable[str]]
+    _: KW_ONLY
     task_room: int = 0  # the summariser's window, as `count` counts
     # Puts an instruction after this message of the history, to a box that has cached it. Empty where none has.
     ask_after: Callable[[Message, str], Awaitable[str]] | None = None

@@ -122,7 +122,8 @@ def drop_reasoning(message: Message, cut: Reduction) -> Message:
 
 
 def drop_media(message: Message, cut: Reduction) -> Message:
-    excess, parts = cut.excess, []
+    excess = cut.excess
+    parts = []
     for part in parts_of(message):
         if excess > 0 and is_media(part):
             part = text_part(NO_MEDIA)
@@ -163,7 +164,8 @@ def cut_arguments(message: Message, cut: Reduction) -> Message:
 
 def _long_strings(arguments: str) -> list[tuple[int, int, int]]:
     """Start, end and size of each. Scanning keeps the rest as it was spelled, and never holds the GIL for long."""
-    spans, end = [], 0
+    spans = []
+    end = 0
     while (start := arguments.find('"', end)) >= 0:
         end = _JSON.raw_decode(arguments, start)[1]
         if (size := size_of(arguments[start:end])) > ARGUMENT_SIZE:
@@ -174,7 +176,9 @@ def _long_strings(arguments: str) -> list[tuple[int, int, int]]:
 def _with_capped_strings(
     call: dict[str, Any], spans: list[tuple[int, int, int]], cap: int, cut: Reduction
 ) -> dict[str, Any]:
-    arguments, pieces, done = call["function"]["arguments"], [], 0
+    arguments = call["function"]["arguments"]
+    pieces = []
+    done = 0
     for start, end, size in spans:
         if size > cap:
             spelled = arguments[start:end]

@@ -74,7 +74,8 @@ def fitted(lines: list[str], size: int) -> list[str]:
 
     Where not every line has room, a summary's go first, then the user's, and the newest.
     """
-    chosen, room = set(), size
+    chosen = set()
+    room = size
     ranks = [1 if line.startswith(_USER) else 2 if is_excerpt(line) else 0 for line in lines]
     for rank in range(3):
         for i in reversed(range(len(lines))):

@@ -118,11 +118,13 @@ def _packed(lines: list[str], size: int) -> list[list[str]]:
 def _pieces(line: str, size: int) -> Iterator[str]:
     """Each piece names its speaker, so that tool output stays marked wherever a portion begins."""
     speaker = _SPEAKER.match(line)
-    start, prefix = 0, ""
+    start = 0
+    prefix = ""
     while start < len(line):
         piece = head(line[start : start + size + 1], size)
         yield prefix + piece
-        start, prefix = start + len(piece), f"{speaker[0]} ..." if speaker else ""
+        start = start + len(piece)
+        prefix = f"{speaker[0]} ..." if speaker else ""
 
 
 def _without_thinking(answer: str) -> str:
@@ -180,11 +182,13 @@ async def _summarised(messages: list[Message], draft: Plan, work: _Work, sizes: 
     except TimeoutError:  # the client has waited long enough
         log.warning("A summary call failed (TimeoutError); excerpts serve instead")
         return "", 0
-    summary, done = "", 0
+    summary = ""
+    done = 0
     for portion in work.portions:
         if not (revised := await _revised(summary or work.notes, portion, sizes, job)):
             break
-        summary, done = revised, done + 1
+        summary = revised
+        done = done + 1
     return summary, done
 
 

@@ -4,7 +4,7 @@
 """
 
 import asyncio
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from math import ceil
 
 from engines.chat.labels import label_of, labelled, unlabelled
@@ -58,6 +58,7 @@ class Plan:
     """A history that fits once it has at most `prose_size` bytes of prose about the `folded` messages."""
 
     history: list[Message]
+    _: KW_ONLY
     folded: list[Message] = field(default_factory=list)  # as the client sent them; an earlier digest may be among them
     prose_size: int = 0
     listing: str = ""
@@ -90,7 +91,9 @@ class _Draft:
     """A history on its way down to the budget. `excess` is how many tokens it still has too many."""
 
     def __init__(self, units: list[Unit], job: Job) -> None:
-        self.units, self.job, self.ledger = units, job, Ledger()
+        self.units = units
+        self.job = job
+        self.ledger = Ledger()
         for unit in units:
             unit.tokens = job.count(unit.messages)
         self.room = job.budget - sum(unit.tokens for unit in self._with(Standing.PROTECTED))
@@ -175,7 +178,7 @@ class _Draft:
             rest = self._bytes(self.room * LISTING_SHARE), size - self._bytes(self.room * PROSE_SHARE)
             listing = self.ledger.listing(max(rest), without=shown)
         folded = [message for unit in self._with(Standing.FOLDED) for message in unit.original]
-        return Plan(history, folded, size - size_of(listing), listing, place)
+        return Plan(history, folded=folded, prose_size=size - size_of(listing), listing=listing, place=place)
 
     def _with(self, standing: Standing) -> list[Unit]:
         return [unit for unit in self.units if unit.standing is standing]

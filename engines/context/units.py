@@ -1,6 +1,6 @@
 """A history as units that stay or go whole, each with its standing; and the way back to messages."""
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
 
 from engines.chat.labels import GAP, INSTRUCTION, REFERENCE, label_of, labelled, unmerged
@@ -20,6 +20,7 @@ class Standing(Enum):
 class Unit:
     original: list[Message]
     messages: list[Message]
+    _: KW_ONLY
     standing: Standing = Standing.OLD
     is_question: bool = False
     tokens: int = 0
@@ -40,7 +41,8 @@ def in_marked_order(messages: list[Message]) -> list[Message]:
 
 def split(messages: list[Message]) -> list[Unit]:
     messages = [piece for message in messages for piece in unmerged(message)]
-    start, end = opening_instructions(messages), len(messages) - _ends_in_prefill(messages)
+    start = opening_instructions(messages)
+    end = len(messages) - _ends_in_prefill(messages)
     body = [Unit(group, [_labelled(group[0]), *group[1:]]) for group in units_of(messages[start:end])]
     asked = [unit for unit in body if _is_from_user(unit.original[0])]
     for unit in body:
@@ -50,7 +52,8 @@ def split(messages: list[Message]) -> list[Unit]:
     for unit in _first_and_newest(body):
         unit.standing = Standing.LAST_TO_GO
     system, prefill = (
-        [Unit([each], [each], Standing.PROTECTED) for each in run] for run in (messages[:start], messages[end:])
+        [Unit([each], [each], standing=Standing.PROTECTED) for each in run]
+        for run in (messages[:start], messages[end:])
     )
     return [*system, *body, *prefill]
 

@@ -13,7 +13,8 @@ from engines.inference.wire.openai import OpenAIWire
 MAX_MODELS = 2000
 MAX_NAME = 300
 UNLOAD_POLLS = 100
-MIN_WINDOW, MAX_WINDOW = 16, 2**31
+MIN_WINDOW = 16
+MAX_WINDOW = 2**31
 WINDOW_FIELDS = ("max_model_len", "context_window", "context_length", "max_context_length")
 
 

@@ -58,7 +58,7 @@ def test_the_first_rule_whose_tests_all_hold_decides():
 @pytest.mark.parametrize("fault", Fault)
 def test_our_own_faults_are_left_alone(fault):
     failure = Failure(body="ochre", fault=fault)
-    assert classify(failure, [OwnRule("mine", Reason.BILLING, Cause.BUSY)]) == classify(failure)
+    assert classify(failure, [OwnRule("mine", Reason.BILLING, cause=Cause.BUSY)]) == classify(failure)
 
 
 def test_counts_and_the_wait_are_kept():

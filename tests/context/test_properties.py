@@ -64,7 +64,7 @@ def shortened(engine, messages, budget, token_ratio=1.0):
         asked.append(request)
         return summariser(request)
 
-    work = Job(budget, token_ratio, run_task, ROOM)
+    work = Job(budget, token_ratio, run_task, task_room=ROOM)
     short = asyncio.run(built_in.compress(messages, work))
     assert len(asked) <= {"trim": 0, "failing summariser": 1}.get(engine, MOST_CALLS)
     for request in asked:

@@ -45,7 +45,7 @@ class Summariser:
 
 
 async def summarize(messages, model, budget=3000, room=4096):
-    return await SummarizeEngine().compress(messages, Job(budget, 1.0, model, room))
+    return await SummarizeEngine().compress(messages, Job(budget, 1.0, model, task_room=room))
 
 
 def apart(messages):

@@ -17,7 +17,7 @@ async def summary(key, messages):
     return "A summary."
 
 
-JOB = Job(1000, 1.0, summary, 8000)
+JOB = Job(1000, 1.0, summary, task_room=8000)
 
 
 class Engine:

@@ -27,13 +27,16 @@ class MessageShape(msgspec.Struct):
 
 
 class ChatDialect(Dialect):
-    id_prefix, chunk_object, whole_object = "chatcmpl-", "chat.completion.chunk", "chat.completion"
+    id_prefix = "chatcmpl-"
+    chunk_object = "chat.completion.chunk"
+    whole_object = "chat.completion"
 
     def __init__(self, body: Json) -> None:
         super().__init__(body)
         self._check(body)
         self._wants_usage = (optional(body, "stream_options", dict) or {}).get("include_usage")
-        self._id, self._created = new_id(self.id_prefix), int(time.time())
+        self._id = new_id(self.id_prefix)
+        self._created = int(time.time())
         self._opened = {0}
         self._text_chunk: tuple[str | None, bytes, bytes] = None, b"", b""  # its model, and what is around its text
 
@@ -144,7 +147,9 @@ class ChatDialect(Dialect):
 
 
 class CompletionsDialect(ChatDialect):
-    id_prefix, chunk_object, whole_object = "cmpl-", "text_completion", "text_completion"
+    id_prefix = "cmpl-"
+    chunk_object = "text_completion"
+    whole_object = "text_completion"
 
     def _check(self, body: Json) -> None:
         if not isinstance(body.get("prompt"), str | list):

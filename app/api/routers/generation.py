@@ -54,7 +54,8 @@ async def responses(exchange: Admitted) -> Response:
 async def completions(exchange: Admitted) -> Response:
     """OpenAI's text completions, which are never compressed or continued."""
     body = await exchange.json_body()
-    streams, dialect = bool(optional(body, "stream", bool)), CompletionsDialect(body)
+    streams = bool(optional(body, "stream", bool))
+    dialect = CompletionsDialect(body)
     request = Request(Endpoint.COMPLETIONS, body, longest_input(body["prompt"]), streams=streams)
     return Reply(exchange, await context_for(exchange, body["model"], request), dialect)
 
@@ -62,7 +63,8 @@ async def completions(exchange: Admitted) -> Response:
 @router.post("/messages/count_tokens", **described({"messages": OBJECTS}, {"tools": OBJECTS}))
 async def count_tokens(exchange: Admitted) -> Response:
     """Anthropic's token count. It is an estimate: clients send dozens at once, and none may load a model."""
-    body, fleet = await exchange.json_body(), exchange.service.fleet
+    body = await exchange.json_body()
+    fleet = exchange.service.fleet
     size = chat_size(to_prompt(body))
     route = await find_route(fleet, Lookup(body["model"], caller=exchange.caller))
     token_ratio = next(
@@ -76,8 +78,10 @@ async def count_tokens(exchange: Admitted) -> Response:
 
 
 async def _chat(exchange: Exchange, kind: type[Dialect]) -> Reply:
-    body, plugins = await exchange.json_body(), exchange.service.plugins
-    streams, dialect = bool(optional(body, "stream", bool)), kind(body)
+    body = await exchange.json_body()
+    plugins = exchange.service.plugins
+    streams = bool(optional(body, "stream", bool))
+    dialect = kind(body)
     context = await context_for(exchange, body["model"], dialect.as_request(streams=streams))
     context = await conversation.as_a_turn(context, exchange, body)
     plugins.touch(context.conversation)
@@ -86,7 +90,9 @@ async def _chat(exchange: Exchange, kind: type[Dialect]) -> Reply:
 
 
 def _call_hooks(exchange: Exchange, context: RequestContext, body: Json, answer: Answer) -> None:
-    record, choice, plugins = exchange.record, answer.choices[0], exchange.service.plugins
+    record = exchange.record
+    choice = answer.choices[0]
+    plugins = exchange.service.plugins
     told = conversation.told_fields(exchange.headers, body)
     fields = {
         "request_id": record.id,

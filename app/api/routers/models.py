@@ -13,7 +13,8 @@ router = APIRouter(prefix="/models", tags=["models"], dependencies=[Depends(clie
 @router.get("")
 async def list_models(exchange: TheExchange) -> Response:
     """The names that this key may ask for, each with its largest window."""
-    fleet, started = exchange.service.fleet, exchange.service.started
+    fleet = exchange.service.fleet
+    started = exchange.service.started
     await fleet.wait_until_probed()
     listed = [describe(fleet, route, started) for route in fleet.routes().offered_to(exchange.caller)]
     return JSONResponse({"object": "list", "data": listed, "has_more": False})
@@ -22,5 +23,6 @@ async def list_models(exchange: TheExchange) -> Response:
 @router.get("/{name:path}")
 async def get_model(name: str, exchange: TheExchange) -> Response:
     """One model, by its name or an alias."""
-    fleet, started = exchange.service.fleet, exchange.service.started
+    fleet = exchange.service.fleet
+    started = exchange.service.started
     return JSONResponse(describe(fleet, await find_route(fleet, Lookup(name, caller=exchange.caller)), started))

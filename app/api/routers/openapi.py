@@ -8,7 +8,9 @@ STRING, BOOLEAN, INTEGER = ({"type": kind} for kind in ("string", "boolean", "in
 MODEL = STRING | {"description": "It may be left out where only one model is served."}
 OBJECTS: Json = {"type": "array", "items": {"type": "object"}}
 TEXT_OR_ARRAY: Json = {"anyOf": [STRING, {"type": "array", "items": {}}]}
-JSON, EVENTS, FORM = "application/json", "text/event-stream", "multipart/form-data"
+JSON = "application/json"
+EVENTS = "text/event-stream"
+FORM = "multipart/form-data"
 ERROR = {
     "description": "An error, whose message ends with the request id. The header `x-failwise-reason` has its code.",
     "content": {JSON: {"schema": {"type": "object", "properties": {"error": {}}, "required": ["error"]}}},

@@ -58,7 +58,8 @@ async def metrics(service: TheService) -> Response:
 @reports.get("/status")
 async def get_status(exchange: TheExchange, request_id: str | None = None) -> Response:
     """The fleet and the latest requests, or the one with this id. Only an admin sees other keys'."""
-    service, caller = exchange.service, exchange.caller
+    service = exchange.service
+    caller = exchange.caller
     recent = service.recent.seen_by(caller)
     body = await status(service.fleet, service.config_faults, service.needs_restart, recent, caller, request_id)
     # As ASCII, since a backend's words can hold half a surrogate pair.

@@ -61,7 +61,8 @@ async def speech(exchange: Admitted) -> Response:
 @router.post("/audio/transcriptions", **described({"file": FILE}, takes=FORM, gives=(JSON, "text/plain")))
 async def transcriptions(exchange: Admitted) -> Response:
     """The form is relayed as it came, but for the model's name."""
-    data, content_type = bytes(await exchange.raw_body()), exchange.headers.get("content-type", "")
+    data = bytes(await exchange.raw_body())
+    content_type = exchange.headers.get("content-type", "")
     if not (content_type.isascii() and content_type.isprintable()):
         raise bad_request("The Content-Type header has characters that are not allowed.")
     data, span = with_field(data, content_type, "model")

@@ -65,7 +65,8 @@ class Report:
 
     def close(self) -> int:
         """Prints the sum, and gives the exit status."""
-        problems, warnings = self._counts[Level.PROBLEM], self._counts[Level.WARNING]
+        problems = self._counts[Level.PROBLEM]
+        warnings = self._counts[Level.WARNING]
         print(f"{counted(problems, 'problem')}, {counted(warnings, 'warning')}.")
         return 1 if problems else 0
 

@@ -36,7 +36,8 @@ class Trial:
     timeouts: TimeoutsConfig
 
     async def run(self) -> list[Finding]:
-        model, started = self.model, time.monotonic()
+        model = self.model
+        started = time.monotonic()
         begun = await self._send(MAX_TOKENS, thinks=False)
         if isinstance(begun, AttemptFailed):
             return [self._no_answer(begun)]
@@ -87,7 +88,9 @@ class Trial:
         self, limit: int, *, thinks: bool, delivered: Delivered | None = None, hangs_up: bool = False
     ) -> Delivered | AttemptFailed:
         """What a client would have, had the stream broken at the first place that it can be continued from."""
-        backend, model, info = self.backend, self.model, self.backend.describe(self.model)
+        backend = self.backend
+        model = self.model
+        info = self.backend.describe(self.model)
         body = {"model": model, "messages": [QUESTION], "max_tokens": limit, "temperature": 0, "stream": True}
         request = Request(Endpoint.CHAT, body, chat_size(body), streams=True, thinks=thinks)
         stages = StageContext(request, wire=backend.engine.wire_for(info), continues=info.continues)

@@ -26,7 +26,9 @@ class Mismatch(Exception):
 
 class Cursor:
     def __init__(self, text: str = "", at: int = 0, ended: bool = False) -> None:
-        self.text, self.at, self.ended = text, at, ended
+        self.text = text
+        self.at = at
+        self.ended = ended
         self.name = ""  # of the tool whose call is being read, once that is known
         self._dropped = 0
 
@@ -36,7 +38,8 @@ class Cursor:
 
     def feed(self, more: str) -> None:
         self._dropped += self.at
-        self.text, self.at = self.text[self.at :] + more, 0
+        self.text = self.text[self.at :] + more
+        self.at = 0
 
     def peek(self) -> Reading[str]:
         """The next character, or none at the end."""

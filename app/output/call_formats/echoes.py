@@ -23,7 +23,8 @@ def repeats_text(sources: list[str], shown: Iterable[str]) -> bool:
 
 
 def repeats_call(calls: list[TextCall], shown: Iterable[str]) -> bool:
-    names, wanted = {call.name for call in calls}, set(map(_outline, calls))
+    names = {call.name for call in calls}
+    wanted = set(map(_outline, calls))
     forms = (form for text in shown for form in _forms(text) if any(name in form for name in names))
     return any(_holds(form, wanted) for form in forms)
 

@@ -5,7 +5,8 @@ Where Markdown is in doubt, the place is quoted. All but a fence end at a blank 
 
 QUOTES = {'"': '"', "'": "'", "“": "”", "‘": "’", "„": "“", "«": "»", "「": "」", "『": "』"}
 APOSTROPHES = "'’"
-THINK, THINK_END = "<think>", "</think>"
+THINK = "<think>"
+THINK_END = "</think>"
 CODE_INDENT = 4
 
 
@@ -16,8 +17,12 @@ class Quoting:
         self.is_line_start = True
         self._indent = 0
         self._recent = ""
-        self._run, self._run_starts_line = "", False  # of backticks or tildes
-        self._fence, self._fence_indent, self._is_fence_line, self._fence_may_end = "", 0, False, False
+        self._run = ""  # of backticks or tildes
+        self._run_starts_line = False
+        self._fence = ""
+        self._fence_indent = 0
+        self._is_fence_line = False
+        self._fence_may_end = False
         self._code = self._closing_quote = ""
         self._is_quoted_block = False
 
@@ -51,7 +56,10 @@ class Quoting:
             self._fence = ""
         if self.is_line_start:
             self._end_paragraph()
-        self.is_line_start, self._indent, self._is_fence_line, self._fence_may_end = True, 0, False, False
+        self.is_line_start = True
+        self._indent = 0
+        self._is_fence_line = False
+        self._fence_may_end = False
 
     def _mark(self, char: str) -> None:
         if char in "`~":
@@ -80,7 +88,8 @@ class Quoting:
             self._closing_quote = ""
 
     def _end_run(self) -> None:
-        run, self._run = self._run, ""
+        run = self._run
+        self._run = ""
         if self._fence:
             if run.startswith(self._fence) and self._is_fence_line:
                 self._fence = ""
@@ -89,17 +98,22 @@ class Quoting:
         elif self._code and not (len(run) >= 3 and self._run_starts_line):
             self._code = "" if run == self._code else self._code
         elif len(run) >= 3:
-            self._fence, self._fence_indent, self._is_fence_line = run, self._indent, True
+            self._fence = run
+            self._fence_indent = self._indent
+            self._is_fence_line = True
             self._code = ""
         elif run.startswith("`"):
             self._code = run
 
     def _tag(self) -> None:
         if self._recent.endswith(THINK) and not self.thinks and not self.is_quoted:
-            self.thinks, self.said = True, self.said - len(THINK)
+            self.thinks = True
+            self.said = self.said - len(THINK)
         elif self._recent.endswith(THINK_END) and self.thinks and not (self._fence or self._code):
             self._end_paragraph()
-            self.thinks, self.is_line_start, self._indent = False, True, 0
+            self.thinks = False
+            self.is_line_start = True
+            self._indent = 0
 
     def _end_paragraph(self) -> None:
         self._code = self._closing_quote = ""

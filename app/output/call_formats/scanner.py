@@ -38,8 +38,11 @@ class Scanner:
         self.is_broken = False  # a call of one of the tools could not be read
         self.is_bare = False
         self.closes_thought = False  # the held text ends an inline <think> block
-        self._tools, self._allows_bare, self._reasons = tools, allows_bare, reasons
-        self._quoting, self._unread = Quoting(), [before]  # the quoting is worked out only when it is needed
+        self._tools = tools
+        self._allows_bare = allows_bare
+        self._reasons = reasons
+        self._quoting = Quoting()
+        self._unread = [before]  # the quoting is worked out only when it is needed
         self._is_line_start = not before.rpartition("\n")[2].strip()
         self._is_off = False
         self._parts: list[str] = []
@@ -66,7 +69,11 @@ class Scanner:
         at = 0
         while at < len(text) and not self._is_off:
             if self.held == MAX_HELD:
-                self._is_off, self._reading, self.held, self._parts, self.calls = True, None, 0, [], []
+                self._is_off = True
+                self._reading = None
+                self.held = 0
+                self._parts = []
+                self.calls = []
                 return
             block = text[at : at + min(BLOCK, MAX_HELD - self.held)]
             at += len(block)
@@ -99,7 +106,8 @@ class Scanner:
                 if text[at].isspace():
                     at += 1
                     continue
-                self._is_line_start, match = False, AT_LINE_START.match(text, at)
+                self._is_line_start = False
+                match = AT_LINE_START.match(text, at)
                 if match is None:
                     continue
             elif (match := INSIDE_LINE.search(text, at)) is None:
@@ -109,7 +117,8 @@ class Scanner:
                 self._is_line_start = True
                 continue
             self._quoting.read("".join(self._unread) + text[passed:at])
-            self._unread, passed = [], at
+            self._unread = []
+            passed = at
             if self._may_open(text[at]):
                 return text[at:]
             at += 1
@@ -126,7 +135,8 @@ class Scanner:
         """Reads calls up to the end of the text."""
         self.is_bare = self.closes_thought = False
         while True:
-            start, cursor.name = cursor.position, ""
+            start = cursor.position
+            cursor.name = ""
             form = yield from opened(cursor, MARKED if self.calls else FORMATS)
             self.is_bare = form.place is Place.WHOLE_ANSWER
             calls = yield from form.parse(cursor)
@@ -153,15 +163,19 @@ class Scanner:
         return ""
 
     def _fail(self) -> str:
-        cursor, calls, self.calls = self._cursor, self.calls, []
+        cursor = self._cursor
+        calls = self.calls
+        self.calls = []
         is_cut = cursor.ended and cursor.at == len(cursor.text)
         name = cursor.name or (calls[-1][0].name if calls and is_cut else "")
         if name in self._tools and not self.is_bare and (cursor.ended or not self.thinks):
             self.is_broken = True
             return ""
-        text, read = self.text, max(cursor.position, 1)
+        text = self.text
+        read = max(cursor.position, 1)
         self._unread.append(text[:read])
         self._is_line_start = not text[:read].rpartition("\n")[2].strip()
         self._is_off = bool(calls) and not self.thinks
-        self.held, self._parts = 0, []
+        self.held = 0
+        self._parts = []
         return text[read:]

@@ -10,7 +10,8 @@ from engines.chat.messages import text_of
 from engines.chat.request import Request
 
 SEARCHED = 20_000  # characters at each end of a message
-LATEST_REQUESTS, LATEST_MESSAGES = 3, 20
+LATEST_REQUESTS = 3
+LATEST_MESSAGES = 20
 SHORT_INSTRUCTIONS = 2000  # characters
 MISCOUNT = 2  # models count badly, so so many times the number still passes
 LARGEST_GRID = 256  # rows or columns. Beyond it, "1920x1080" is a screen

@@ -38,7 +38,8 @@ class CallGuard(Stage):
     def _cleaned(self, call: Json, tools: dict[str, Json]) -> Json:
         if call["type"] != "function":
             return call
-        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        name = call["function"]["name"]
+        arguments = call["function"]["arguments"]
         name = name if name in tools else AROUND_A_NAME.sub("", name[:1000])
         name = self._request.tool_aliases.get(name, name)
         if name in self._request.text_tools and arguments_of(arguments) is None and not OPENS_AS_JSON.match(arguments):
@@ -47,7 +48,8 @@ class CallGuard(Stage):
 
     def _judged(self, function: Json, tools: dict[str, Json]) -> InvalidAnswer | None:
         """A call that parses is usable, as the client can tell the model what is wrong with it."""
-        name, arguments = function["name"], arguments_of(function["arguments"])
+        name = function["name"]
+        arguments = arguments_of(function["arguments"])
         if not name or arguments is None:
             return InvalidAnswer(Fault.BAD_CALL, "a tool call has no name, or arguments that are not a JSON object")
         if not (tools and self._request.guards) or name in self._request.text_tools:

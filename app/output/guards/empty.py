@@ -29,7 +29,8 @@ class EmptyGuard(Stage):
             else:
                 self._held.append(delta)
         if self.is_transparent:
-            ready, self._held = ready + self._held, []
+            ready = ready + self._held
+            self._held = []
         return ready
 
     def finish(self, choice: Choice) -> Ending:

@@ -43,7 +43,8 @@ class GarbageGuard(Stage):
         return Ending(self._release(), choice)
 
     def _release(self) -> list[Delta]:
-        held, self._held = self._held, []
+        held = self._held
+        self._held = []
         return held
 
     def _is_suspect(self) -> bool:
@@ -65,8 +66,10 @@ class GarbageGuard(Stage):
             self._judge(token, ENOUGH)
 
     def _read_more(self, text: str) -> None:
-        size, text = len(self._token), self._token + text
-        self._is_cleared, self._token = not text.startswith(text[size:]), text[-size:]
+        size = len(self._token)
+        text = self._token + text
+        self._is_cleared = not text.startswith(text[size:])
+        self._token = text[-size:]
         if self._length > SURELY and not self._is_cleared:
             self._judge(self._token, self._length)
 
@@ -79,7 +82,8 @@ class GarbageGuard(Stage):
 
 
 def _repeated_token(text: str) -> str | None:
-    size, longest = 0, (len(text) + (" " in text)) // 2  # "the the" is two copies, less the last one's space
+    size = 0
+    longest = (len(text) + (" " in text)) // 2  # "the the" is two copies, less the last one's space
     while (size := text.find(text[:1], size + 1, min(LONGEST_TOKEN, longest) + 1)) > 0:
         if text.startswith(text[size:]):
             token = text[:size]

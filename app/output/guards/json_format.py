@@ -116,7 +116,8 @@ def _unfenced(text: str) -> slice | None:
 
 
 def _sliced(deltas: list[Delta], keep: slice) -> list[Delta]:
-    kept, place = [], 0
+    kept = []
+    place = 0
     for delta in deltas:
         text = delta.text[max(keep.start - place, 0) : max(keep.stop - place, 0)]
         place += len(delta.text)

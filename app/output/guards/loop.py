@@ -25,12 +25,15 @@ WORD = re.compile(r"([^\W\d_])(?!\1)[^\W\d_]")
 STRUCTURE = re.compile(r'": ?\S|</\w|/>')
 BLANK = re.compile(r"___|\|\s+\||\[ \]")  # to be filled in
 LONGEST_FORM = 64  # lines: a page, where no number was asked for
-TEXT, REASONING, ARGUMENTS = "text", "reasoning", "tool call"
+TEXT = "text"
+REASONING = "reasoning"
+ARGUMENTS = "tool call"
 STRIDE = 128
 LONGEST_PERIOD = 2048
 KEPT = 4 * LONGEST_PERIOD + STRIDE
 # The end of the text is searched for further back. Only a longer probe sees past a cycle within the unit.
-SHORT_PROBE, LONG_PROBES = 192, (1100, LONGEST_PERIOD)
+SHORT_PROBE = 192
+LONG_PROBES = (1100, LONGEST_PERIOD)
 
 
 @dataclass(slots=True)
@@ -123,7 +126,8 @@ class LoopGuard(Stage):
         """The model stopped by itself at the end of a line or a sentence. A real loop is cut off anywhere."""
         if choice.finish_reason in CUT_SHORT or self._latest != TEXT:
             return False
-        unit, asked = cycle.unit, self._asked_for
+        unit = cycle.unit
+        asked = self._asked_for
         ends_line = "\n" in (unit[0], unit[-1])
         if ends_line and cycle.copies <= LONGEST_FORM and (BLANK.search(unit) or not _has_words(unit)):
             return True
@@ -131,7 +135,8 @@ class LoopGuard(Stage):
         return ends_cleanly and (cycle.copies <= asked.things or asked.speaks_of_repeating)
 
     def _feed(self, kind: str, text: str) -> None:
-        self._latest, finder = kind, self._finders[kind]
+        self._latest = kind
+        finder = self._finders[kind]
         for cycle in finder.feed(text):
             if cycle.length < IN_PROSE or cycle.copies < FEWEST_COPIES:
                 continue

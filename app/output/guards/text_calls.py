@@ -100,7 +100,8 @@ class TextCallGuard(Stage):
 
     def finish(self, choice: Choice) -> Ending:
         field = self._reasoning or self._text
-        released, scanner = field.end(), field.scanner
+        released = field.end()
+        scanner = field.scanner
         as_text = Ending([*released, *field.deltas], choice)
         if not (scanner.calls or scanner.is_broken) or choice.finish_reason in CUT_SHORT:
             return as_text
@@ -128,7 +129,8 @@ class TextCallGuard(Stage):
 
     def _is_echo(self, scanner: Scanner) -> bool:
         shown = [text_of(each) for each in self._request.messages if each["role"] in ("user", "tool", "function")]
-        text, places = scanner.text, {(place.start, place.stop) for _, place in scanner.calls}
+        text = scanner.text
+        places = {(place.start, place.stop) for _, place in scanner.calls}
         if scanner.is_broken:
             return bool(text) and repeats_text([text], shown)
         sources = [text[start:stop] for start, stop in places]

@@ -133,7 +133,8 @@ def _without(node: Json, keywords: Collection[str]) -> Json:
 
 def _inlined(root: Json, nodes: Iterator[int]) -> Json:
     """With every local reference written out. A schema that refers to itself, or would grow too much, stays."""
-    count, stays = itertools.count(), []
+    count = itertools.count()
+    stays = []
 
     def inline(node: Json, path: tuple[str, ...]) -> Json:
         reference = node.get("$ref")

@@ -46,7 +46,8 @@ class LlamaSwap(Engine):
     answers_while_busy = True
 
     async def take_inventory(self, call: Fetch, listing: ProbeResponse) -> Inventory:
-        listed, aliases = dict(listed_models(listing)), _aliases(listing)
+        listed = dict(listed_models(listing))
+        aliases = _aliases(listing)
         running = await _running(call)
         models = {name: _describe(row, running.get(aliases.get(name, name), {})) for name, row in listed.items()}
         return Inventory(models, aliases={alias: name for alias, name in aliases.items() if name in models})

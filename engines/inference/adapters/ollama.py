@@ -91,7 +91,8 @@ class Ollama(Engine):
         """Whether this model would run on that one's runner as it is."""
         if not _kind(tag) or _kind(tag) != _kind(runner):
             return False
-        ours, theirs = await self._modelfile(call, tag), await self._modelfile(call, runner)
+        ours = await self._modelfile(call, tag)
+        theirs = await self._modelfile(call, runner)
         return bool(ours.weights) and ours.weights == theirs.weights and ours.window in (None, _loaded(runner).window)
 
     async def _modelfile(self, call: Fetch, row: Json) -> Modelfile:

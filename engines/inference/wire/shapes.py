@@ -125,7 +125,9 @@ class ToolCalls:
         return len(msgspec.json.encode(fragments))
 
     def _extend(self, fragment: Json, function: Json) -> None:
-        index, call_id, name = fragment.get("index") or 0, str(fragment.get("id") or ""), function.get("name") or ""
+        index = fragment.get("index") or 0
+        call_id = str(fragment.get("id") or "")
+        name = function.get("name") or ""
         call = self._open.get(index)
         # Some servers give every call the index 0, and tell them apart by id.
         if call is None or (name and call.id and call_id not in ("", call.id)):

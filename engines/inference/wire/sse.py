@@ -26,7 +26,8 @@ class EventSplitter:
             return []
         if not (self._line or self._size or self._is_error or self._after_cr) and (payloads := _plain_payloads(chunk)):
             return [Event(data, False) for data in payloads]
-        after_cr, self._after_cr = self._after_cr, chunk.endswith(b"\r")
+        after_cr = self._after_cr
+        self._after_cr = chunk.endswith(b"\r")
         if after_cr:
             chunk = chunk.removeprefix(b"\n")
         lines = chunk.splitlines()
@@ -46,8 +47,11 @@ class EventSplitter:
 
     def _take(self, line: bytes) -> Event | None:
         if not line:
-            data, is_error = b"\n".join(self._data), self._is_error
-            self._data, self._size, self._is_error = [], 0, False
+            data = b"\n".join(self._data)
+            is_error = self._is_error
+            self._data = []
+            self._size = 0
+            self._is_error = False
             return Event(data, is_error) if is_error or data.strip() else None
         name, _, value = line.removeprefix(BOM).partition(b":")
         if name == b"event":

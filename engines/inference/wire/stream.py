@@ -61,8 +61,11 @@ class Draft:
     """One choice, as far as it has come."""
 
     def __init__(self, index: int) -> None:
-        self.index, self.finish_reason, self.reasoning_field = index, "", REASONING_FIELDS[0]
-        self.text, self.reasoning = io.StringIO(newline=""), io.StringIO(newline="")
+        self.index = index
+        self.finish_reason = ""
+        self.reasoning_field = REASONING_FIELDS[0]
+        self.text = io.StringIO(newline="")
+        self.reasoning = io.StringIO(newline="")
         self.calls = ToolCalls()
         self.logprobs: Json = {}
         self.message_extra: Json = {}
@@ -94,7 +97,9 @@ class StreamDecoder(Decoder):
     ) -> None:
         self.failure: Failure | None = None
         self._prefill_progress = prefill_progress
-        self._errors_as_text, self._assembles, self._skips = errors_as_text, assembles, skips
+        self._errors_as_text = errors_as_text
+        self._assembles = assembles
+        self._skips = skips
         self._choices_owed = choices
         self._events = EventSplitter()
         self._drafts: dict[int, Draft] = {}
@@ -129,7 +134,8 @@ class StreamDecoder(Decoder):
                 self.failure = broken.failure
                 self._note_if_finished()
         self._fruitless = self._fruitless + len(data or b"") if self.progress == progress else 0
-        deltas, self._out = self._out, []
+        deltas = self._out
+        self._out = []
         return deltas
 
     def answer(self) -> Answer:
@@ -163,7 +169,8 @@ class StreamDecoder(Decoder):
         if event.is_error:
             raise UpstreamError(Failure(body=event.data))
         if event.data.strip() == b"[DONE]":
-            self.done, self._choices_owed = True, 1  # some servers ignore `n`
+            self.done = True
+            self._choices_owed = 1  # some servers ignore `n`
             self._note_if_finished()
             return
         if len(event.data) > ORDINARY_EVENT:  # parts of it that are not text may be held too
@@ -224,7 +231,8 @@ class StreamDecoder(Decoder):
             self._accept(delta)
             return
         self._suspect.append(delta)
-        trusted, cleared = trusted_length(joined(self._suspect)), 0
+        trusted = trusted_length(joined(self._suspect))
+        cleared = 0
         for held in self._suspect:
             trusted -= len(held.text)
             cleared += trusted >= 0

@@ -70,7 +70,8 @@ class MessagesDialect(Dialect):
         return error_of(error)
 
     def as_request(self, *, streams: bool) -> Request:
-        request, prefills = super().as_request(streams=streams), ends_in_prefill(self.request["messages"])
+        request = super().as_request(streams=streams)
+        prefills = ends_in_prefill(self.request["messages"])
         return replace(request, thinks=self._thinks, prefills=prefills, strict_format=True, parses_calls=True)
 
     def whole(self, answer: Answer) -> Json:
@@ -112,12 +113,14 @@ class MessagesDialect(Dialect):
         return {**envelope, "content": content, **stop, "usage": used}
 
     def _start_block(self, block: Json) -> bytes:
-        self._index, self._open = self._index + 1, block["type"]
+        self._index = self._index + 1
+        self._open = block["type"]
         return named_event({"type": "content_block_start", "index": self._index, "content_block": block})
 
     def _delta(self, delta: Json) -> bytes:
         return named_event({"type": "content_block_delta", "index": self._index, "delta": delta})
 
     def _stop_block(self) -> bytes:
-        was_open, self._open = self._open, ""
+        was_open = self._open
+        self._open = ""
         return named_event({"type": "content_block_stop", "index": self._index}) if was_open else b""

@@ -37,7 +37,8 @@ def history_of(body: Json) -> list[Message]:
     latest = latest_message([_speaker(turn) for turn, _ in placed])
     for number, (turn, where) in enumerate(placed):
         role = one_of(turn.get("role"), ROLES, f"{where}.role")
-        content, place = turn.get("content"), f"{where}.content"
+        content = turn.get("content")
+        place = f"{where}.content"
         if role == "user":
             messages += _user(content, place, number in latest)
         else:
@@ -73,7 +74,8 @@ def _user(content: object, where: str, is_latest: bool) -> list[Message]:
 
 
 def _result(block: Block) -> list[Message]:
-    fields, where = block.fields, block.where
+    fields = block.fields
+    where = block.where
     parts = [] if fields.get("content") is None else read_content(fields["content"], f"{where}.content", MATERIAL)
     if optional(fields, "is_error", bool, where):
         parts.insert(0, text_part(TOOL_FAILED))
@@ -97,7 +99,8 @@ def _assistant(content: object, where: str) -> list[Message]:
 
 
 def _call(block: Block) -> Json:
-    fields, where = block.fields, block.where
+    fields = block.fields
+    where = block.where
     arguments = as_json(required(fields, "input", dict, where))
     return tool_call(required(fields, "id", str, where), required(fields, "name", str, where), arguments)
 
@@ -128,7 +131,8 @@ def _text(block: Block) -> list[Json]:
 
 
 def _source(block: Block) -> Block:
-    source, where = required(block.fields, "source", dict, block.where), f"{block.where}.source"
+    source = required(block.fields, "source", dict, block.where)
+    where = f"{block.where}.source"
     return Block(required(source, "type", str, where), source, where)
 
 
@@ -186,7 +190,8 @@ def _tool_reference(block: Block) -> list[Json]:
 
 
 def _tool_change(block: Block) -> list[Json]:
-    tool, where = required(block.fields, "tool", dict, block.where), f"{block.where}.tool"
+    tool = required(block.fields, "tool", dict, block.where)
+    where = f"{block.where}.tool"
     if (kind := required(tool, "type", str, where)) != "tool_reference":
         raise unsupported_type(kind, where, "declare the tool in tools, and refer to it by name")
     state = "now" if block.kind == "tool_addition" else "no longer"

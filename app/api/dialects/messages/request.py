@@ -72,7 +72,8 @@ def tool_fields(body: Json) -> Json:
 
 
 def _functions(tools: list[object] | None, may_call: bool) -> list[Json]:
-    functions, hosted = [], []
+    functions = []
+    hosted = []
     for tool, where in objects(tools, "tools"):
         kind = optional(tool, "type", str, where) or "custom"
         if kind == "custom" or "input_schema" in tool:

@@ -42,7 +42,9 @@ class ResponsesDialect(Dialect):
         thinking = REASONING if optional(reasoning, "summary", str, "reasoning") in (None, "none") else SUMMARY
         self._voices = {"thinking": thinking, "text": TEXT, "refusal": REFUSAL}
         self._settings = echoed(body)
-        self._id, self._created, self._events = new_id("resp_"), int(time.time()), Events()
+        self._id = new_id("resp_")
+        self._created = int(time.time())
+        self._events = Events()
 
     def streams_error(self, error: ApiError) -> bool:
         return error.code == OVERFLOW_CODE  # older Codex versions know it only inside response.failed
@@ -89,7 +91,8 @@ class ResponsesDialect(Dialect):
     def _finished(self, answer: Answer) -> Json:
         choice = answer.choices[0]
         reason = INCOMPLETE_REASONS.get(choice.finish_reason)
-        status, usage = "incomplete" if reason else "completed", usage_of(answer, self.request)
+        status = "incomplete" if reason else "completed"
+        usage = usage_of(answer, self.request)
         self._events.close("completed" if choice.tool_calls else status)
         if not self._compacts:
             for call in calls_in(choice):

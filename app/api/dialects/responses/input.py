@@ -51,7 +51,8 @@ class InputReader:
         self._toolbox = toolbox
         self.wants_compaction = False
         self._is_older = self._is_latest = False  # where the item being read stands to the user's latest message
-        instructions, items = optional(body, "instructions", str), body.get("input")
+        instructions = optional(body, "instructions", str)
+        items = body.get("input")
         if isinstance(items, str):
             items = [{"role": "user", "content": items}]
         if not isinstance(items, list):
@@ -62,7 +63,8 @@ class InputReader:
         placed = list(objects(items, "input"))
         latest = latest_message([_speaker(item) for item, _ in placed])
         for number, (item, where) in enumerate(placed):
-            self._is_older, self._is_latest = number < latest.start, number in latest
+            self._is_older = number < latest.start
+            self._is_latest = number in latest
             self.messages += self._read(item, where)
         if not self.messages:
             raise bad_request("input must hold a message.", "input")
@@ -185,7 +187,8 @@ def _thoughts(item: Json, name: str, where: str) -> str:
 
 
 def read_parts(item: Json, name: str, where: str, is_latest: bool = False) -> list[Json]:
-    value, where = item.get(name), f"{where}.{name}"
+    value = item.get(name)
+    where = f"{where}.{name}"
     if isinstance(value, str):
         return [text_part(value)]
     if not isinstance(value, list):

@@ -77,7 +77,8 @@ def _custom_input(call: ToolCall) -> str:
 
 
 def usage_of(answer: Answer, request: Json) -> Json:
-    choice, (prompt, output) = answer.choices[0], tokens_of(answer, request)
+    choice = answer.choices[0]
+    (prompt, output) = tokens_of(answer, request)
     thought = count(section(answer.usage or {}, "completion_tokens_details").get("reasoning_tokens"))
     return {
         "input_tokens": prompt,
@@ -114,7 +115,8 @@ class Events:
         self._unsent.append({"type": f"response.{name}", "sequence_number": next(self._numbers), **fields})
 
     def take(self) -> bytes:
-        events, self._unsent = self._unsent, []
+        events = self._unsent
+        self._unsent = []
         return b"".join(map(named_event, events))
 
     def say(self, voice: Voice, text: str) -> None:
@@ -125,7 +127,8 @@ class Events:
 
     def _begin(self, voice: Voice) -> OpenItem:
         self.close("completed")
-        item_id, index = new_id(voice.id_prefix), len(self._items)
+        item_id = new_id(voice.id_prefix)
+        index = len(self._items)
         place = {"item_id": item_id, "output_index": index, f"{voice.parts_field}_index": 0}
         self.tell("output_item.added", output_index=index, item=voice.item_with(item_id, None, "in_progress"))
         self.tell(f"{voice.part_event}.added", **place, part=voice.part_with(""))
@@ -133,9 +136,11 @@ class Events:
         return self._open
 
     def close(self, status: str) -> None:
-        item, self._open = self._open, None
+        item = self._open
+        self._open = None
         if item:
-            voice, text = item.voice, item.text.getvalue()
+            voice = item.voice
+            text = item.text.getvalue()
             self.tell(f"{voice.text_event}.done", **item.place, **{voice.text_field: text}, **voice.event_fields)
             self.tell(f"{voice.part_event}.done", **item.place, part=voice.part_with(text))
             self._done(item.so_far(status))

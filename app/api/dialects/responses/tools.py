@@ -12,9 +12,12 @@ from app.api.errors import bad_request
 from engines.chat.json import Json, as_json
 from engines.chat.messages import BREAK
 
-FUNCTION, CUSTOM, SEARCH = "function", "custom", "tool_search"
+FUNCTION = "function"
+CUSTOM = "custom"
+SEARCH = "tool_search"
 DEFAULT_NAMESPACE = "functions"
-MAX_NAME, SUFFIX_LENGTH = 64, 8
+MAX_NAME = 64
+SUFFIX_LENGTH = 8
 NOT_IN_A_NAME = re.compile(r"[^A-Za-z0-9_-]")
 NO_PARAMETERS: Json = {"type": "object", "properties": {}}
 ONE_STRING: Json = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
@@ -87,7 +90,8 @@ class Toolbox:
         for spec, place in objects(specs, where):
             kind = required(spec, "type", str, place)
             if kind == "namespace" and not namespace:
-                name, description = not_empty(spec, "name", place), optional(spec, "description", str, place)
+                name = not_empty(spec, "name", place)
+                description = optional(spec, "description", str, place)
                 names += self.add(required(spec, "tools", list, place), f"{place}.tools", name, description)
             elif kind in (FUNCTION, CUSTOM):
                 names.append(self._offer(Tool(kind, not_empty(spec, "name", place), namespace), spec, place, about))
@@ -100,7 +104,8 @@ class Toolbox:
         return names
 
     def _offer(self, tool: Tool, spec: Json, where: str, about: str | None) -> str:
-        name, is_custom = self.flat_name(tool), tool.kind == CUSTOM
+        name = self.flat_name(tool)
+        is_custom = tool.kind == CUSTOM
         texts = (about, optional(spec, "description", str, where), _input_rules(spec, where) if is_custom else None)
         parameters = ONE_STRING if is_custom else optional(spec, "parameters", dict, where) or NO_PARAMETERS
         strict = optional(spec, "strict", bool, where)
@@ -151,7 +156,8 @@ class Toolbox:
 def _input_rules(spec: Json, where: str) -> str:
     """A box cannot hold one argument to a grammar, so the model is shown it."""
     rules = 'Put the raw input in the string argument "input".'
-    form, place = optional(spec, "format", dict, where) or {}, f"{where}.format"
+    form = optional(spec, "format", dict, where) or {}
+    place = f"{where}.format"
     if form.get("type") != "grammar":
         return rules
     syntax, definition = (required(form, name, str, place) for name in ("syntax", "definition"))
