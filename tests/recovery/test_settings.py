@@ -2,13 +2,13 @@ import pytest
 
 from app.core.context import Settings
 from app.rewrite.edits import ApplySettings
-from engines.chat.request import Request
+from engines.chat.request import Endpoint, Request
 
 OPTIONS = "chat_template_kwargs"
 
 
 def under(settings, body, **traits):
-    return ApplySettings(settings).apply(Request("chat/completions", body, 0, **traits)).body
+    return ApplySettings(settings).apply(Request(Endpoint.CHAT, body, 0, **traits)).body
 
 
 @pytest.mark.parametrize(

@@ -88,3 +88,12 @@ async def test_a_stop_ends_it(lab):
     proxy.process.terminate()
     await eventually(lambda: "cancelled" in proxy.log)
     assert "Traceback" not in proxy.log
+
+
+async def test_work_that_is_kept_does_not_hold_its_keys_only_place(box, serve):
+    a, b = await box("llamacpp"), await box("llamacpp", {"other": 8192})
+    command, env = [sys.executable, "-c", QUICK.format(0.1, 600)], {"PYTHONPATH": str(ROOT)}
+    proxy = await serve(a, b, command=command, env=env, api_keys={"ann": {"key": "anns-key", "max_concurrency": 1}})
+    a.fail(Frozen())
+    await time_out(a, proxy)
+    assert (await asyncio.wait_for(proxy.chat(model="other"), 20)).status_code == 200

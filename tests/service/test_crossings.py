@@ -1,0 +1,119 @@
+"""Where two features meet."""
+
+import asyncio
+import json
+
+import pytest
+
+from tests.support.chat import QUESTION, answer, conversation, error, text_of
+from tests.support.process import eventually
+from tests.support.proxy import backend
+from tests.support.simulator import TEXT, Answer, CutCall, Frozen, Reply, ToolCall
+
+IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
+READ = {"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}
+
+
+def with_an_earlier_image():
+    return [{"role": "user", "content": [IMAGE]}, {"role": "assistant", "content": "A lighthouse."}, *QUESTION]
+
+
+def has(text):
+    return lambda request: text.encode() in request.raw
+
+
+@pytest.mark.parametrize("engine", ["generic", "llamacpp"])
+async def test_a_bad_call_after_streamed_text_is_asked_for_alone(box, serve, engine):
+    a = await box(engine, answer=Answer("Let me read the file.", tool_calls=[ToolCall("read", '{"path": "a.py"}')]))
+    a.pace = 0.01
+    a.fail(CutCall())
+    streamed = await (await serve(a)).stream(tools=[READ])
+    calls = [call["function"] for delta in streamed.deltas for call in delta.get("tool_calls", ())]
+    assert streamed.whole
+    assert (streamed.text, calls) == ("Let me read the file.", [{"name": "read", "arguments": '{"path": "a.py"}'}])
+    assert (a.requests[1].messages, a.requests[1].body["tool_choice"]) == (QUESTION, "required")
+
+
+async def test_one_bad_image_takes_no_image_from_other_requests(box, serve):
+    a = await box()
+    a.fail(error(400, "Failed to load image: unsupported image format"))
+    proxy = await serve(a)
+    for _ in range(2):
+        await answer(proxy, False, with_an_earlier_image())
+    assert [b"AAAA" in request.raw for request in a.requests] == [True, False, True]
+
+
+async def test_a_shortened_history_is_repaired_too(box, serve):
+    a = await box("llamacpp", {"m": 4096})
+    a.fail(error(400, "Tool call id must be a length of 9"), times=None, when=has("a_long_id_of_a_call"))
+    call = ToolCall("read", "{}", id="a_long_id_of_a_call").as_json("{}")
+    turn = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": call["id"], "content": "x"}]
+    _, headers = await answer(await serve(a), False, [*conversation(8000), *turn], tools=[READ])
+    assert (headers["x-failwise-compressed"], headers["x-failwise-repaired"]) == ("summarize", "call_ids")
+
+
+async def test_overrides_reach_a_fallback_that_is_written_as_backend_and_model(box, serve):
+    a, b = await box(), await box(models={"other": 8192})
+    a.fail(error(500, "boom"), times=None)
+    model = {"targets": ["a/m"], "fallbacks": ["b/other"], "overrides": {"max_tokens": 77}}
+    await answer(await serve(a, b, models={"m": model}), False)
+    assert b.requests[0].body["max_tokens"] == 77
+
+
+async def test_a_box_that_is_added_ends_a_long_wait(box, serve):
+    a, b = await box(), await box()
+    a.fail(error(429, "slow down", {"Retry-After": "50"}), times=None)
+    proxy = await serve(a, retry={"deadline": 100})
+    asking = asyncio.create_task(proxy.chat())
+    await eventually(lambda: a.requests)
+    await proxy.edit({"backends": {"a": backend(a), "b": backend(b)}, "retry": {"deadline": 100}})
+    assert text_of(await asyncio.wait_for(asking, 20)) == TEXT
+
+
+async def test_requests_that_wait_for_a_box_share_their_probes_and_all_wake(box, serve):
+    a = await box()
+    proxy = await serve(a, retry={"deadline": 60, "backoff": 0.3}, health={"interval": 600})
+    await a.stop()
+    asking = [asyncio.create_task(proxy.chat()) for _ in range(30)]
+    await eventually(lambda: proxy.log.count("attempt=2") >= 30)
+    a.probes.clear()
+    await a.start()
+    assert [text_of(response) for response in await asyncio.gather(*asking)] == [TEXT] * 30
+    assert sum(probe.path == "/v1/models" for probe in a.probes) <= 3
+
+
+async def test_a_raised_limit_of_a_key_lets_its_waiting_request_in(box, serve):
+    def config(limit):
+        return {"backends": {"a": backend(a)}, "api_keys": {"ann": {"key": "anns-key", "max_concurrency": limit}}}
+
+    a = await box()
+    a.fail(Frozen())
+    proxy = await serve(**config(1))
+    first = asyncio.create_task(proxy.chat())
+    await eventually(lambda: a.requests)
+    second = asyncio.create_task(proxy.chat())
+    await asyncio.sleep(0.3)
+    assert len(a.requests) == 1
+    await proxy.edit(config(2))
+    assert text_of(await asyncio.wait_for(second, 20)) == TEXT
+    assert first.cancel()
+
+
+async def test_an_engine_that_is_edited_to_auto_is_recognised(box, serve):
+    async def engine_is(name):
+        return (await proxy.http.get("/status")).json()["backends"][0]["engine"] == name
+
+    a = await box("llamacpp")
+    proxy = await serve(backends={"a": backend(a, engine="vllm")})
+    assert await engine_is("vllm")
+    await proxy.edit({"backends": {"a": backend(a)}})
+    await eventually(lambda: engine_is("llamacpp"))
+
+
+async def test_an_answer_with_audio_in_it_is_not_continued(box, serve):
+    deltas = [{"audio": {"data": "AAAA"}}, *({"content": f" word{n}"} for n in range(40))]
+    events = "".join(f"data: {json.dumps({'choices': [{'delta': each}]})}\n\n" for each in deltas)
+    a = await box("llamacpp")
+    a.fail(Reply(200, events, {"content-type": "text/event-stream"}))
+    streamed = await (await serve(a)).stream()
+    assert (len(streamed.errors), len(a.requests)) == (1, 1)
