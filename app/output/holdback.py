@@ -42,7 +42,7 @@ class Holdback(Stage):
     def applies_to(context: StageContext) -> bool:
         return True
 
-    def delivered(self, whole_text: list[Delta] | None = None, *, is_spoiled: bool = False) -> Delivered:
+    def delivered(self, whole_text: str | None = None, *, is_spoiled: bool = False) -> Delivered:
         """`whole_text` is the unsent rest of a text after which only a call was bad."""
         before = self._before
         sent = self._text.getvalue()
@@ -50,14 +50,14 @@ class Holdback(Stage):
             return self._context.delivered
         may_go_on = self._resumes and not (is_spoiled and sent)
         needs_only_calls = may_go_on and whole_text is not None and bool(before.text or sent)
-        rest = (whole_text or []) if needs_only_calls else self._held
+        rest = whole_text if needs_only_calls else joined(each for each in self._held if each.field == CONTENT)
         return Delivered(
             started=True,
             is_exact=needs_only_calls or (may_go_on and self._is_at_a_cut),
             needs_only_calls=needs_only_calls,
             text=before.text + sent,
             reasoning=before.reasoning + self._reasoning.getvalue(),
-            next_text=joined(each for each in rest if each.field == CONTENT) or ("" if sent else before.next_text),
+            next_text=rest or ("" if sent else before.next_text),
             tokens=before.tokens + self._tokens,
         )
 

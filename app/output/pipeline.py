@@ -80,7 +80,7 @@ class Pipeline:
         self._context = context
         self._kinds = [kind for kind in STAGES if kind.applies_to(context)]
         self._chains: dict[int, list[Stage]] = {}  # by choice
-        self._whole_text: list[Delta] | None = None  # the unsent end of a text after which only a call was bad
+        self._whole_text: str | None = None  # the unsent end of a text after which only a call was bad
         self.best_effort: Finished | None = None  # an invalid answer that the client could still use
 
     def feed(self, deltas: list[Delta]) -> list[Delta]:
@@ -113,7 +113,8 @@ class Pipeline:
         if invalid is None:
             return finished
         self.best_effort = finished if invalid.is_usable else None
-        self._whole_text = unsent if invalid.failure.fault is Fault.BAD_CALL else None
+        if invalid.failure.fault is Fault.BAD_CALL:
+            self._whole_text = joined(each for each in unsent if each.field == CONTENT).removesuffix(invalid.call_text)
         raise invalid
 
     def delivered_after(self, error: UpstreamError) -> Delivered:

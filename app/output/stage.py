@@ -20,10 +20,13 @@ from engines.inference.wire.openai import OpenAIWire
 class InvalidAnswer(UpstreamError):
     """What is wrong with an answer. The description is logged, so it never quotes the answer or the request."""
 
-    def __init__(self, fault: Fault, description: str, *, spoils_text: bool = False, is_usable: bool = False) -> None:
+    def __init__(
+        self, fault: Fault, description: str, *, spoils_text: bool = False, is_usable: bool = False, call_text: str = ""
+    ) -> None:
         super().__init__(Failure(body=description, fault=fault))
         self.spoils_text = spoils_text  # text that this attempt has sent is part of it, and must not be continued
         self.is_usable = is_usable  # worth another sample, though the client gets this one if none does better
+        self.call_text = call_text  # the end of the text, where that is the bad call. A better call replaces it
 
 
 @dataclass(frozen=True, slots=True)

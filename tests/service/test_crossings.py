@@ -8,7 +8,7 @@ import pytest
 from tests.support.chat import QUESTION, answer, conversation, error, text_of
 from tests.support.process import eventually
 from tests.support.proxy import backend
-from tests.support.simulator import TEXT, Answer, CutCall, Frozen, Reply, ToolCall
+from tests.support.simulator import TEXT, Answer, CutCall, Frozen, LeakedCall, Reply, ToolCall
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 READ = {"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}
@@ -117,3 +117,17 @@ async def test_an_answer_with_audio_in_it_is_not_continued(box, serve):
     a.fail(Reply(200, events, {"content-type": "text/event-stream"}))
     streamed = await (await serve(a)).stream()
     assert (len(streamed.errors), len(a.requests)) == (1, 1)
+
+
+async def test_a_bad_call_that_was_written_as_text_is_not_sent_beside_the_good_one(box, serve):
+    def calling(request):
+        name = "read" if "tool_choice" in request.body else "open"
+        return Answer("Let me read the file.", tool_calls=[ToolCall(name, "{}")])
+
+    a = await box(answer=calling)
+    a.pace = 0.01
+    a.fail(LeakedCall())
+    streamed = await (await serve(a)).stream(tools=[READ])
+    names = [call["function"]["name"] for delta in streamed.deltas for call in delta.get("tool_calls", ())]
+    assert streamed.whole
+    assert (streamed.text.strip(), names) == ("Let me read the file.", ["read"])

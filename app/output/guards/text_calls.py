@@ -22,7 +22,7 @@ from app.output.call_formats.scanner import Scanner
 from app.output.call_formats.schema import typed
 from app.output.stage import Ending, InvalidAnswer, Stage, StageContext
 from classifier import Fault
-from engines.chat.answer import CONTENT, CUT_SHORT, Choice, Delta, new_id
+from engines.chat.answer import CONTENT, CUT_SHORT, Choice, Delta, joined, new_id
 from engines.chat.json import Json, section
 from engines.chat.messages import text_of
 from engines.chat.request import Request
@@ -122,7 +122,9 @@ class TextCallGuard(Stage):
             return Ending(released, choice, InvalidAnswer(Fault.BAD_CALL, description, spoils_text=not scanner.held))
         if any(call.name not in self._tools for call in calls):
             description = "a call written as text names a tool that is not offered"
-            return as_text._replace(invalid=InvalidAnswer(Fault.BAD_CALL, description, is_usable=True))
+            call_text = joined(each for each in field.deltas if each.field == CONTENT)
+            invalid = InvalidAnswer(Fault.BAD_CALL, description, is_usable=True, call_text=call_text)
+            return as_text._replace(invalid=invalid)
         if self._request.body.get("parallel_tool_calls") is False:
             del calls[1:]
         return self._without_text(field, released, replace(choice, tool_calls=list(map(_structured, calls))))
