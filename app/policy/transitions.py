@@ -168,7 +168,8 @@ def _after_output_refused(
     if sent is not None and sent <= floor:
         return state.with_target(candidate, excluded=True)
     guess = room if room is not None else 4 * MIN_OUTPUT
-    if sent is not None and (plan.max_tokens or guess >= sent - 1):  # the figures have misled us
+    was_lowered = plan.compressed in state.of(candidate).output_room  # after a refusal, and not only by a cap
+    if sent is not None and (was_lowered or guess >= sent - 1):  # the figures have misled us
         guess = min(guess, sent // 2)
     return state.with_target(
         candidate, output_room={**state.of(candidate).output_room, plan.compressed: max(floor, guess)}

@@ -12,6 +12,7 @@ from tests.support.simulator import TEXT, Answer, CutCall, Frozen, LeakedCall, R
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 READ = {"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}
+CAP = {"daily_tokens": 1_000_000}
 
 
 def with_an_earlier_image():
@@ -131,3 +132,10 @@ async def test_a_bad_call_that_was_written_as_text_is_not_sent_beside_the_good_o
     names = [call["function"]["name"] for delta in streamed.deltas for call in delta.get("tool_calls", ())]
     assert streamed.whole
     assert (streamed.text.strip(), names) == ("Let me read the file.", ["read"])
+
+
+async def test_a_capped_backend_gets_all_the_output_that_it_says_it_allows(box, serve):
+    a = await box(models={"m": 100_000})
+    a.fail(error(400, "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]"))
+    await answer(await serve(backends={"a": backend(a, paid=CAP)}), False, max_tokens=9000)
+    assert [request.body["max_tokens"] for request in a.requests] == [9000, 8192]
