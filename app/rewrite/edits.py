@@ -139,14 +139,16 @@ class Continue:
 
 @dataclass(frozen=True, slots=True)
 class LimitOutput:
-    """Lowers the output limit under each name that the request has it, or else sets `max_tokens`."""
+    """Lowers the output limit under each of its names. Where none is a standard one, it also sets `max_tokens`."""
 
     tokens: int
 
     def apply(self, request: Request) -> Request:
         given = {name: value for name in OUTPUT_LIMITS if (value := request.body.get(name)) is not None}
         limits = {name: min(count(value) or self.tokens, self.tokens) for name, value in given.items()}
-        return request.with_fields((), **limits or {"max_tokens": self.tokens})
+        if limits.keys() <= {"n_predict"}:  # only llama-server reads that name
+            limits["max_tokens"] = limits.get("n_predict", self.tokens)
+        return request.with_fields((), **limits)
 
 
 @dataclass(frozen=True, slots=True)

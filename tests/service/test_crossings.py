@@ -139,3 +139,9 @@ async def test_a_capped_backend_gets_all_the_output_that_it_says_it_allows(box, 
     a.fail(error(400, "Invalid max_tokens value, the valid range of max_tokens is [1, 8192]"))
     await answer(await serve(backends={"a": backend(a, paid=CAP)}), False, max_tokens=9000)
     assert [request.body["max_tokens"] for request in a.requests] == [9000, 8192]
+
+
+async def test_a_capped_backend_gets_its_limit_under_a_name_that_a_cloud_reads(box, serve):
+    a = await box()
+    await answer(await serve(backends={"a": backend(a, paid=CAP)}), False, n_predict=5)
+    assert a.requests[0].body.get("max_tokens") == 5
