@@ -50,7 +50,7 @@ from app.recovery.candidates import Candidates
 from app.recovery.reconfiguring import after_edit, resolved_again
 from app.recovery.sending import Sending, stage_context
 from app.rewrite import fingerprint
-from app.rewrite.edits import ApplySettings, LimitOutput, render
+from app.rewrite.edits import ApplySettings, LimitOutput
 from app.rewrite.repairs.table import Repair
 from app.scheduling.candidate import Candidate
 from app.scheduling.fair_queue import MAX_WAITING, Claim
@@ -221,7 +221,7 @@ class Runner:
         slot = self._take_slot(step.plan, state)
         assert slot.is_running
         rendered = await self._candidates.render(step.edits)
-        self._starting(plan, rendered.repairs, state, self._clock())
+        began = self._clock()
         reservation = None
         if backend.config.paid:
             try:
@@ -229,10 +229,16 @@ class Runner:
                     backend.name, backend.config.paid.daily_tokens, rendered.request
                 )
             except UpstreamError as capped:
+                self._starting(plan, rendered.repairs, state, began)
                 return await self._failed_unsent(plan, state, capped.failure)
             if limit := reservation.output_limit:
                 plan = plan._replace(max_tokens=limit)
-                rendered = render(self.context.request, (*step.edits, LimitOutput(limit)))
+                try:
+                    rendered = await self._candidates.render((LimitOutput(limit), *step.edits))
+                except BaseException:  # such as a hang-up, before anything was sent
+                    reservation.settle(0)
+                    raise
+        self._starting(step.plan, rendered.repairs, state, began)
         attempt = Attempt(
             backend,
             plan.candidate.target.model,

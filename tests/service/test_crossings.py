@@ -145,3 +145,14 @@ async def test_a_capped_backend_gets_its_limit_under_a_name_that_a_cloud_reads(b
     a = await box()
     await answer(await serve(backends={"a": backend(a, paid=CAP)}), False, n_predict=5)
     assert a.requests[0].body.get("max_tokens") == 5
+
+
+async def test_a_repair_of_the_limit_that_the_cap_added_is_reported(box, serve):
+    a = await box()
+    refusal = "Unsupported parameter: 'max_tokens' is not supported. Use 'max_completion_tokens' instead."
+    a.fail(error(400, refusal), times=None, when=has('"max_tokens"'))
+    proxy = await serve(backends={"a": backend(a, paid=CAP)})
+    _, headers = await answer(proxy, False)
+    assert a.requests[1].body["max_completion_tokens"] == 32_768
+    assert headers.get("x-failwise-repaired") == "limit_name"
+    assert await proxy.metric("recoveries_total", action="repair") == 1
