@@ -59,7 +59,6 @@ def edits_for(state: RecoveryState, plan: AttemptPlan) -> tuple[Edit, ...]:
     """All that sets what this plan sends apart from what the client asked."""
     candidate = plan.candidate
     delivered = state.delivered
-    limit = plan.max_tokens
     edits: list[Edit] = [ApplySettings(candidate.settings)]
     if plan.compressed and state.compressed_history:
         edits.append(Compact(state.compressed_history))
@@ -69,10 +68,8 @@ def edits_for(state: RecoveryState, plan: AttemptPlan) -> tuple[Edit, ...]:
         edits.append(AskForCalls())
     elif delivered.text:
         edits.append(Continue(delivered))
-        if asked := state.asked_output:
-            limit = max(1, min(asked - delivered.tokens, limit or asked))
-    if limit:
-        edits.append(LimitOutput(limit))
+    if plan.max_tokens:
+        edits.append(LimitOutput(plan.max_tokens))
     if candidate.is_paid:
         edits.append(AskForUsage())
     return (*edits, *candidate.repairs)

@@ -124,7 +124,7 @@ class AskForCalls:
 
 @dataclass(frozen=True, slots=True)
 class Continue:
-    """Adds the answer so far. Where the client began the answer itself, its message is extended."""
+    """Adds the answer so far, and takes its tokens off the output limit. A client's own prefill is extended."""
 
     delivered: Delivered
 
@@ -134,6 +134,8 @@ class Continue:
         begun = {**last, "content": text_of(last) + self.delivered.text}
         if self.delivered.reasoning:
             begun["reasoning_content"] = str(last.get("reasoning_content") or "") + self.delivered.reasoning
+        if asked := request.asked_output:
+            request = LimitOutput(max(1, asked - self.delivered.tokens)).apply(request)
         return replace(request.with_messages([*earlier, begun]), prefills=True)
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.chat import QUESTION, answer, conversation, error, text_of
 from tests.support.process import eventually
 from tests.support.proxy import backend
-from tests.support.simulator import TEXT, Answer, CutCall, Frozen, LeakedCall, Reply, ToolCall
+from tests.support.simulator import TEXT, Answer, Cut, CutCall, Frozen, LeakedCall, Reply, ToolCall, tokenize
 
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 READ = {"type": "function", "function": {"name": "read", "parameters": {"type": "object"}}}
@@ -156,3 +156,17 @@ async def test_a_repair_of_the_limit_that_the_cap_added_is_reported(box, serve):
     assert a.requests[1].body["max_completion_tokens"] == 32_768
     assert headers.get("x-failwise-repaired") == "limit_name"
     assert await proxy.metric("recoveries_total", action="repair") == 1
+
+
+async def test_a_continuation_keeps_to_the_output_limit_of_the_model_that_finishes_it(box, serve):
+    a, b = await box("llamacpp"), await box("llamacpp")
+    a.pace = 0.01
+    a.fail(Cut(after=8))
+    a.fail(error(500, "boom"), times=None)
+    models = {
+        "m": {"targets": ["a/m"], "fallbacks": ["spare"]},
+        "spare": {"targets": ["b/m"], "overrides": {"max_tokens": 12}},
+    }
+    streamed = await (await serve(a, b, models=models)).stream()
+    assert b.requests[0].messages[-1]["role"] == "assistant"
+    assert (streamed.text, streamed.finish_reasons) == ("".join(tokenize(TEXT)[:12]), ["length"])

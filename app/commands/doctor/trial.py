@@ -91,6 +91,7 @@ class Trial:
         backend = self.backend
         model = self.model
         info = self.backend.describe(self.model)
+        limit += delivered.tokens if delivered else 0  # which `Continue` takes off again
         body = {"model": model, "messages": [QUESTION], "max_tokens": limit, "temperature": 0, "stream": True}
         request = Request(Endpoint.CHAT, body, chat_size(body), streams=True, thinks=thinks)
         stages = StageContext(request, wire=backend.engine.wire_for(info), continues=info.continues)
