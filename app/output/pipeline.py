@@ -189,11 +189,12 @@ def _reached_window(answer: Answer, context: StageContext) -> bool:
 
 
 def _with_earlier_usage(answer: Answer, context: StageContext) -> Answer:
-    """A continuation's prompt holds the answer's first part, which the client knows as output."""
-    if not context.delivered.to_continue:
+    """The client knows the answer's first part as output. A continuation's backend has counted it as prompt."""
+    delivered = context.delivered
+    if not delivered.text:
         return answer
-    earlier = context.delivered.tokens
+    earlier = delivered.tokens
     limit = context.request.asked_output
-    answer = answer.with_more_tokens(prompt=-earlier, completion=earlier)
+    answer = answer.with_more_tokens(prompt=-earlier if delivered.to_continue else 0, completion=earlier)
     # The first part's count is only an estimate.
     return answer.with_more_tokens(completion=min(0, limit - answer.output_tokens)) if limit else answer

@@ -170,3 +170,16 @@ async def test_a_continuation_keeps_to_the_output_limit_of_the_model_that_finish
     streamed = await (await serve(a, b, models=models)).stream()
     assert b.requests[0].messages[-1]["role"] == "assistant"
     assert (streamed.text, streamed.finish_reasons) == ("".join(tokenize(TEXT)[:12]), ["length"])
+
+
+async def test_the_usage_covers_the_text_before_a_call_that_was_asked_for_alone(box, serve):
+    calls = [ToolCall("read", '{"path": "a.py"}')]
+    a = await box("llamacpp", answer=lambda request: Answer("" if "tool_choice" in request.body else TEXT, "", calls))
+    a.pace = 0.01
+    a.fail(CutCall())
+    proxy = await serve(a)
+    retried, clean = [await proxy.stream(tools=[READ], stream_options={"include_usage": True}) for _ in range(2)]
+    assert (retried.text, len(a.requests)) == (clean.text, 3)
+    assert retried.usages[0]["prompt_tokens"] == clean.usages[0]["prompt_tokens"]
+    # The words that were held back are not counted.
+    assert retried.usages[0]["completion_tokens"] == pytest.approx(clean.usages[0]["completion_tokens"], abs=2)
