@@ -2,8 +2,7 @@
 
     ATTENDED -> DETACHED   a client that waited long, and got no output, hangs up
     DETACHED -> ATTENDED   its retry arrives
-    either   -> ENDED      the work is over, its client has left for good, the grace has run out, or its key has moved
-    on
+    either   -> ENDED      the work is over, its client has left for good, the grace is over, or its key has moved on
 
 Detached work is filed under its key, so no other key can join it or end it. Its output waits for the next client.
 """
