@@ -29,6 +29,7 @@ FAULTS = {
     Fault.BAD_CALL: (Reason.SERVER_ERROR, Cause.BAD_CALL),
     Fault.BAD_JSON: (Reason.SERVER_ERROR, Cause.BAD_JSON),
     Fault.WINDOW_FULL: (Reason.CONTEXT_OVERFLOW, None),
+    Fault.PROMPT_CUT: (Reason.CONTEXT_OVERFLOW, None),
 }
 
 

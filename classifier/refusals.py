@@ -16,7 +16,9 @@ UNKNOWN_FIELD = [
         rf"(?:unknown|unrecognized|unsupported|unexpected|not support(?: the)?) (?:request |keyword )?"
         rf"(?:name|field|key(?:\(s\) in object)?|param(?:eter)?|argument|property)s?(?: supplied)?:? {PATH}",
         r"""(?<![\w$.\[\]-])([\w$.\[\]-]{1,200})[`'"]?(?: parameter| field)? (?:is|are|was) """
-        r"(?:unsupported|unexpected|not (?:supported|permitted|allowed))",
+        r"(?:unsupported|unexpected|deprecated|no longer supported|not (?:supported|permitted|allowed))",
+        rf"\band {PATH}[`'\"]? (?:cannot|can't|may not|must not) (?:both be|be (?:\w{{1,12}} )?(?:together|both))",
+        rf"only one of .{{1,60}} (?:and|or) {PATH}",
         r"(?<![\w$.\[\]-])([\w$.\[\]-]{1,200}): extra (?:inputs|fields)",
         rf"not permitted, field: {PATH}",
         r"""extra_forbidden.{0,20}loc['"]: ?[(\[]([^)\]]{1,200})""",

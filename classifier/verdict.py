@@ -53,6 +53,7 @@ class Fault(StrEnum):
     BAD_CALL = "bad-call"
     BAD_JSON = "bad-json"
     WINDOW_FULL = "window-full"  # the answer stopped because no room was left
+    PROMPT_CUT = "prompt-cut"  # the count shows that the engine dropped part of the prompt
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +79,7 @@ class Verdict:
     reason: Reason
     cause: Cause | None = None
     _: KW_ONLY
-    rule: str = ""  # for people to read. Nothing decides by it
+    rule: str = ""  # the name of the one that decided
     fault: Fault | None = None  # where failwise saw the failure for itself
     is_operators: bool = False  # one of the config's rules gave it
     is_doubted: bool = False  # the backend called it an overflow, and was not believed

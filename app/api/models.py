@@ -6,12 +6,16 @@ from datetime import UTC, datetime
 from app.api.errors import DEFAULT_WAIT, ApiError, bad_request
 from app.core.context import Caller, Lookup, Route
 from app.fleet.fleet import Fleet
+from classifier import Reason
 from engines.chat.json import Json
 
 MAX_LISTED = 50
 
 
 async def find_route(fleet: Fleet, lookup: Lookup) -> Route:
+    if route := await fleet.resolve(lookup):
+        return route
+    await fleet.look_for_new_models()
     if route := await fleet.resolve(lookup):
         return route
     if not lookup.caller.may_pay and await fleet.resolve(replace(lookup, caller=replace(lookup.caller, may_pay=True))):
@@ -35,7 +39,12 @@ async def only_model(fleet: Fleet, caller: Caller) -> str:
 
 
 def _check_all_answered(fleet: Fleet, wanted: str) -> None:
-    if silent := fleet.never_answered():
+    silent = fleet.never_answered()
+    problems = [fleet.backends[name].problem for name in silent]
+    if silent and all(problem and problem.reason is Reason.AUTH for problem in problems):  # no wait would cure that
+        message = f"Server error: no backend lists {wanted}, but {', '.join(silent)} refuses failwise's key for it."
+        raise ApiError(502, message, "auth", "server_error")
+    if silent:
         message = f"Service unavailable: no backend lists {wanted}, but {', '.join(silent)} has not answered yet."
         raise ApiError(503, message, "backend_unavailable", "server_error", retry_after=DEFAULT_WAIT)
 
@@ -48,4 +57,5 @@ def describe(fleet: Fleet, route: Route, created: int) -> Json:
     window = fleet.largest_window(route)
     openai = {"id": route.name, "object": "model", "created": created, "owned_by": "failwise", "max_model_len": window}
     since = datetime.fromtimestamp(created, UTC).isoformat()
-    return {**openai, "type": "model", "display_name": route.name, "created_at": since}  # for Anthropic's clients
+    anthropic = {"type": "model", "display_name": route.name, "created_at": since, "lifecycle": "active"}
+    return openai | anthropic | {"max_input_tokens": window}

@@ -17,7 +17,7 @@ from app.fleet.admission import AdmissionQueue
 from app.fleet.cache_misses import CacheMisses
 from app.fleet.target_stats import Residency, StatsByModel, believable_ratio
 from app.fleet.transport import CONNECT_TIMEOUT, NETWORK_ERRORS, as_upstream_error, is_local, lookup_time, read_up_to
-from classifier import Failure, Fault, OwnRule, UpstreamError, Verdict, classify
+from classifier import Cause, Failure, Fault, OwnRule, Reason, UpstreamError, Verdict, classify
 from engines.chat.json import Json
 from engines.chat.request import Request
 from engines.chat.size import text_tokens
@@ -29,6 +29,7 @@ PROBE_TIMEOUT = 5
 PROBE_SERVES_FOR = 0.5  # seconds
 UNLOAD_TIMEOUT = 60
 ASLEEP_AFTER = 3  # probes in a row with no answer, and no byte of any reply meanwhile
+FAILED_LOAD = (Reason.SERVER_ERROR, Reason.UNKNOWN, Reason.TIMEOUT, Reason.FORMAT_ERROR, Reason.CONTEXT_OVERFLOW)
 MAX_PAGE = 4 * 2**20
 ABANDONED_AFTER = 10  # seconds
 ABANDONED = Failure(body="its model was unloaded, and it is running no request", fault=Fault.DROPPED)
@@ -55,6 +56,7 @@ class Backend:
         self.queue = AdmissionQueue(config.max_concurrency, clock, self)
         self._residency = Residency()
         self.was_heard = False  # since the last probe: a box that is too busy for one is still alive
+        self.has_filled_a_pool = False  # an error has shown that its requests share a cache
         self._clock = clock
         self._missed_probes = 0
         self._probing = asyncio.Lock()
@@ -88,11 +90,17 @@ class Backend:
         info = self.describe(model)
         stats = self.stats[model]
         stats.last_window = info.window or stats.last_window
+        if info.is_resizable:
+            return stats.sizes.largest(min(filter(None, (info.window, self.config.context_window)), default=None))
         if override := self.config.context_window:
             if info.window and info.loaded and self.cuts_silently(model):
                 return min(override, info.window)
             return min(override, stats.stated_window(info.window) or override)
         return stats.stated_window(info.window) or stats.last_window
+
+    @property
+    def is_cloud(self) -> bool:
+        return self.is_remote and self.engine is GENERIC
 
     @property
     def takes_work(self) -> bool:
@@ -115,7 +123,10 @@ class Backend:
         return self.engine.truncates_silently and not self.describe(model).judges_fit
 
     def hides_window(self, model: str) -> bool:
-        """It would cut a long prompt in silence, and another client may have loaded the model with another window."""
+        """It must be asked before each request, as another client may have loaded the model with another window."""
+        info = self.describe(model)
+        if info.is_resizable:
+            return not info.loaded_window or self.stats[model].sizes.is_grown(info)
         return self.cuts_silently(model) and not self.config.context_window
 
     async def send(self, path: str, body: bytes | None, content_type: str = JSON) -> httpx.Response:
@@ -167,6 +178,9 @@ class Backend:
             self._residency.inventoried(loaded, is_busy=bool(self.queue.running))
             if not (inventory.is_partial and self.inventory):
                 self.inventory = inventory
+            for name, info in inventory.models.items():
+                if info.loaded_window:
+                    self.stats[name].sizes.observe(info)
         except UpstreamError as broken:
             verdict = self.classify(broken.failure)
             is_excused = verdict.fault is Fault.SILENCE and self._may_be_only_busy()
@@ -211,7 +225,7 @@ class Backend:
 
     def shared_pool(self, model: str) -> int | None:
         """Tokens that the requests running on this model may have to share."""
-        return self.window(model) if self.engine.shares_its_cache else None
+        return self.window(model) if self.engine.shares_its_cache or self.has_filled_a_pool else None
 
     async def evict_idle(self, wanted: Callable[[], set[str]]) -> bool:
         """Whether a model was unloaded. Nobody is admitted meanwhile, as their model may be the one that is going."""
@@ -237,7 +251,32 @@ class Backend:
             self.down_since = self._clock()
 
     async def load(self, model: str, timeout: float) -> None:
-        await self.engine.load(functools.partial(self.call, timeout=timeout), model)
+        if not self.describe(model).loaded_window:
+            await self.engine.load(functools.partial(self.call, timeout=timeout), model)
+        await self.probe()
+
+    async def grow(self, model: str, window: int, timeout: float) -> None:
+        """Loads the model with a larger window. One that does not load, or leaves the GPU, is ruled out for a while."""
+        call = functools.partial(self.call, timeout=timeout)
+        sizes = self.stats[model].sizes
+        before = sizes.present(self.describe(model))
+        try:
+            with sizes.growing(window):
+                await self.engine.load(call, model, window)
+                await self.probe()
+        except UpstreamError as error:
+            verdict = self.classify(error.failure)
+            if not (verdict.cause is Cause.MEMORY_CEILING or verdict.reason in FAILED_LOAD):
+                raise
+            why = "it did not load"
+        else:
+            if not sizes.has_left_the_gpu(self.describe(model)):
+                log("window grown", backend=self.name, model=model, window=window)
+                return
+            why = "the model left the GPU"
+        sizes.rule_out(window)
+        log("window not grown", logging.WARNING, backend=self.name, model=model, window=window, reason=why)
+        await self.engine.load(call, model, before)
         await self.probe()
 
     async def measure(self, model: str, request: Request, timeout: float) -> float | None:

@@ -23,6 +23,7 @@ from app.fleet.transport import Connect, Transport
 from app.store.opening import open_store
 
 MAX_LOGGED = 12  # models
+CLOUD_INTERVALS = 60  # between two probes of a cloud that is up. Its list of models can be large
 
 
 class ActiveRequest(Protocol):
@@ -139,6 +140,11 @@ class Fleet:
             route = self.routes().find(lookup)
         return route if route and (route.targets or route.fallbacks) else None
 
+    async def look_for_new_models(self) -> None:
+        """Before a name is called unknown, as its model may have been installed a moment ago."""
+        own = (each for each in self.backends.values() if each.up and each.config.discover and not each.is_cloud)
+        await asyncio.gather(*(backend.probe_unless_done_since(self.clock()) for backend in own))
+
     def largest_window(self, route: Route) -> int | None:
         windows = (self.backends[target.backend].window(target.model) for target in route.targets)
         return route.within_limit(max(filter(None, windows), default=None))
@@ -173,8 +179,9 @@ class Fleet:
                 self._log_state(backend, windows)
             if users is None and self.backends.get(backend.name) is not backend:
                 users = set(self._serving)
+            interval = self.config.health.interval * (CLOUD_INTERVALS if backend.up and backend.is_cloud else 1)
             with suppress(TimeoutError):
-                async with asyncio.timeout(self.config.health.interval):  # wait_for can swallow a cancellation
+                async with asyncio.timeout(interval):  # wait_for can swallow a cancellation
                     await reconfigured.wait()
         await backend.aclose()
         del self._watchers[backend]

@@ -103,7 +103,6 @@ class Learner:
         prompt = answer.tokens("prompt_tokens")
         choice = answer.choices[0]
         uncached = prompt - answer.cached_tokens if prompt and _tells_cache(answer) else candidate.estimate.uncached
-        told_prefill, told_decode = backend.engine.wire_for(backend.describe(model)).timings_in(answer)
         timing = Timing(
             uncached=0
             if self._request.has_media
@@ -113,8 +112,8 @@ class Learner:
             first_output=times[1],
             was_loaded=not slot.needs_load,
             beside=slot.beside,
-            told_prefill=told_prefill,
-            told_decode=told_decode,
+            told_prefill=answer.seconds("prompt_ms"),
+            told_decode=answer.seconds("predicted_ms"),
         )
         backend.stats[model].note_timing(candidate.estimate.speeds, timing, opening)
 
@@ -137,8 +136,11 @@ class Learner:
             self._backend(target).mark_down(verdict)
         elif verdict.reason in THE_BOXS_FAULT:
             self._blame(target)
+        elif verdict.fault is Fault.PROMPT_CUT:  # a client that was told of it asks again, and must then be shortened
+            self._observations.note_turn(target, estimate, failed.plan.candidate.window)
         elif verdict.reason is Reason.CONTEXT_OVERFLOW and self._request.generates:
-            if verdict.should_compress and (window := as_window(verdict.window)):
+            window = None if failed.plan.candidate.is_resizable else as_window(verdict.window)
+            if verdict.should_compress and window:
                 self._stats(target).learn_window(window, self._backend(target).describe(target.model).window)
             if self._is_one_text() and not count_stopped(verdict, verdict.window):
                 self._stats(target).learn_ratio(estimate, verdict.prompt_tokens or 0)

@@ -46,9 +46,8 @@ class Routes:
         """A client cannot write backend/model: that would reach models that the config does not offer."""
         if model := self._config.models.get(name):
             return self._configured(name, model)
-        for listed in (name, f"{name}:latest"):  # a tag that goes without saying
-            if targets := self._listing(listed):
-                return Route(listed, targets)
+        if targets := self._listing(name):
+            return Route(name if any(each.model == name for each in targets) else targets[0].model, targets)
         return self._aliased(name)
 
     def _aliased(self, name: str) -> Route | None:
@@ -99,7 +98,11 @@ class Routes:
         )
 
     def _listing(self, name: str) -> tuple[Target, ...]:
-        return tuple(Target(backend, name) for backend, names in self._listings.items() if name in names)
+        spellings = (name, f"{name}:latest")  # a tag that goes without saying
+        found = (
+            (backend, next(filter(names.__contains__, spellings), None)) for backend, names in self._listings.items()
+        )
+        return tuple(Target(backend, listed) for backend, listed in found if listed)
 
 
 def _split(text: str) -> Target:

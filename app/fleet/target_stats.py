@@ -9,6 +9,7 @@ import msgspec
 from cachetools import LRUCache
 from msgspec.structs import replace
 
+from app.fleet.window_sizes import WindowSizes
 from app.scheduling.speeds import UNKNOWN_SPEEDS, Speeds, Timing, learned
 from app.store.contract import Store, decoded
 
@@ -42,6 +43,7 @@ class SavedSpeeds(msgspec.Struct, frozen=True):
 @dataclass(slots=True, kw_only=True)
 class TargetStats:
     clock: Callable[[], float]
+    sizes: WindowSizes
     last_window: int | None = None  # an unloaded model reports none, so this stands
     stated: StatedWindow | None = None
     measured_ratio: float | None = None
@@ -120,7 +122,7 @@ class StatsByModel(LRUCache[str, TargetStats]):
         self._saved: dict[str, tuple[Speeds, float]] = {}
 
     def __missing__(self, model: str) -> TargetStats:
-        self[model] = stats = TargetStats(clock=self._clock)
+        self[model] = stats = TargetStats(clock=self._clock, sizes=WindowSizes(self._clock))
         return stats
 
     async def restore(self, store: Store) -> None:

@@ -1,8 +1,8 @@
 """The way from one attempt's deltas to the client: one list of stages, which may hold, change or refuse them."""
 
+import contextlib
 import io
 import itertools
-import math
 import operator
 from dataclasses import dataclass
 
@@ -16,12 +16,11 @@ from app.output.guards.json_format import JsonGuard
 from app.output.guards.loop import LoopGuard
 from app.output.guards.text_calls import TextCallGuard
 from app.output.holdback import Holdback
+from app.output.limits import if_prompt_was_cut, if_window_is_full, with_true_finish
+from app.output.mending.repeated_reasoning import RepeatedReasoning
 from app.output.stage import Ending, InvalidAnswer, Stage, StageContext, gravest
 from classifier import Fault, UpstreamError
 from engines.chat.answer import CALL, CONTENT, Answer, Choice, Delivered, Delta, Relayed, joined
-from engines.chat.json import arguments_of
-
-WINDOW_MARGIN = 16  # tokens. Engines stop a few short of the window, and count the last ones in their own ways
 
 
 class Assembly(Stage):
@@ -54,6 +53,7 @@ class Assembly(Stage):
 
 # In the order in which deltas pass them. Each reads the answer as those before it have left it.
 STAGES: tuple[type[Stage], ...] = (
+    RepeatedReasoning,
     PrefillSpace,
     Continuation,
     GarbageGuard,
@@ -99,7 +99,7 @@ class Pipeline:
         Nothing here counts as delivered, as it may never be sent. Raises InvalidAnswer.
         """
         checked = self._checked(deltas)
-        told = _with_true_finish(answer, self._context)
+        told = with_true_finish(answer, self._context)
         endings = [
             self._finish(choice, [each for index, run in checked if index == choice.index for each in run])
             for choice in told.choices
@@ -109,13 +109,21 @@ class Pipeline:
         whole = _with_earlier_usage(whole, self._context)
         unsent = [delta for ending in endings for delta in ending.deltas] if self._context.request.streams else []
         finished = Finished(whole, unsent, bool(choices[0].tool_calls) and not answer.choices[0].tool_calls)
-        invalid = gravest([_if_window_is_full(whole, self._context), *(ending.invalid for ending in endings)])
+        by_counts = (if_prompt_was_cut(answer, self._context), if_window_is_full(whole, self._context))
+        invalid = gravest([*by_counts, *(ending.invalid for ending in endings)])
         if invalid is None:
             return finished
         self.best_effort = finished if invalid.is_usable else None
         if invalid.failure.fault is Fault.BAD_CALL:
             self._whole_text = joined(each for each in unsent if each.field == CONTENT).removesuffix(invalid.call_text)
         raise invalid
+
+    def end_in_a_bad_call(self) -> None:
+        """The engine itself could not read the model's call, so the text before it is whole."""
+        with contextlib.suppress(UpstreamError):
+            ending = self._finish(Choice(finish_reason="stop"), [])
+            if not ending.invalid:
+                self._whole_text = joined(each for each in ending.deltas if each.field == CONTENT)
 
     def delivered_after(self, error: UpstreamError) -> Delivered:
         """What the client has, of this attempt and of those before, now that it has failed."""
@@ -160,32 +168,6 @@ class Pipeline:
         if index not in self._chains:
             self._chains[index] = [kind(self._context) for kind in self._kinds]
         return self._chains[index]
-
-
-def _with_true_finish(answer: Answer, context: StageContext) -> Answer:
-    """Some servers finish with `tool_calls` whenever there is one, even if a limit cut it."""
-    choice = answer.choices[0]
-    limit = context.output_limit
-    if not (choice.tool_calls and len(answer.choices) == 1):
-        return answer
-    met_a_limit = (limit and answer.output_tokens >= limit) or _reached_window(answer, context)
-    if not met_a_limit or arguments_of(choice.tool_calls[-1]["function"]["arguments"]) is not None:
-        return answer
-    return replace(answer, choices=[replace(choice, finish_reason="length")])
-
-
-def _if_window_is_full(answer: Answer, context: StageContext) -> InvalidAnswer | None:
-    is_cut = context.request.is_guarded and len(answer.choices) == 1 and answer.choices[0].finish_reason == "length"
-    if not (is_cut and _reached_window(answer, context)) or answer.output_tokens >= (
-        context.request.asked_output or math.inf
-    ):
-        return None
-    return InvalidAnswer(Fault.WINDOW_FULL, "the answer stopped at the end of the window", is_usable=True)
-
-
-def _reached_window(answer: Answer, context: StageContext) -> bool:
-    used = (answer.tokens("prompt_tokens") or 0) + answer.output_tokens
-    return context.window is not None and used >= context.window - WINDOW_MARGIN
 
 
 def _with_earlier_usage(answer: Answer, context: StageContext) -> Answer:

@@ -41,8 +41,15 @@ class StageContext:
     resumes: bool = False  # another attempt may follow this one, even after output
     continuable: bool = False  # and some target may be able to continue its text
     holds_all: bool = False  # nothing goes to the client until the answer is whole
-    output_limit: int | None = None  # as it was sent
+    as_sent: Request | None = None  # where that differs
     window: int | None = None
+    least_prompt: int | None = (
+        None  # tokens, on an engine that cuts a prompt in silence. It is 0 where nothing is known
+    )
+
+    @property
+    def sent(self) -> Request:
+        return self.as_sent or self.request
 
 
 class Ending(NamedTuple):

@@ -28,13 +28,24 @@ from app.policy.steps import (
     Wait,
 )
 from app.policy.verdicts import ALL_DRAINING, final_verdict, lacking
-from app.policy.window import must_measure, options
-from app.rewrite.edits import ApplySettings, AskForCalls, AskForUsage, Compact, Continue, Edit, LimitOutput, Resample
+from app.policy.window import least_tokens, must_measure, options, size_for
+from app.rewrite.edits import (
+    ApplySettings,
+    AskForCalls,
+    AskForUsage,
+    Compact,
+    Continue,
+    Edit,
+    LimitOutput,
+    Resample,
+    SetWindow,
+)
 from app.scheduling.candidate import Candidate
 from classifier import Cause, Verdict
 from engines.chat.answer import Answer
 
 MAX_EVICTIONS = 8
+LEAST_ROOM = 64  # tokens, where the prompt only seems to fill the window
 
 Choosing = AttemptPlan | Queue | Wait | None
 
@@ -70,6 +81,8 @@ def edits_for(state: RecoveryState, plan: AttemptPlan) -> tuple[Edit, ...]:
         edits.append(Continue(delivered))
     if plan.max_tokens:
         edits.append(LimitOutput(plan.max_tokens))
+    if size := size_for(state, plan):
+        edits.append(SetWindow(size, max(LEAST_ROOM, size - least_tokens(state, plan))))
     if candidate.is_paid:
         edits.append(AskForUsage())
     return (*edits, *candidate.repairs)
@@ -174,6 +187,8 @@ def _step_towards(state: RecoveryState, plan: AttemptPlan) -> Step:
     edits = edits_for(state, plan)
     if not candidate.up and not state.of(candidate).probed:
         return Prepare(plan, edits, Preparation.PROBE)
+    if (size := size_for(state, plan)) not in (candidate.present_window, state.of(candidate).grown_to):
+        return Prepare(plan, edits, Preparation.GROW, size)
     if candidate.window_is_stale:
         return Prepare(plan, edits, Preparation.LOAD)
     if must_measure(state, candidate, plan.compressed):

@@ -37,6 +37,8 @@ class TargetState:
     repairs: tuple[Repair, ...] = ()  # which its refusals of this request have called for
     probed: bool = False  # in this round
     loaded: bool = False
+    grown_to: int = 0  # the size that it was last asked to load
+    outgrown: Mapping[bool, int] = field(default_factory=dict)  # the largest size that was too small for each form
     measured: Mapping[bool, float | None] = field(default_factory=dict)  # the token ratio of each form, if it told one
     doubted: bool = False  # it has called the request an overflow, and was not believed
     least_ratio: float = 0  # guessed from an overflow that gave no counts

@@ -31,6 +31,7 @@ class Answered(NamedTuple):
 class Preparation(Enum):
     PROBE = auto()  # a box that was down may be back as another engine, or with another window
     LOAD = auto()  # so that it tells its window
+    GROW = auto()  # load it with a larger window
     MEASURE = auto()  # have it count the prompt
 
 
@@ -45,6 +46,7 @@ class Prepare(NamedTuple):
     plan: AttemptPlan
     edits: tuple[Edit, ...]
     what: Preparation
+    window: int | None = None  # to grow to
 
 
 class Queue(NamedTuple):

@@ -19,6 +19,7 @@ from app.policy.steps import (
     Waited,
 )
 from app.policy.verdicts import count_stopped
+from app.policy.window import size_for
 from app.rewrite.compaction import MIN_OUTPUT, CompressedHistory
 from classifier import Cause, Fault, Reason, Verdict
 from engines.chat.answer import Answer
@@ -64,7 +65,10 @@ def _failed(state: RecoveryState, failed: Failed) -> RecoveryState:
     state = state.with_target(
         candidate, verdict=verdict, cannot_continue=target.cannot_continue or failed.cannot_continue
     )
-    if verdict.fault is Fault.WINDOW_FULL:
+    size = size_for(state, failed.plan)
+    if verdict.should_compress and size and size < (candidate.window or 0):
+        state = _after_size_outgrown(state, failed, size)
+    elif verdict.fault is Fault.WINDOW_FULL:
         state = _after_window_full(state, failed)
     elif verdict.reason is Reason.CONTEXT_OVERFLOW:
         state = _after_overflow(state, failed.plan, verdict)
@@ -106,7 +110,11 @@ def _counted_as_a_try(state: RecoveryState, failed: Failed) -> RecoveryState:
     verdict = failed.verdict
     target = state.of(failed.plan.candidate)
     never_began = verdict.fault is Fault.NO_OUTPUT and not failed.had_output
-    state = replace(state, unexplained=state.unexplained + failed.is_unexplained)
+    # An engine may hide that it could not read the model's output, and only end the stream. Each sample would end so.
+    broke_again = failed.had_output and verdict.fault is Fault.DROPPED and target.tries > 0
+    state = replace(
+        state, unexplained=state.unexplained + failed.is_unexplained, must_vary=state.must_vary or broke_again
+    )
     if verdict.retryable and state.troubled_since is None:
         state = replace(state, troubled_since=failed.now)
     return state.with_target(
@@ -117,6 +125,17 @@ def _counted_as_a_try(state: RecoveryState, failed: Failed) -> RecoveryState:
         round=state.round,
         not_before=failed.now + (verdict.wait or 0),
     )
+
+
+def _after_size_outgrown(state: RecoveryState, failed: Failed, size: int) -> RecoveryState:
+    """The model can be loaded with a larger window, so this is no overflow yet."""
+    candidate, compressed, _ = failed.plan
+    estimate = max(1.0, state.estimate_as_asked(candidate, compressed))
+    if failed.verdict.prompt_tokens:
+        state = _with_count(state, failed.plan, failed.verdict.prompt_tokens / estimate)
+    else:
+        state = state.with_target(candidate, least_ratio=size / estimate)
+    return state.with_target(candidate, outgrown={**state.of(candidate).outgrown, compressed: size})
 
 
 def _after_window_full(state: RecoveryState, failed: Failed) -> RecoveryState:
@@ -183,6 +202,8 @@ def _prepared(state: RecoveryState, prepared: Prepared) -> RecoveryState:
             return state.with_target(candidate, probed=True)
         case Preparation.LOAD:
             return state.with_target(candidate, loaded=True)
+        case Preparation.GROW:
+            return state.with_target(candidate, loaded=True, grown_to=prepared.step.window)
         case Preparation.MEASURE:
             return state.with_target(
                 candidate, measured={**state.of(candidate).measured, compressed: prepared.token_ratio}
@@ -203,7 +224,12 @@ def _compressed(state: RecoveryState, history: CompressedHistory | None) -> Reco
         return replace(state, may_compress=False)
     return _each_target(
         replace(state, compressed_history=history, exhausted_window=_whole_only(state.exhausted_window)),
-        lambda each: replace(each, output_room=_whole_only(each.output_room), measured=_whole_only(each.measured)),
+        lambda each: replace(
+            each,
+            output_room=_whole_only(each.output_room),
+            measured=_whole_only(each.measured),
+            outgrown=_whole_only(each.outgrown),
+        ),
     )
 
 

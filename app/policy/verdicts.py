@@ -70,14 +70,14 @@ def _how_telling(told: tuple[bool, Verdict]) -> tuple[bool, bool, int, float]:
 
 def reconcile_verdict(state: RecoveryState, plan: AttemptPlan, verdict: Verdict, had_output: bool = False) -> Verdict:
     """The verdict as it stands against what is known of the attempt, and of the prompt's size."""
-    if verdict.fault is Fault.WINDOW_FULL or verdict.is_operators:  # neither is a guess
+    if verdict.fault in (Fault.WINDOW_FULL, Fault.PROMPT_CUT) or verdict.is_operators:  # none is a guess
         return verdict
     if had_output and verdict.reason in (Reason.FORMAT_ERROR, Reason.UNSUPPORTED):  # it had taken the request
         return replace(verdict, reason=Reason.SERVER_ERROR, cause=None, rule="after-output", vague=False)
     candidate = plan.candidate
     tokens = state.tokens(candidate, plan.compressed)
     window = verdict.window or candidate.window
-    if verdict.should_compress and verdict.prompt_tokens is None:
+    if verdict.should_compress and verdict.prompt_tokens is None and not candidate.is_resizable:
         share = SEEMS_TO_FIT if window == candidate.window else SEEMS_TO_FIT_A_NEW_WINDOW
         has_other_evidence = state.compressed_history is not None or state.of(candidate).doubted
         if tokens < share * window if window else not has_other_evidence:

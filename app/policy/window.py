@@ -22,19 +22,48 @@ MOST_UNDERESTIMATED = 2.5
 SMALL_GROWTH = 0.05  # windows. After so little, the last turn's count is still good
 GUESSED_WINDOW = 0.75  # of a prompt that was refused
 MAX_COMPRESSIONS = 3
+ANSWER_SHARE = 0.25  # of a window that can grow, kept free so that an answer is seldom cut
+LEAST_RATIO = 0.6  # real tokens for each estimated one, as in English prose
 
 
 def fits(state: RecoveryState, candidate: Candidate, compressed: bool) -> bool:
     """True also where it is not known yet."""
     if state.estimate(candidate, compressed) >= state.of(candidate).refused_estimate:
         return False
-    if candidate.window and candidate.window <= state.exhausted_window.get(compressed, 0):
+    too_small = max(state.exhausted_window.get(compressed, 0), state.of(candidate).outgrown.get(compressed, 0))
+    if candidate.window and candidate.window <= too_small:
         return False
     if candidate.window and (candidate.enforced or state.is_counted(candidate)):
         is_counted = state.is_counted(candidate) or any(state.of(candidate).measured.values())
         limit = candidate.window * (1 if is_counted else candidate.leeway)
         return must_measure(state, candidate, compressed) or state.tokens(candidate, compressed) < limit
     return compressed or candidate.route != state.overflowed_route
+
+
+def size_for(state: RecoveryState, plan: AttemptPlan) -> int | None:
+    """The window to run a resizable model with: its present one, or else the next power of two that has room.
+
+    It errs low, since a refusal is quick and a larger window takes memory.
+    """
+    candidate, present = plan.candidate, plan.candidate.present_window
+    if not (present and candidate.window):
+        return present
+    prompt = least_tokens(state, plan)
+    outgrown = state.of(candidate).outgrown.get(plan.compressed, 0)
+    size = present
+    while size < candidate.window and (
+        size <= outgrown or prompt + min(state.asked_output or size, ANSWER_SHARE * size) > size
+    ):
+        size = min(candidate.window, 1 << size.bit_length())
+    return size
+
+
+def least_tokens(state: RecoveryState, plan: AttemptPlan) -> int:
+    """The fewest that the prompt is likely to have."""
+    candidate, compressed, _ = plan
+    if state.is_counted(candidate) or state.ratio_of_last_turn(candidate, compressed):
+        return state.tokens(candidate, compressed)
+    return round(state.estimate(candidate, compressed) * LEAST_RATIO)
 
 
 def seems_too_small(state: RecoveryState, candidate: Candidate) -> bool:
@@ -51,7 +80,6 @@ def must_measure(state: RecoveryState, candidate: Candidate, compressed: bool) -
 
 
 def _last_turn_shows_room(state: RecoveryState, candidate: Candidate, compressed: bool, window: int) -> bool:
-    """Measuring is then spared, as it can cost the box its cache."""
     turn = candidate.last_turn
     if not (turn and turn.tokens and state.ratio_of_last_turn(candidate, compressed)):
         return False

@@ -165,12 +165,18 @@ class Candidates:
         window = route.within_limit(
             backend.window(target.model) or (engine.assumed_window if cuts and not is_stale else None)
         )
-        is_strict = cuts or window == route.context_window
+        info = backend.describe(target.model)
+        present = backend.stats[target.model].sizes.present(info) if info.is_resizable and generates else None
+        # A resizable model's server judges the fit, unless it is loaded with more than the config allows.
+        is_strict = (window or 0) < present if present else cuts or window == route.context_window
         # A server that is not known to refuse an overflow may cut it or die, which is one reason to give it a window.
-        is_unsafe = backend.config.context_window and not engine.refuses_overflow
+        is_unsafe = backend.config.context_window and not (engine.refuses_overflow or info.judges_fit)
         return {
             "window": window,
             "window_is_stale": is_stale,
             "enforced": bool(generates and window and not is_stale and (is_strict or is_unsafe)),
             "leeway": 1.0 if is_strict else UNCOUNTED_LEEWAY,
+            "cuts_silently": cuts,
+            "is_resizable": info.is_resizable and generates,
+            "present_window": present,
         }

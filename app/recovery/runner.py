@@ -56,6 +56,7 @@ from app.scheduling.candidate import Candidate
 from app.scheduling.fair_queue import MAX_WAITING, Claim
 from app.upstream.attempt import Attempt, AttemptFailed
 from classifier import Failure, Fault, UpstreamError, Verdict, verdict_on
+from classifier.rules.memory import POOL_IS_FULL
 from engines.chat.answer import Answer, Delta, Relayed
 from engines.chat.request import Request
 
@@ -243,7 +244,7 @@ class Runner:
             backend,
             plan.candidate.target.model,
             rendered.request,
-            stage_context(self.context, state, plan.candidate, backend, rendered.request),
+            stage_context(self.context, state, plan, backend, rendered.request),
             self.context.config.timeouts,
         )
         slot.wait = attempt.watchdog
@@ -271,13 +272,14 @@ class Runner:
     async def _attempt_failed(self, sending: Sending, state: RecoveryState, result: AttemptFailed) -> Failed:
         plan = sending.plan
         backend = self._backend(sending.plan)
-        verdict = backend.classify(result.failure)
+        verdict = result.verdict
+        backend.has_filled_a_pool |= verdict.rule == POOL_IS_FULL
         kept = result.best_effort
         if verdict.fault is Fault.WINDOW_FULL and kept and isinstance(kept.answer, Answer):  # its usage has the counts
             verdict = replace(
                 verdict,
                 prompt_tokens=kept.answer.tokens("prompt_tokens"),
-                window=backend.window(plan.candidate.target.model),
+                window=sending.rendered.request.window or backend.window(plan.candidate.target.model),
             )
         failed = Failed(
             plan,
@@ -366,6 +368,10 @@ class Runner:
                 if slot.needs_load:
                     backend.stats[model].note_load(self._clock() - began)
                     slot.needs_load = False
+            case Preparation.GROW:
+                assert step.window
+                await backend.grow(model, step.window, timeout)
+                slot.needs_load = False
             case Preparation.MEASURE:
                 return await backend.measure(model, (await self._candidates.render(step.edits)).request, timeout)
         return None

@@ -1,5 +1,6 @@
 """An attempt under way: what its stages are told, what it is charged, and what its answer becomes for the client."""
 
+import math
 from dataclasses import dataclass
 
 from app.accounts.spending import Reservation
@@ -8,15 +9,19 @@ from app.core.context import RequestContext
 from app.core.records import NO_TOKENS, Tokens
 from app.fleet.admission import Slot
 from app.fleet.backend import Backend
+from app.fleet.target_stats import MIN_RATIO
 from app.output.pipeline import Finished
 from app.output.stage import StageContext
 from app.policy.state import RecoveryState
 from app.policy.steps import Answered, AttemptPlan
+from app.policy.window import MOST_UNDERESTIMATED
 from app.rewrite.edits import ApplySettings, Rendered
-from app.scheduling.candidate import Candidate
 from app.upstream.attempt import Attempt
 from engines.chat.answer import Answer
+from engines.chat.messages import REASONING_FIELDS, text_of
 from engines.chat.request import Request
+
+DOUBTFUL_FIT = 0.9  # of the window
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -54,9 +59,14 @@ class Sending:
 
 
 def stage_context(
-    context: RequestContext, state: RecoveryState, candidate: Candidate, backend: Backend, sent: Request
+    context: RequestContext, state: RecoveryState, plan: AttemptPlan, backend: Backend, sent: Request
 ) -> StageContext:
+    candidate = plan.candidate
     info = backend.describe(candidate.target.model)
+    window = sent.window or backend.window(candidate.target.model)
+    may_be_cut = candidate.cuts_silently and sent.generates and window == info.window
+    # A cut shows only in the count at the end, so near the window the client is sent nothing until then.
+    is_doubtful = may_be_cut and state.tokens(candidate, plan.compressed) > DOUBTFUL_FIT * (window or math.inf)
     return StageContext(
         ApplySettings(candidate.settings).apply(context.request),
         wire=backend.engine.wire_for(info),
@@ -64,7 +74,22 @@ def stage_context(
         continues=info.continues,
         resumes=context.config.stream.resume,
         continuable=candidate.continuable,
-        holds_all=(context.route.hold or context.request.holds) and not state.delivered.text,
-        output_limit=sent.asked_output,
-        window=backend.window(candidate.target.model),
+        holds_all=(context.route.hold or context.request.holds or is_doubtful) and not state.delivered.text,
+        as_sent=sent,
+        window=window,
+        least_prompt=_least_prompt(state, plan, sent, window or 0) if may_be_cut else None,
     )
+
+
+def _least_prompt(state: RecoveryState, plan: AttemptPlan, sent: Request, window: int) -> int:
+    """From the last turn's count, where the history may since have outgrown the window.
+
+    Templates drop earlier reasoning, so a history that has some proves nothing.
+    """
+    turn = plan.candidate.last_turn
+    growth = state.estimate_as_asked(plan.candidate, plan.compressed) - turn.size if turn else 0
+    if not (turn and turn.tokens and growth > 0 and turn.tokens + growth * MOST_UNDERESTIMATED >= window):
+        return 0
+    replies = (message for message in sent.messages if message["role"] == "assistant")
+    has_reasoning = any(any(map(each.get, REASONING_FIELDS)) or "</think>" in text_of(each) for each in replies)
+    return 0 if has_reasoning else turn.tokens + math.ceil(growth * MIN_RATIO)

@@ -154,6 +154,15 @@ class LimitOutput:
 
 
 @dataclass(frozen=True, slots=True)
+class SetWindow:
+    tokens: int
+    output_room: int
+
+    def apply(self, request: Request) -> Request:
+        return replace(request, window=self.tokens, output_room=self.output_room)
+
+
+@dataclass(frozen=True, slots=True)
 class AskForUsage:
     """A provider tells what a stream cost only when it is asked to."""
 
@@ -172,6 +181,7 @@ ORDER: tuple[type, ...] = (
     AskForCalls,
     Continue,
     LimitOutput,
+    SetWindow,
     AskForUsage,
     Repair,
 )

@@ -45,6 +45,9 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True):
     window: int | None = None
     window_is_stale: bool = False  # it tells its window only once the model is loaded
     enforced: bool = False  # failwise keeps to the window, as the backend cannot be left to judge
+    cuts_silently: bool = False
+    is_resizable: bool = False  # it can be loaded with any size up to `window`
+    present_window: int | None = None  # the size that it has, or would be loaded with
     leeway: float = 1.0  # windows that a mere estimate may reach, where the backend would not count
     token_ratio: float = 1.0  # real tokens for each estimated one, as far as other requests show
     memory_limit: int | None = None  # the estimated size of a prompt that it lately had no memory for

@@ -19,7 +19,7 @@ from app.fleet.transport import NETWORK_ERRORS, as_upstream_error, body_of
 from app.output.continuation import CannotContinue
 from app.output.pipeline import Finished, Pipeline
 from app.output.stage import StageContext
-from classifier import MAX_BODY, Failure, Fault, UpstreamError
+from classifier import MAX_BODY, Cause, Failure, Fault, UpstreamError, Verdict
 from engines.chat.answer import Delivered, Delta, Relayed
 from engines.chat.json import Json
 from engines.chat.request import Request
@@ -35,6 +35,7 @@ SILENCE = Failure(body="nothing came within timeouts.silence", fault=Fault.SILEN
 @dataclass(frozen=True, slots=True, kw_only=True)
 class AttemptFailed:
     failure: Failure
+    verdict: Verdict
     delivered: Delivered  # all that the client has, of this attempt and those before
     output_seconds: float | None  # how long it took, if the model had begun to answer
     cannot_continue: bool  # asking this target to continue again would be no use
@@ -161,8 +162,12 @@ class Attempt:
 
     def _failed(self, error: UpstreamError) -> AttemptFailed:
         release_frames(error)
+        verdict = self._backend.classify(error.failure)
+        if verdict.cause is Cause.BAD_CALL and not verdict.fault and self._request.body.get("tools"):
+            self._pipeline.end_in_a_bad_call()
         return AttemptFailed(
             failure=error.failure,
+            verdict=verdict,
             delivered=self._pipeline.delivered_after(error),
             output_seconds=self.watchdog.elapsed if self._decoder and self._decoder.progress else None,
             cannot_continue=isinstance(error, CannotContinue) and not error.by_chance,

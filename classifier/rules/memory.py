@@ -6,6 +6,7 @@ from classifier.evidence import both, coded, either, mentions, never, says, stat
 from classifier.rules.rule import CONSTRUCTED, Example, Rule
 from classifier.verdict import Cause, Reason
 
+POOL_IS_FULL = "kv-pool-full"
 _NOT_MEMORY_SIZES = (
     rf"{w.DISK}|\bbody|payload|upload|\bfile|image|attachment|request size"
     r"|warming up|is (?:still |currently )?loading"
@@ -95,7 +96,7 @@ RULES = (
         near_miss=Example(507, "No space left on device: need 4 GB, 1 GB available", CONSTRUCTED),
     ),
     Rule(
-        "kv-pool-full",
+        POOL_IS_FULL,
         Reason.OVERLOADED,
         Cause.MEMORY_CEILING,
         why="Requests share the KV cache, so a full one does not show that this request is too long.",

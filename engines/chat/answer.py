@@ -84,6 +84,11 @@ class Answer(Struct, frozen=True):
             usage["prompt_tokens_details"] = usage["prompt_tokens_details"] | {"cached_tokens": prompt}
         return replace(self, usage=usage)
 
+    def seconds(self, kind: str) -> float | None:
+        """Of `prompt_ms` or `predicted_ms`, where the engine tells its timings."""
+        told = section(self.extra, "timings").get(kind)
+        return told / 1000 if type(told) in (int, float) and isinstance(told, int | float) and 0 < told < 1e9 else None
+
     @property
     def cached_tokens(self) -> int:
         cached = count(section(self.usage or {}, "prompt_tokens_details").get("cached_tokens"))

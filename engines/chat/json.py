@@ -53,3 +53,7 @@ def arguments_of(text: str) -> Json | None:
     except (ValueError, RecursionError):
         return None
     return None if is_too_deep(fields) else fields
+
+
+def without_none(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}

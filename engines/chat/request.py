@@ -51,6 +51,8 @@ class Request:
     holds: bool = False  # its dialect says nothing until the answer is whole
     thinks: bool = True  # false where the client has turned thinking off
     prefills: bool = False  # its last message is the start of the answer
+    window: int | None = None  # the size to run the model with, on an engine that takes one
+    output_room: int | None = None  # the most that this window can have left for the answer
     guards: bool = False  # what the answer says is checked too
     strict_format: bool = False  # an answer that breaks its schema is no use, whatever the body's `strict` says
     parses_calls: bool = False  # its dialect cannot say a call whose arguments are not a JSON object

@@ -1,6 +1,7 @@
 """Any OpenAI-compatible server. The known engines override what they do differently."""
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Protocol
@@ -50,6 +51,9 @@ class ModelInfo:
     lacks: frozenset[str] = frozenset()  # of tools, image, audio and file: what it is known not to take
     judges_fit: bool = False  # it refuses an overflow, though its engine's other models may be cut in silence
     wire: Wire | None = None  # where it is not its engine's usual one
+    is_resizable: bool = False  # each request names the size to run it with, and `window` is the largest
+    loaded_window: int | None = None  # the present size of such a model
+    gpu_share: float = 0  # of such a model's memory
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,6 +65,8 @@ class Inventory:
     _: KW_ONLY
     memory_used: int | None = None
     memory_limit: int | None = None
+    unlisted: Mapping[str, ModelInfo] = field(default_factory=dict)  # models that it serves, and keeps off its list
+    wants_a_key: bool = False  # for its status, though not for its list
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names that it answers to, and the listed one
     is_idle: bool = False  # it says that it is running no request at all
     is_partial: bool = False  # it was too busy to tell more than its list, so the last survey is better
@@ -97,14 +103,15 @@ class Engine:
         return Inventory({name: ModelInfo(listed_window(row)) for name, row in listed_models(listing)})
 
     def describe(self, inventory: Inventory, model: str) -> ModelInfo | None:
-        return inventory.models.get(inventory.aliases.get(model, model), inventory.any_name)
+        name = inventory.aliases.get(model, model)
+        return inventory.models.get(name) or inventory.unlisted.get(name, inventory.any_name)
 
     async def count_prompt(self, call: Fetch, model: str, body: Json) -> int | None:
         """The tokens of this whole chat, as its template renders it. May load the model."""
         return None
 
     async def count_tokens(self, call: Fetch, model: str, text: str) -> int | None:
-        """May load the model."""
+        """May load the model, but never runs it: that would cost it the prompt in its cache."""
         return None
 
     async def find_idle(self, call: Fetch, ours: Callable[[], set[str]]) -> str | None:
@@ -114,8 +121,11 @@ class Engine:
     async def unload(self, call: Fetch, model: str) -> None:
         raise NotImplementedError
 
-    async def load(self, call: Fetch, model: str) -> None:
-        """Only for an engine that truncates silently: make it tell this model's window."""
+    async def load(self, call: Fetch, model: str, window: int | None = None) -> None:
+        """Makes it tell this model's window.
+
+        Only for one that is cut in silence, or is resizable and takes `window`.
+        """
         raise NotImplementedError
 
 
@@ -128,8 +138,8 @@ async def wait_until_unloaded(is_loaded: Callable[[], Awaitable[bool]]) -> None:
     raise UpstreamError.by(Fault.SILENCE, "the model is still loaded")
 
 
-def duration(value: object, unit: float = 1) -> float | None:
-    return value * unit if type(value) in (int, float) and isinstance(value, int | float) and 0 < value < 1e9 else None
+def version_in(status: Json) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"[0-9]+", str(status.get("version"))[:32])[:3]))
 
 
 def as_window(value: object) -> int | None:

@@ -37,10 +37,6 @@ def not_empty(holder: Json, name: str, where: str) -> str:
     raise bad_request(f"{where}.{name} must not be empty.", f"{where}.{name}")
 
 
-def without_none(fields: Json) -> Json:
-    return {name: value for name, value in fields.items() if value is not None}
-
-
 def sampling(body: Json, limit_name: str) -> Json:
     """The settings that both dialects have, as chat completions spell them."""
     limit = optional(body, limit_name, int)

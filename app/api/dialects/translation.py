@@ -9,34 +9,21 @@ from collections.abc import Sequence
 
 import msgspec
 
-from app.api.dialects.fields import without_none
 from app.api.errors import ApiError, bad_request
-from engines.chat.json import Json
-from engines.chat.labels import REFERENCE, labelled
-from engines.chat.messages import BREAK, Message, is_media, part_text, text_part
+from engines.chat.json import Json, without_none
+from engines.chat.messages import Message, text_part
 from engines.context.units import in_marked_order
 
-SEE_NEXT = "[The {} is in the next message.]"
 MAX_NAMED = 300  # characters of a name or URL in a note
+ASK_FOR_A_SUMMARY = (
+    "This conversation is about to be replaced by your summary of it. Write that summary now: the task, what has been "
+    "done and found, the decisions made, exact names and paths, and what is left to do. Write nothing else."
+)
+SUMMARY_LABEL = "[Summary of the conversation so far]\n"
 
 
 def named_event(data: Json) -> bytes:
     return b"event: %b\ndata: %b\n\n" % (data["type"].encode(), msgspec.json.encode(data))
-
-
-def content_of(parts: list[Json]) -> str | list[Json]:
-    """Plain text wherever it can be: every template takes that, and a client's respelling then changes no byte."""
-    return parts if any(map(is_media, parts)) else BREAK.join(filter(None, map(part_text, parts)))
-
-
-def tool_result(call_id: str, parts: list[Json]) -> list[Message]:
-    """A tool message holds only text, so its media follow as the user's, marked so as not to pass for a question."""
-    media = [part for part in parts if is_media(part)]
-    kinds = dict.fromkeys("file" if part["type"] == "file" else "image" for part in media)
-    texts = [part for part in parts if not is_media(part)] + [text_part(SEE_NEXT.format(kind)) for kind in kinds]
-    result = {"role": "tool", "tool_call_id": call_id, "content": content_of(texts)}
-    shown = {"role": "user", "content": [text_part(f"From the call {call_id}."), *media]}
-    return [result, labelled(shown, REFERENCE)] if media else [result]
 
 
 def tool_call(call_id: str, name: str, arguments: str) -> Json:

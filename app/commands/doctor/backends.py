@@ -44,6 +44,8 @@ def check_backend(backend: Backend, mask: Mask, resumes: bool, named: set[str]) 
         yield from _check_privacy(backend)
         return
     yield ok(f"reachable; engine {backend.engine.name}; {'key not refused' if backend.config.api_key else 'no key'}")
+    if backend.inventory and backend.inventory.wants_a_key:
+        yield warning("its status wants a key, so failwise cannot see what is loaded", "set this backend's `api_key`")
     listed = list(backend.inventory.models if backend.inventory else ())
     if not listed and not named:
         yield warning("it lists no models", f"install one there, or {NOT_AN_API}")

@@ -65,7 +65,7 @@ def _check_target(fleet: Fleet, place: str, target: Target) -> Finding:
     backend = fleet.backends[target.backend]
     if not backend.inventory:
         return warning(f"{place}: {target} was not checked", f"see {backend.name} above")
-    if target.model in backend.inventory.models:
+    if backend.inventory.models.keys() & {target.model, f"{target.model}:latest"}:
         return ok(f"{place}: {target} is listed")
     if backend.engine.describe(backend.inventory, target.model):
         return ok(f"{place}: {target} is not listed, but {backend.name} answers to that name")

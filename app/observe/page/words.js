@@ -25,7 +25,7 @@ export const HINDRANCES = {
 };
 export const ACTIVITIES = {
   key_limit: "waiting for its key's turn", queue: "queued for", probe: "checking on", load: "loading",
-  measure: "counting tokens on", attempt: "sent to", wait: "pausing before a retry", evict: "making room for",
+  grow: "loading a larger window on", measure: "counting tokens on", attempt: "sent to", wait: "pausing before a retry", evict: "making room for",
   compress: "shortening the conversation", omitted: "more steps, not kept",
 };
 

@@ -24,7 +24,9 @@ INNER_NEVER_DROPPED = frozenset(
     | {"image_url", "input_audio", "video_url", "file", "parameters", "description"}
 )
 REASONING = (*REASONING_FIELDS, "reasoning_details", "thinking_blocks", "thinking")
-NO_SUCH_FIELD = r"unknown|unrecognized|unexpected|extra.(?:inputs|fields|forbidden)|unsupported (?:param|field|prop)"
+NO_SUCH_FIELD = (
+    r"unknown|unrecognized|unexpected|deprecated|extra.(?:inputs|fields|forbidden)|unsupported (?:param|field|prop)"
+)
 NOT_FOR_THE_MODEL = frozenset({"metadata", "user", "timestamp", "provider_specific_fields"})
 
 
@@ -148,6 +150,26 @@ def prefill_without_thinking(request: Request, _: str) -> Request:
         return request
     options = section(request.body, "chat_template_kwargs")
     return request.with_fields(chat_template_kwargs=options | {"enable_thinking": False})
+
+
+def tools_without_thinking(request: Request, _: str) -> Request:
+    """The effort is named even where the client named none, as the default is what is refused."""
+    return request.with_fields(reasoning_effort="none") if request.body.get("tools") else request
+
+
+def effort_of(request: Request) -> str:
+    return as_json(section(request.body, "reasoning").get("effort") or request.body.get("reasoning_effort"))[:100]
+
+
+def without_effort(request: Request, effort: str) -> Request:
+    return request.with_fields(("reasoning_effort", "reasoning")) if effort_of(request) == effort else request
+
+
+def json_object_as_schema(request: Request, _: str) -> Request:
+    if section(request.body, "response_format").get("type") != "json_object":
+        return request
+    any_object = {"name": "answer", "schema": {"type": "object"}}
+    return request.with_fields(response_format={"type": "json_schema", "json_schema": any_object})
 
 
 def needs_tools(request: Request, _: str) -> Request | None:

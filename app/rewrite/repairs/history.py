@@ -1,15 +1,18 @@
 """Changes to the form of earlier messages. None loses anything."""
 
 import hashlib
+import itertools
 import re
 from collections.abc import Callable
 
 from engines.chat.json import Json, arguments_of, as_json, section
-from engines.chat.messages import BREAK, Message, calls_of, is_media, part_text
+from engines.chat.labels import tool_result
+from engines.chat.messages import BREAK, Message, calls_of, is_media, part_text, parts_of
 from engines.chat.request import Request
 from engines.chat.roles import in_order
 
 NINE_CHARACTERS = re.compile(r"[A-Za-z0-9]{9}")
+RESULTS_READ = "(I have read the results.)"
 NO_SIGNATURE = "skip_thought_signature_validator"  # Gemini's own value for a call that another model made
 
 
@@ -24,6 +27,30 @@ def _each_call(request: Request, change: Callable[[Json], Json]) -> Request:
 
 def roles_in_order(request: Request, _: str) -> Request:
     return request.with_messages(in_order(request.messages)) if request.messages else request
+
+
+def with_reply_after_results(request: Request, _: str) -> Request:
+    messages: list[Message] = []
+    for message in request.messages:
+        if message["role"] == "user" and messages and messages[-1]["role"] == "tool":
+            messages.append({"role": "assistant", "content": RESULTS_READ})
+        messages.append(message)
+    return request.with_messages(messages) if len(messages) > len(request.messages) else request
+
+
+def with_tool_media_moved(request: Request, _: str) -> Request:
+    """They follow the last result of their turn, since nothing may stand between two results."""
+    messages: list[Message] = []
+    for is_result, run in itertools.groupby(request.messages, lambda message: message["role"] == "tool"):
+        split = [_split_result(message) if is_result else [message] for message in run]
+        messages += [each[0] for each in split] + [shown for each in split for shown in each[1:]]
+    return request.with_messages(messages) if len(messages) > len(request.messages) else request
+
+
+def _split_result(message: Message) -> list[Message]:
+    parts = [part for part in parts_of(message) if isinstance(part, dict)]
+    result, *shown = tool_result(message.get("tool_call_id", ""), parts)
+    return [message | result, *shown] if shown else [message]
 
 
 def developer_as_system(request: Request, _: str) -> Request:

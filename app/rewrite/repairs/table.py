@@ -23,10 +23,11 @@ NOT_A_PART = r"unknown variant|invalid value|expected to be|invalid message form
 OF_MEDIA = r"image|vision|modal|audio|video|\bfile\b|\bpdf|\bcontent\b|message format"
 OF_ONE_FILE = r"unsupported (?:image|audio|file)\b(?! input)|(?:image|audio|file|mime) (?:format|type|size)|at most \d"
 OF_ONE_FILE += r"|decod|base64|corrupt|identify|truncated|download|fetch|(?:failed|unable) to (?:load|open|read)"
+OF_A_RESULT = r"invalid .?messages|\btool\b.{0,80}(?:image|content)|image.{0,80}(?:\btool|\buser\b)"
 NOT_JSON = r"arguments|unterminated string|expecting (?:'.'|value|property)|unexpected end of|extra data|invalid json"
 OF_A_SCHEMA = r"schema|grammar|function_declarations|\btools\b.{0,80}(?:parameters|properties)|tool parameter"
 OF_A_TEMPLATE = r"template|jinja|cannot unmarshal"
-NOT_OF_A_SCHEMA = r"raise_exception|\broles?\b|grammar stack|install|needs xgrammar"
+NOT_OF_A_SCHEMA = r"raise_exception|reasoning.effort|\broles?\b|grammar stack|install|needs xgrammar"
 NO_TOOLS = (
     r"support (?:for )?(?:tools|tool (?:use|call)|function call)|enable-auto-tool-choice|requires --jinja"
     r"|(?:tools|tool (?:use|call\w*)|function calling) (?:is|are) not (?:supported|enabled)"
@@ -85,6 +86,9 @@ def _these_schemas(refusal: Refusal, request: Request) -> list[str]:
 REPAIR_RULES = (
     RepairRule("developer_role", saying(r"developer|unexpected message role"), history.developer_as_system),
     RepairRule("roles", lambda r: r.verdict.cause is Cause.ROLE_ORDER, history.roles_in_order, action=Action.REORDER),
+    RepairRule("reply_after_tool", lambda r: r.verdict.cause is Cause.ROLE_ORDER, history.with_reply_after_results),
+    RepairRule("tool_media", saying(OF_A_RESULT), history.with_tool_media_moved),
+    RepairRule("json_object", saying(r"response.format|json.object"), fields.json_object_as_schema),
     RepairRule("arguments", saying(NOT_JSON), history.arguments_as_objects),
     RepairRule("call_ids", saying(r"call.id", r"length of 9|9 (?:char|alpha)|too long"), history.with_short_call_ids),
     RepairRule(
@@ -100,6 +104,23 @@ REPAIR_RULES = (
     RepairRule("limit_name", _names_a_field, fields.limit_renamed, arguments=fields.limits_refused),
     RepairRule("empty_tools", saying(r"\btools\b|tool_choice"), fields.without_empty_tools),
     RepairRule("forced_tool", saying(r"tool.?choice"), fields.forced_tool_alone),
+    RepairRule(
+        "tools_thinking",
+        saying(
+            r"tools (?:with|and) (?:reasoning|thinking)|(?:reasoning|thinking)\w* (?:with|and) (?:function )?tools",
+            NOT_TAKEN,
+        ),
+        fields.tools_without_thinking,
+        loses="The model does not think while it is offered tools",
+    ),
+    RepairRule(
+        "effort",
+        saying(r"support thinking|think value|reasoning.(?:effort|value|level)"),
+        fields.without_effort,
+        loses="The model thinks as much as it does by default",
+        arguments=lambda refusal, request: [fields.effort_of(request)],
+        evidence=lambda request, _, refusal: fields.evidence(request, "reasoning_effort", refusal),
+    ),
     RepairRule("tools", saying(NO_TOOLS), fields.needs_tools),
     RepairRule(
         "tool_choice",

@@ -8,7 +8,6 @@ from urllib.parse import urlencode
 import msgspec
 
 from classifier import UpstreamError
-from engines.chat.answer import Answer
 from engines.chat.json import Json, section
 from engines.inference.contract import (
     Engine,
@@ -17,7 +16,6 @@ from engines.inference.contract import (
     ModelInfo,
     ProbeResponse,
     as_window,
-    duration,
     listed_models,
     listed_window,
     wait_until_unloaded,
@@ -25,6 +23,9 @@ from engines.inference.contract import (
 from engines.inference.wire.openai import TemplateWire
 
 NO_FILES = frozenset({"file"})
+CONTEXT_FLAG = re.compile(r" (?:-c|--ctx-size) (\d{1,10})\b")
+SLOTS_FLAG = re.compile(r" (?:-np|--parallel) ([1-9]\d{0,4})\b")
+UNIFIED_FLAG = re.compile(r" (?:-kvu|--kv-unified)(?: |$)")
 
 
 class LlamaCppWire(TemplateWire):
@@ -41,9 +42,9 @@ class LlamaCppWire(TemplateWire):
         is_plain = body["messages"][-1]["role"] != "assistant" and body.get("n") in (None, 1)
         return is_plain and not any(map(body.get, ("logprobs", "top_logprobs", "n_probs", "verbose")))
 
-    def timings_in(self, answer: Answer) -> tuple[float | None, float | None]:
-        timings = section(answer.extra, "timings")
-        return duration(timings.get("prompt_ms"), 0.001), duration(timings.get("predicted_ms"), 0.001)
+    def respell(self, body: Json) -> None:
+        if body.get("response_format") == {"type": "json_object"}:  # some builds enforce it only with a schema
+            body["response_format"] = {"type": "json_object", "schema": {"type": "object"}}
 
 
 class LlamaCpp(Engine):
@@ -69,7 +70,7 @@ class LlamaCpp(Engine):
         aliases = {alias: name for name, row in listed.items() for alias in _aliases(row) if alias not in listed}
         if props.get("role") == "router":
             models = {
-                name: ModelInfo(listed_window(row), loaded=_is_loaded(row), continues=True, lacks=NO_FILES)
+                name: ModelInfo(_routed_window(row), loaded=_is_loaded(row), continues=True, lacks=NO_FILES)
                 for name, row in listed.items()
             }
             return Inventory(models, aliases=aliases)
@@ -106,6 +107,17 @@ class LlamaCpp(Engine):
 
         (await call("/models/unload", {"model": model})).checked()
         await wait_until_unloaded(is_loaded)
+
+
+def _routed_window(row: Json) -> int | None:
+    """A router's `context_length` is the trained window. Until a model runs, only its flags tell the real one."""
+    if running := as_window(section(row, "meta").get("n_ctx")):
+        return running
+    flags = section(row, "status").get("args")
+    command = " ".join(map(str, flags)) if isinstance(flags, list) else ""
+    size, slots = CONTEXT_FLAG.search(command), SLOTS_FLAG.search(command)
+    is_divided = slots and not UNIFIED_FLAG.search(command)
+    return as_window(int(size[1]) // (int(slots[1]) if slots and is_divided else 1)) if size else None
 
 
 def _aliases(row: Json) -> list[str]:

@@ -22,7 +22,7 @@ from engines.inference.contract import (
 )
 from engines.inference.wire.openai import TemplateWire
 
-LLAMA_SERVER = re.compile(r"\bllama-server\b|/llama\.cpp:server")
+LLAMA_SERVER = re.compile(r"\bllama(?:-server|(?:\.exe)? +server?)\b|/llama\.cpp:server")
 CONTINUES = re.compile(rf"{LLAMA_SERVER.pattern}|\bvllm(?: serve|\.entrypoints|-openai)|\bsglang(?: serve|\.launch)")
 
 
@@ -44,6 +44,7 @@ class LlamaSwap(Engine):
     wire = LlamaSwapWire()
     owner = "llama-swap"
     answers_while_busy = True
+    shares_its_cache = True  # as the llama-server behind it does
 
     async def take_inventory(self, call: Fetch, listing: ProbeResponse) -> Inventory:
         listed = dict(listed_models(listing))

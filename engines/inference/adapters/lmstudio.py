@@ -3,7 +3,7 @@
 Nothing is unloaded here: it does not say whether another client is using a model, and it evicts by itself.
 """
 
-from engines.chat.json import Json, count, rows, section
+from engines.chat.json import Json, rows, section
 from engines.inference.contract import (
     Engine,
     Fetch,
@@ -30,7 +30,7 @@ class LmStudio(Engine):
     wire = LmStudioWire()
     truncates_silently = True
     assumed_window = SMALLEST_DEFAULT_WINDOW
-    sample_size = 1600  # it counts only by running the prompt, which can push a conversation out of its cache
+    shares_its_cache = True
 
     async def answers_as_itself(self, call: Fetch) -> bool:
         page = (await call("/api/v1/models")).json()
@@ -45,11 +45,7 @@ class LmStudio(Engine):
         """A variant, `key@quantization`, may not be listed."""
         return inventory.models.get(model) or inventory.models.get(model.partition("@")[0], inventory.any_name)
 
-    async def count_tokens(self, call: Fetch, model: str, text: str) -> int | None:
-        reply = await call("/v1/completions", {"model": model, "prompt": text, "max_tokens": 1})
-        return count(section(reply.json(), "usage").get("prompt_tokens"))
-
-    async def load(self, call: Fetch, model: str) -> None:
+    async def load(self, call: Fetch, model: str, window: int | None = None) -> None:
         """By a chat, as its load route makes a second instance, and one that never expires or is evicted."""
         info = self.describe(await _catalogue(call), model)
         if info and info.loaded is False:

@@ -1,11 +1,13 @@
-"""Ollama, through its OpenAI-compatible routes.
+"""Ollama: by its own API from 0.12.6, and by its OpenAI-compatible routes before that.
 
-Only /api/ps tells a window, and only for a loaded model. It has one row for each weights file, under the name that
+Only /api/ps tells the window that a model is loaded with. It has one row for each weights file, under the name that
 loaded it first, so a copy or a derived model must be matched to that row. It also waits for any load to end.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+from cachetools import LRUCache
 
 from classifier import Fault, UpstreamError
 from engines.chat.json import Json, count, rows, section
@@ -18,20 +20,31 @@ from engines.inference.contract import (
     ProbeResponse,
     as_window,
     listed_models,
+    version_in,
 )
+from engines.inference.wire.ollama import NativeWire
 from engines.inference.wire.openai import EffortWire
 
 SMALLEST_DEFAULT_WINDOW = 4096
+REFUSES_OVERFLOW_FROM = (0, 12, 6)
+RELOADS_TO_STOP_SHIFTING_FROM = (0, 30)
+SHOWN_IN_ONE_PROBE = 8  # models that are not loaded
 CLOUD = ModelInfo(judges_fit=True)  # it runs elsewhere, at its full window
 CLOUD_NAME = re.compile(r":([^:/]*-)?cloud$")  # such a model needs no pull, so it may not be listed
 WEIGHTS_FILE = re.compile(r"^FROM .*sha256[-:]([0-9a-f]{64})$", re.MULTILINE)
 OWN_WINDOW = re.compile(r"^num_ctx +(\d{1,10})$", re.MULTILINE)
+CAPABILITIES = {"tools": "tools", "image": "vision"}
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Modelfile:
-    weights: str | None  # the hash of the file
-    window: int | None  # where it sets its own
+    weights: str | None = None  # the hash of the file
+    own_window: int | None = None
+    trained_window: int | None = None
+    capabilities: tuple[str, ...] | None = None
+
+    def lacks(self, capability: str) -> bool:
+        return self.capabilities is not None and capability not in self.capabilities
 
 
 class OllamaWire(EffortWire):
@@ -54,56 +67,81 @@ class Ollama(Engine):
     wire = OllamaWire()
     owner = "library"
     answers_while_busy = True
-    truncates_silently = True
+    truncates_silently = True  # only before 0.12.6: later ones' models have `judges_fit`
     assumed_window = SMALLEST_DEFAULT_WINDOW
-    sample_size = 1600  # it counts only by running the prompt
 
     def __init__(self) -> None:
-        self._modelfiles: dict[str, Modelfile] = {}  # by digest, so they never go stale
+        self._modelfiles = LRUCache[str, Modelfile](MAX_MODELS)  # by digest, so they never go stale
 
     async def answers_as_itself(self, call: Fetch) -> bool:
         # Other servers imitate its /api routes, but few its greeting.
         return (await call("/")).body.startswith(b"Ollama is running")
 
     async def take_inventory(self, call: Fetch, listing: ProbeResponse) -> Inventory:
-        names = [name for name, _ in listed_models(listing)]
-        tags = {str(row.get("name")): row for row in rows((await call("/api/tags")).json(), "models")}
-        cloud = {name: CLOUD for name in names if tags.get(name, {}).get("remote_host")}
+        version = version_in((await call("/api/version")).json())
+        told = {str(row.get("name")): row for row in rows((await call("/api/tags")).json(), "models")}
+        tags = {name: told.get(name, {"name": name}) for name, _ in listed_models(listing)}
+        local = [tag for tag in tags.values() if not tag.get("remote_host")]
         try:
             running = rows((await call("/api/ps")).json(), "models")
-            local = {name: await self._info(call, tags.get(name, {"name": name}), running) for name in names}
+            await self._read_modelfiles(call, local, running)
         except UpstreamError as broken:
             if broken.failure.fault != Fault.SILENCE:
                 raise
-            return Inventory(dict.fromkeys(names, ModelInfo()) | cloud, is_partial=True)
-        return Inventory(local | cloud)
+            return Inventory({name: self._info(tag, [], version) for name, tag in tags.items()}, is_partial=True)
+        return Inventory({name: self._info(tag, running, version) for name, tag in tags.items()})
 
-    async def _info(self, call: Fetch, tag: Json, running: list[Json]) -> ModelInfo:
-        for key in ("name", "digest"):
-            if tag.get(key) and (runner := next((row for row in running if row.get(key) == tag[key]), None)):
-                return _loaded(runner)
-        for runner in running:
-            if await self._shares(call, tag, runner):
-                return _loaded(runner)
-        return ModelInfo(loaded=False)
-
-    async def _shares(self, call: Fetch, tag: Json, runner: Json) -> bool:
-        """Whether this model would run on that one's runner as it is."""
-        if not _kind(tag) or _kind(tag) != _kind(runner):
-            return False
-        ours = await self._modelfile(call, tag)
-        theirs = await self._modelfile(call, runner)
-        return bool(ours.weights) and ours.weights == theirs.weights and ours.window in (None, _loaded(runner).window)
-
-    async def _modelfile(self, call: Fetch, row: Json) -> Modelfile:
+    async def _read_modelfiles(self, call: Fetch, tags: list[Json], running: list[Json]) -> None:
         """/api/show loads nothing, but it parses the weights file's header, which is too slow for every probe."""
-        digest = str(row.get("digest"))
-        if known := self._modelfiles.get(digest):
-            return known
-        modelfile = _read_modelfile((await call("/api/show", {"model": row.get("name")})).json())
-        if modelfile.weights and len(self._modelfiles) < MAX_MODELS:
-            self._modelfiles[digest] = modelfile
-        return modelfile
+        unknown = [row for row in (*running, *tags) if row.get("digest") and str(row["digest"]) not in self._modelfiles]
+        in_use = [row for row in unknown if _kind(row) in map(_kind, running)]
+        for digest, name in {
+            str(row["digest"]): row.get("name") for row in in_use + unknown[:SHOWN_IN_ONE_PROBE]
+        }.items():
+            if shown := (await call("/api/show", {"model": name})).json():
+                self._modelfiles[digest] = _read_modelfile(shown)
+
+    def _modelfile(self, row: Json) -> Modelfile:
+        return self._modelfiles.get(str(row.get("digest")), Modelfile())
+
+    def _info(self, tag: Json, running: list[Json], version: tuple[int, ...]) -> ModelInfo:
+        if tag.get("remote_host"):
+            return CLOUD
+        modelfile = self._modelfile(tag)
+        runner = self._runner_of(tag, running)
+        loaded_window = as_window(runner.get("context_length"))
+        lacks = frozenset(ability for ability, its_name in CAPABILITIES.items() if modelfile.lacks(its_name))
+        info = ModelInfo(loaded_window, loaded=bool(runner), lacks=lacks)
+        if version < REFUSES_OVERFLOW_FROM:
+            return info
+        wire = NativeWire(
+            otherwise=self.wire,
+            can_think=not modelfile.lacks("thinking"),
+            stops_at_window=version < RELOADS_TO_STOP_SHIFTING_FROM,
+        )
+        if section(tag, "details").get("format") == "safetensors":  # on MLX, the size in /api/ps is only advice
+            return replace(info, window=modelfile.trained_window, judges_fit=True, wire=wire)
+        return replace(
+            info,
+            window=modelfile.own_window or modelfile.trained_window or loaded_window,
+            judges_fit=True,
+            wire=wire,
+            is_resizable=True,
+            loaded_window=modelfile.own_window or loaded_window,
+            gpu_share=(count(runner.get("size_vram")) or 0) / (count(runner.get("size")) or 1),
+        )
+
+    def _runner_of(self, tag: Json, running: list[Json]) -> Json:
+        """Its row in /api/ps, or that of another model on whose runner it would run as it is."""
+        ours = self._modelfile(tag)
+        same = (row for key in ("name", "digest") for row in running if tag.get(key) and row.get(key) == tag[key])
+        sharing = (
+            row
+            for row in running
+            if ours.weights and ours.weights == self._modelfile(row).weights
+            if ours.own_window in (None, row.get("context_length"))
+        )
+        return next(same, None) or next(sharing, {})
 
     def describe(self, inventory: Inventory, model: str) -> ModelInfo | None:
         if found := inventory.models.get(model) or inventory.models.get(f"{model}:latest"):
@@ -112,23 +150,14 @@ class Ollama(Engine):
         listed = (info for each, info in inventory.models.items() if each.lower() in (name, f"{name}:latest"))
         return next(listed, CLOUD if CLOUD_NAME.search(name) else None)
 
-    async def count_tokens(self, call: Fetch, model: str, text: str) -> int | None:
-        request = {"model": model, "prompt": text, "raw": True, "stream": False, "options": {"num_predict": 1}}
-        return count((await call("/api/generate", request)).json().get("prompt_eval_count"))
-
-    async def load(self, call: Fetch, model: str) -> None:
-        (await call("/api/generate", {"model": model})).checked()
+    async def load(self, call: Fetch, model: str, window: int | None = None) -> None:
+        (await call("/api/generate", {"model": model} | ({"options": {"num_ctx": window}} if window else {}))).checked()
         await call("/api/ps")  # waits out another model's load, which the next probe has no time for
-
-
-def _loaded(runner: Json) -> ModelInfo:
-    return ModelInfo(as_window(runner.get("context_length")), loaded=True)
 
 
 def _kind(row: Json) -> list[object]:
     """Models with one weights file agree in these."""
-    details = section(row, "details")
-    return [details[key] for key in ("family", "parameter_size", "quantization_level") if details.get(key)]
+    return [section(row, "details").get(key) for key in ("family", "parameter_size", "quantization_level")]
 
 
 def _read_modelfile(shown: Json) -> Modelfile:
@@ -136,8 +165,13 @@ def _read_modelfile(shown: Json) -> Modelfile:
     asked = OWN_WINDOW.search(str(shown.get("parameters")))
     info = section(shown, "model_info")
     trained = as_window(info.get(f"{info.get('general.architecture')}.context_length"))
-    window = min(int(asked[1]), trained or int(asked[1])) if asked else None
-    return Modelfile(weights[1] if weights else None, window)
+    capabilities = shown.get("capabilities")
+    return Modelfile(
+        weights=weights[1] if weights else None,
+        own_window=as_window(min(int(asked[1]), trained or int(asked[1]))) if asked else None,
+        trained_window=trained,
+        capabilities=tuple(map(str, capabilities)) if isinstance(capabilities, list) else None,
+    )
 
 
 def _with_reasoning(message: object) -> object:

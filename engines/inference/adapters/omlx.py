@@ -1,6 +1,6 @@
 """oMLX, on Apple silicon."""
 
-import re
+import time
 from collections.abc import Callable
 from urllib.parse import quote
 
@@ -11,13 +11,17 @@ from engines.inference.contract import (
     Inventory,
     ModelInfo,
     ProbeResponse,
+    as_window,
     listed_models,
     listed_window,
+    version_in,
     wait_until_unloaded,
 )
 from engines.inference.wire.openai import TemplateWire
 
 VISION_MODELS_CONTINUE_FROM = (0, 5, 8)
+COUNTED_ENGINES = ("batched", "vlm")  # the others' requests are in no count of active ones
+IDLE_AFTER = 180  # seconds since a model's last request began. One that is still being rendered is in no count either
 
 
 class OmlxWire(TemplateWire):
@@ -25,6 +29,7 @@ class OmlxWire(TemplateWire):
     writes_errors_as_text = True
     drops_leading_space = True
     strips_whole_replies = True
+    repeats_cut_reasoning = True
 
     def ask_to_continue(self, body: Json) -> None:
         *earlier, last = body["messages"]
@@ -47,11 +52,15 @@ class Omlx(Engine):
 
     async def take_inventory(self, call: Fetch, listing: ProbeResponse) -> Inventory:
         listed = dict(listed_models(listing))
-        pool = (await call("/v1/models/status")).json()
+        page = await call("/v1/models/status")
+        pool = page.json()
         states = {_public_name(row): row for row in rows(pool, "models")}
         status = (await call("/api/status")).json()
+        version = version_in(status)
         return Inventory(
-            {name: _describe(row, states.get(name, {}), _version(status)) for name, row in listed.items()},
+            {name: _describe(row, states.get(name, {}), version) for name, row in listed.items()},
+            unlisted={name: _describe({}, state, version) for name, state in states.items() if name not in listed},
+            wants_a_key=page.status in (401, 403),
             memory_used=count(pool.get("current_model_memory")),
             memory_limit=count(pool.get("final_ceiling")),
             aliases={
@@ -78,6 +87,8 @@ class Omlx(Engine):
             and state.get("pinned") is False
             and state.get("estimated_size") != 0  # a virtual entry
             and not state.get("source_model_id")
+            and state.get("engine_type") in COUNTED_ENGINES
+            and _last_access(state) < time.time() - IDLE_AFTER
             and _weights(state) not in in_use
         ]
         return str(min(idle, key=_last_access).get("id")) if idle else None
@@ -108,10 +119,6 @@ def _last_access(state: Json) -> float:
     return moment if isinstance(moment, int | float) else 0
 
 
-def _version(status: Json) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"[0-9]+", str(status.get("version"))[:32])[:3]))
-
-
 def _public_name(state: Json) -> str:
     """/v1/models lists a model under its alias, where it has one."""
     return str(state.get("model_alias") or state.get("id"))
@@ -120,5 +127,9 @@ def _public_name(state: Json) -> str:
 def _describe(row: Json, state: Json, version: tuple[int, ...]) -> ModelInfo:
     continues = state.get("engine_type") != "vlm" or version >= VISION_MODELS_CONTINUE_FROM
     return ModelInfo(
-        listed_window(row), loaded=bool(state["loaded"]) if "loaded" in state else None, continues=continues
+        listed_window(row) if row else as_window(state.get("max_context_window")),
+        loaded=bool(state["loaded"]) if "loaded" in state else None,
+        continues=continues,
+        # It would drop the image, and describe one of its own.
+        lacks=frozenset({"image"} if state.get("engine_type") == "batched" else ()),
     )

@@ -53,5 +53,5 @@ class Sglang(Vllm):
             }
         )
 
-    async def load(self, call: Fetch, model: str) -> None:
+    async def load(self, call: Fetch, model: str, window: int | None = None) -> None:
         """Its model is always loaded, so a probe tells the window."""

@@ -63,10 +63,12 @@ class Wire(ABC):
     """One engine's way to be asked and to answer. It holds no state, so one serves every request."""
 
     buffers_tool_calls = True  # it may send nothing at all while it writes one
+    tells_a_cut = False  # its finish reason is known to be `length` whenever a limit cut the text
     one_token_a_delta = False
     drops_leading_space = False  # of a continuation
     continues_json = False  # it takes up a response_format in the middle of the value
     strips_whole_replies = False  # of outer whitespace, which its streams keep
+    repeats_cut_reasoning = False  # as text, at the end of a stream
     greedy_by_default = False  # where a request gives no temperature
 
     @abstractmethod
@@ -84,7 +86,3 @@ class Wire(ABC):
             and not any(map(request.body.get, GRAMMAR_FIELDS))
             and not request.messages[-1].get("tool_calls")
         )
-
-    def timings_in(self, answer: Answer) -> tuple[float | None, float | None]:
-        """The seconds of an answer's prefill and of its output, where its reply tells them."""
-        return None, None

@@ -82,6 +82,7 @@ class TemplateWire(OpenAIWire):
     """For a server that renders a Hugging Face chat template, and takes that library's options."""
 
     reports_usage = True
+    tells_a_cut = True
     may_omit_finish_reason = False
     no_thinking = MappingProxyType({"chat_template_kwargs": {"enable_thinking": False}})
 

@@ -70,3 +70,23 @@ def _plain_payloads(chunk: bytes) -> list[bytes]:
         return []
     payloads = chunk[6:-2].split(b"\n\ndata: ")
     return payloads if chunk.count(b"\n") == 2 * len(payloads) and all(map(bytes.strip, payloads)) else []
+
+
+class LineSplitter:
+    """For a stream with one JSON value on each line."""
+
+    def __init__(self) -> None:
+        self._line = bytearray()  # unfinished
+
+    def feed(self, chunk: bytes) -> list[Event]:
+        *lines, rest = chunk.split(b"\n")
+        if lines and self._line:
+            lines[0] = bytes(self._line) + lines[0]
+            self._line.clear()
+        self._line += rest
+        if len(self._line) > MAX_EVENT:
+            raise UpstreamError.by(Fault.GARBLED, f"a line of more than {MAX_EVENT} bytes")
+        return [Event(line, False) for line in lines if line.strip()]
+
+    def close(self) -> list[Event]:
+        return self.feed(b"\n")

@@ -23,11 +23,13 @@ from engines.inference.wire.shapes import (
     expect,
     split_message,
 )
-from engines.inference.wire.sse import Event, EventSplitter
+from engines.inference.wire.sse import Event, EventSplitter, LineSplitter
 
 MAX_FRUITLESS = 8 * 2**20  # bytes in a row of keep-alives, comments or empty chunks
 ORDINARY_EVENT = 8192  # bytes
 MAX_SUSPECT = 2000  # deltas
+ONE_TOKEN_REPEATED = re.compile(r"(.{1,32}?)\1{29}", re.DOTALL)
+LONGEST_REPEATS = 1024  # characters
 MAX_EXTRA_FIELDS = 32
 SMALLEST_DELTA = 16  # bytes that a delta is charged beside its text, which bounds their number too
 
@@ -101,7 +103,7 @@ class StreamDecoder(Decoder):
         self._assembles = assembles
         self._skips = skips
         self._choices_owed = choices
-        self._events = EventSplitter()
+        self._events: EventSplitter | LineSplitter = EventSplitter()
         self._drafts: dict[int, Draft] = {}
         self._suspect: list[Delta] = []
         self._out: list[Delta] = []
@@ -125,8 +127,8 @@ class StreamDecoder(Decoder):
             if self._fruitless > MAX_FRUITLESS:
                 raise UpstreamError.by(Fault.GARBLED, f"more than {MAX_FRUITLESS} bytes with no output")
             for event in self._events.close() if data is None else self._events.feed(data):
-                if not (self.done or self._read_if_only_text(event)):
-                    self._read(event)
+                if not self.done:
+                    self._read_event(event)
         except UpstreamError as broken:
             self.done = True
             # An event that the end of the stream cut in two is a drop, not garbage.
@@ -141,10 +143,13 @@ class StreamDecoder(Decoder):
     def answer(self) -> Answer:
         """Raises unless the stream was whole. A drop after the last finish reason costs only the usage."""
         if not self.finished:
-            raise UpstreamError(
-                self.failure or Failure(body="the stream ended with no finish reason", fault=Fault.DROPPED)
-            )
+            raise UpstreamError(self.failure or self._why_it_ended())
         return Answer([self._drafts[index].finished() for index in sorted(self._drafts)], self.usage, self._extra)
+
+    def _why_it_ended(self) -> Failure:
+        if ONE_TOKEN_REPEATED.match(self.said[:-LONGEST_REPEATS:-1]):  # Ollama then ends it, and does not say why
+            return Failure(body="the stream ended after one token had come again and again", fault=Fault.LOOP)
+        return Failure(body="the stream ended with no finish reason", fault=Fault.DROPPED)
 
     def _read_if_only_text(self, event: Event) -> bool:
         """The quick way, which builds none of the chunk's other fields."""
@@ -165,7 +170,9 @@ class StreamDecoder(Decoder):
             self._screen(Delta(said.content))
         return True
 
-    def _read(self, event: Event) -> None:
+    def _read_event(self, event: Event) -> None:
+        if self._read_if_only_text(event):
+            return
         if event.is_error:
             raise UpstreamError(Failure(body=event.data))
         if event.data.strip() == b"[DONE]":
@@ -173,13 +180,19 @@ class StreamDecoder(Decoder):
             self._choices_owed = 1  # some servers ignore `n`
             self._note_if_finished()
             return
-        if len(event.data) > ORDINARY_EVENT:  # parts of it that are not text may be held too
-            self._keep(len(event.data) - ORDINARY_EVENT)
-        chunk = decode_completion(event.data)
+        chunk = self._decoded(event)
         if self._skips and not self.progress and self._skips(chunk):
             return
         if "choices" not in chunk and "usage" not in chunk and chunk.get("type") != "ping" and not self.finished:
             raise UpstreamError(Failure(body=event.data))  # it may have held output, or be an error in a bare envelope
+        self._read_chunk(chunk)
+
+    def _decoded(self, event: Event) -> Json:
+        if len(event.data) > ORDINARY_EVENT:  # parts of it that are not text may be held too
+            self._keep(len(event.data) - ORDINARY_EVENT)
+        return decode_completion(event.data)
+
+    def _read_chunk(self, chunk: Json) -> None:
         choices = expect(chunk.get("choices"), list, "choices") or ()
         for choice in choices:
             self._read_choice(expect(choice, dict, "a choice") or {})

@@ -1,12 +1,13 @@
 """The answer to one Messages request: its whole reply, or the events of its stream."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from app.api.dialects.base import Dialect, ToolCall, calls_in, spoken, tokens_of
 from app.api.dialects.messages.request import to_chat, wants_thinking
 from app.api.dialects.translation import ends_in_prefill, named_event
 from app.api.errors import ApiError
-from engines.chat.answer import Answer, Choice, Delta, new_id
+from engines.chat.answer import CUT_SHORT, Answer, Choice, Delta, new_id
 from engines.chat.json import Json, as_json
 from engines.chat.request import Request
 
@@ -61,6 +62,8 @@ class MessagesDialect(Dialect):
     def __init__(self, body: Json) -> None:
         super().__init__(to_chat(body))
         self._thinks = wants_thinking(body)
+        self._compacts = body.get("compaction") is not None
+        self._only_warms = body["max_tokens"] == 0
         self._id = new_id("msg_")
         self._index = -1  # of the latest block
         self._open = ""  # its type, until it is stopped
@@ -72,13 +75,19 @@ class MessagesDialect(Dialect):
     def as_request(self, *, streams: bool) -> Request:
         request = super().as_request(streams=streams)
         prefills = ends_in_prefill(self.request["messages"])
-        return replace(request, thinks=self._thinks, prefills=prefills, strict_format=True, parses_calls=True)
+        return replace(
+            request,
+            holds=self._compacts,
+            thinks=self._thinks,
+            prefills=prefills,
+            strict_format=True,
+            parses_calls=True,
+        )
 
     def whole(self, answer: Answer) -> Json:
         choice = answer.choices[0]
-        content = [prose_block(BLOCK_TYPES[voice], text) for voice, text in spoken(choice.deltas())]
-        content += map(tool_block, calls_in(choice))
-        return self._message(content, stop_of(choice, self.request), usage_of(answer, self.request))
+        content = [prose_block(BLOCK_TYPES[voice], text) for voice, text in self._spoken(choice.deltas())]
+        return self._message(content + self._last_blocks(choice), self._stop(choice), usage_of(answer, self.request))
 
     def opening(self) -> bytes:
         message = self._message([], {"stop_reason": None, "stop_sequence": None}, usage())
@@ -86,7 +95,7 @@ class MessagesDialect(Dialect):
 
     def output(self, deltas: list[Delta]) -> bytes:
         events = []
-        for voice, text in spoken(deltas):
+        for voice, text in self._spoken(deltas):
             kind = BLOCK_TYPES[voice]
             if kind != self._open:
                 events += [self._stop_block(), self._start_block(prose_block(kind, ""))]
@@ -98,15 +107,34 @@ class MessagesDialect(Dialect):
 
     def ending(self, answer: Answer) -> bytes:
         events = []
-        for call in map(tool_block, calls_in(answer.choices[0])):
-            events += [self._stop_block(), self._start_block({**call, "input": {}})]
-            events.append(self._delta({"type": "input_json_delta", "partial_json": as_json(call["input"])}))
-        stop = stop_of(answer.choices[0], self.request)
+        for block in self._last_blocks(answer.choices[0]):
+            if block["type"] == "compaction":
+                empty: Json = {"content": None}
+                delta = block | {"type": "compaction_delta"}
+            else:
+                empty = {"input": {}}
+                delta = {"type": "input_json_delta", "partial_json": as_json(block["input"])}
+            events += [self._stop_block(), self._start_block(block | empty), self._delta(delta)]
+        stop = self._stop(answer.choices[0])
         end = {"type": "message_delta", "delta": stop, "usage": usage_of(answer, self.request)}
         return b"".join([*events, self._stop_block(), named_event(end), named_event({"type": "message_stop"})])
 
     def failure(self, error: ApiError) -> bytes:
         return named_event(error_of(error))  # the block stays open: Claude Code does not retry after a finished one
+
+    def _spoken(self, deltas: Iterable[Delta]) -> Iterable[tuple[str, str]]:
+        return () if self._compacts or self._only_warms else spoken(deltas)
+
+    def _last_blocks(self, choice: Choice) -> list[Json]:
+        """A summary that is empty or cut is given as null, so that the client keeps its history."""
+        if not self._compacts:
+            return [] if self._only_warms else list(map(tool_block, calls_in(choice)))
+        summary = None if choice.finish_reason in CUT_SHORT else choice.text.strip() or None
+        return [{"type": "compaction", "content": summary, "encrypted_content": None}]
+
+    def _stop(self, choice: Choice) -> Json:
+        reason = "compaction" if self._compacts else "max_tokens" if self._only_warms else None
+        return {"stop_reason": reason, "stop_sequence": None} if reason else stop_of(choice, self.request)
 
     def _message(self, content: list[Json], stop: Json, used: Json) -> Json:
         envelope = {"id": self._id, "type": "message", "role": "assistant", "model": self.model}

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from app.api.body import optional, required
 from app.api.dialects.fields import objects, one_of, unsupported_type
-from app.api.dialects.translation import content_of, file_part, latest_message, left_out, tool_call, tool_result
+from app.api.dialects.translation import SUMMARY_LABEL, file_part, latest_message, left_out, tool_call
 from app.api.errors import bad_request
 from engines.chat.json import Json, as_json
+from engines.chat.labels import content_of, tool_result
 from engines.chat.messages import Message, part_text, text_part
 
 # Claude Code's first system line differs between conversations, which would then share no cached prefix.
@@ -15,7 +16,10 @@ BILLING_LINE = "x-anthropic-billing-header:"
 ROLES = ("user", "assistant", "system")
 TOOL_FAILED = "[The tool reported an error.]"
 # What Anthropic's own servers left in a reply. The text around it says what came of it.
-SERVER_BLOCKS = ("redacted_thinking", "server_tool_use", "mcp_tool_use", "_tool_result")
+SERVER_BLOCKS = (
+    *("redacted_thinking", "server_tool_use", "mcp_tool_use", "_tool_result"),
+    *("mcp_tool_listing", "fallback", "compaction"),
+)
 
 
 class Block(NamedTuple):
@@ -39,11 +43,19 @@ def history_of(body: Json) -> list[Message]:
         role = one_of(turn.get("role"), ROLES, f"{where}.role")
         content = turn.get("content")
         place = f"{where}.content"
+        if summary := _summary_in(content, place):  # it stands for all that was said before it
+            instructions = [each for each in messages if each["role"] == "system"]
+            messages = [*instructions, {"role": "user", "content": SUMMARY_LABEL + summary}]
         if role == "user":
             messages += _user(content, place, number in latest)
         else:
             messages += _assistant(content, place) if role == "assistant" else _system(content, place)
     return messages
+
+
+def _summary_in(content: object, where: str) -> str | None:
+    blocks = (block for block in blocks_of(content, where) if block.kind == "compaction")
+    return next((optional(block.fields, "content", str, block.where) for block in blocks), None)
 
 
 def _speaker(turn: Json) -> object:
@@ -68,7 +80,7 @@ def _user(content: object, where: str, is_latest: bool) -> list[Message]:
     for block in blocks_of(content, where, is_latest):
         if block.kind == "tool_result":
             results += _result(block)
-        else:
+        elif block.kind != "compaction":
             parts += read_block(block, MATERIAL)
     return [*results, {"role": "user", "content": content_of(parts)}] if parts or not results else results
 

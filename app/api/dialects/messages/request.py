@@ -3,7 +3,7 @@
 from app.api.body import checked, optional, required
 from app.api.dialects.fields import objects, one_of, sampling, unsupported, unsupported_type
 from app.api.dialects.messages.history import history_of
-from app.api.dialects.translation import chat_request, function_tool, offer
+from app.api.dialects.translation import ASK_FOR_A_SUMMARY, chat_request, function_tool, offer
 from engines.chat.json import Json
 
 CHOICES = {"auto": "auto", "any": "required", "tool": "required", "none": "none"}
@@ -12,17 +12,22 @@ BUILT_IN_TOOLS = ("bash_", "text_editor_", "computer_", "memory_", "browser_")
 
 
 def to_chat(body: Json) -> Json:
-    required(body, "max_tokens", int)
+    limit = required(body, "max_tokens", int)
     _refuse_stored_history(body)
     fields = {
         "model": required(body, "model", str),
-        **sampling(body, "max_tokens"),
+        **sampling(body | {"max_tokens": limit or 1}, "max_tokens"),  # 0 only warms the cache, and no box takes it
         "top_k": optional(body, "top_k", int),
         "stop": _stops(body) or None,
         "response_format": _response_format(body),
         **tool_fields(body),
     }
-    return chat_request(history_of(body), fields, optional(body, "stream", bool))
+    history = history_of(body)
+    if (compaction := optional(body, "compaction", dict)) is not None:
+        instructions = (optional(compaction, "instructions", str, "compaction") or "").strip()
+        history.append({"role": "user", "content": instructions or ASK_FOR_A_SUMMARY})
+        fields |= dict.fromkeys(("tools", "tool_choice", "parallel_tool_calls", "response_format", "stop"))
+    return chat_request(history, fields, optional(body, "stream", bool))
 
 
 def to_prompt(body: Json) -> Json:

@@ -32,6 +32,7 @@ class ResponsesDialect(Dialect):
         self._toolbox = Toolbox()
         self._toolbox.add(optional(body, "tools", list), "tools")
         history = InputReader(body, self._toolbox)
+        body = body | {name: (optional(body, name, dict) or {}) | its for name, its in history.settings.items()}
         self._compacts = history.wants_compaction
         fields = generation_fields(body)
         fields |= {"response_format": None} if self._compacts else self._toolbox.request_fields(body)

@@ -11,11 +11,18 @@ from app.api.body import MAX_MESSAGES, optional, required
 from app.api.dialects.fields import not_empty, objects, one_of, unsupported, unsupported_type
 from app.api.dialects.responses.settings import NOT_STORED
 from app.api.dialects.responses.tools import CUSTOM, FUNCTION, SEARCH_TOOL, Tool, Toolbox
-from app.api.dialects.translation import content_of, file_part, latest_message, left_out, tool_call, tool_result
+from app.api.dialects.translation import (
+    ASK_FOR_A_SUMMARY,
+    SUMMARY_LABEL,
+    file_part,
+    latest_message,
+    left_out,
+    tool_call,
+)
 from app.api.errors import bad_request
 from engines.chat.answer import new_id
-from engines.chat.json import Json, arguments_of, as_json
-from engines.chat.labels import REFERENCE, labelled
+from engines.chat.json import Json, arguments_of, as_json, without_none
+from engines.chat.labels import REFERENCE, content_of, labelled, tool_result
 from engines.chat.messages import BREAK, Message, part_text, text_part
 
 ROLES = ("user", "assistant", "system", "developer")
@@ -37,11 +44,6 @@ HOSTED_RECORDS = frozenset(
 TEXT_FIELDS = {"input_text": "text", "output_text": "text", "text": "text", "refusal": "refusal"}
 CIPHERTEXT = "gAAAAA"  # how OpenAI's begins
 SUMMARY_MARK = "failwise-summary:"
-ASK_FOR_A_SUMMARY = (
-    "This conversation is about to be replaced by your summary of it. Write that summary now: the task, what has been "
-    "done and found, the decisions made, exact names and paths, and what is left to do. Write nothing else."
-)
-SUMMARY_LABEL = "[Summary of the conversation so far]\n"
 
 
 class InputReader:
@@ -50,6 +52,7 @@ class InputReader:
     def __init__(self, body: Json, toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self.wants_compaction = False
+        self.settings: Json = {}  # top-level fields that its items have changed
         self._is_older = self._is_latest = False  # where the item being read stands to the user's latest message
         instructions = optional(body, "instructions", str)
         items = body.get("input")
@@ -127,6 +130,11 @@ class InputReader:
         self._toolbox.add(required(item, "tools", list, where), f"{where}.tools")
         return []
 
+    def configuration_update(self, item: Json, where: str) -> list[Message]:
+        self.settings |= without_none({name: optional(item, name, dict, where) for name in ("reasoning", "text")})
+        self._toolbox.update(optional(item, "tools", dict, where) or {}, f"{where}.tools")
+        return []
+
     def compaction_trigger(self, item: Json, where: str) -> list[Message]:
         self.wants_compaction = True
         return []
@@ -146,6 +154,7 @@ READERS: dict[str, Callable[[InputReader, Json, str], list[Message]]] = {
     "tool_search_call": InputReader.search_call,
     "tool_search_output": InputReader.search_output,
     "additional_tools": InputReader.additional_tools,
+    "configuration_update": InputReader.configuration_update,
     "compaction_trigger": InputReader.compaction_trigger,
     "compaction": InputReader.summary,
 }

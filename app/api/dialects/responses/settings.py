@@ -1,8 +1,8 @@
 """A request's top-level settings, and how a response repeats them. Open Responses requires each field there."""
 
 from app.api.body import optional, required
-from app.api.dialects.fields import one_of, sampling, unsupported, without_none
-from engines.chat.json import Json, section
+from app.api.dialects.fields import one_of, sampling, unsupported
+from engines.chat.json import Json, section, without_none
 
 NOT_STORED = "failwise stores nothing, so send the whole conversation in input"
 NEEDS_STORAGE = {

@@ -103,6 +103,15 @@ class Toolbox:
                 self._hosted = self._hosted or (kind, place)
         return names
 
+    def update(self, change: Json, where: str) -> None:
+        if "replace" in change:
+            self._offered.clear()
+        for removed, place in objects(optional(change, "remove", list, where), f"{where}.remove"):
+            for name in self._chosen(removed, place):
+                del self._offered[name]
+        for kind in ("replace", "add"):
+            self.add(optional(change, kind, list, where), f"{where}.{kind}")
+
     def _offer(self, tool: Tool, spec: Json, where: str, about: str | None) -> str:
         name = self.flat_name(tool)
         is_custom = tool.kind == CUSTOM
