@@ -4,6 +4,8 @@ import asyncio
 import functools
 from dataclasses import dataclass
 
+from cachetools import LRUCache
+
 from app.core.context import RequestContext, Route, Target, model_name
 from app.fleet.admission import Slot
 from app.fleet.backend import Backend
@@ -42,14 +44,13 @@ class Candidates:
         self._request = request
         self._observations = observations
         self.opening, self._opening_size = request.opening
-        self._renderings: dict[tuple[Edit, ...], Rendered] = {}
+        self._renderings: LRUCache[tuple[Edit, ...], Rendered] = LRUCache(RENDERINGS_KEPT)
         self._needs: dict[Target, Needs] = {}
 
     async def render(self, edits: tuple[Edit, ...]) -> Rendered:
         if not isinstance(edits[-1], Repair):
             return render(self._request, edits)
         if edits not in self._renderings:
-            self._renderings = dict(list(self._renderings.items())[-RENDERINGS_KEPT:])
             self._renderings[edits] = await asyncio.to_thread(render, self._request, edits)
         return self._renderings[edits]
 

@@ -127,7 +127,7 @@ class Runner:
                 finally:
                     self._leave()
                     self._log.tokens = sending.settle()
-                result = await self._concluded(sending, state)
+                result = await self._concluded(sending)
         self.target = result.plan.candidate.target
         if result.unsent:
             yield result.unsent
@@ -250,12 +250,13 @@ class Runner:
         slot.wait = attempt.watchdog
         return Sending(plan=plan, state=state, rendered=rendered, slot=slot, reservation=reservation, attempt=attempt)
 
-    async def _concluded(self, sending: Sending, state: RecoveryState) -> Answered | Failed:
+    async def _concluded(self, sending: Sending) -> Answered | Failed:
         plan = sending.plan
+        state = sending.state
         result = sending.attempt.result
         assert result
         if isinstance(result, AttemptFailed):
-            return await self._attempt_failed(sending, state, result)
+            return await self._attempt_failed(sending, result)
         self._log.answered()
         if result.has_rescued_call:
             self._log.remedied(Action.RESCUE_CALL)
@@ -269,7 +270,7 @@ class Runner:
             await self._compressor.confirm(state.compressed_history, state.token_ratio(plan.candidate))
         return sending.for_the_client(result)
 
-    async def _attempt_failed(self, sending: Sending, state: RecoveryState, result: AttemptFailed) -> Failed:
+    async def _attempt_failed(self, sending: Sending, result: AttemptFailed) -> Failed:
         plan = sending.plan
         backend = self._backend(sending.plan)
         verdict = result.verdict
@@ -292,7 +293,7 @@ class Runner:
             crowded=is_crowded(backend, sending.slot),
             best_effort=sending.for_the_client(kept) if kept else None,
         )
-        return await self._failed(failed, state, sending.slot, sending.rendered.request, sending.attempt.said)
+        return await self._failed(failed, sending.state, sending.slot, sending.rendered.request, sending.attempt.said)
 
     async def _failed_unsent(self, plan: AttemptPlan, state: RecoveryState, failure: Failure) -> Failed:
         slot = self._slot
