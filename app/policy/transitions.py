@@ -26,6 +26,7 @@ from engines.chat.answer import Answer
 
 MAX_EXTENSIONS = 5
 MAX_REPAIRS = 16  # for each target
+LEAST_UNASKED_OUTPUT = 256  # tokens. A limit that only a cap has set is no reason to shorten a history
 NO_RETRIES: dict[str, Any] = {"verdict": None, "tries": 0, "round": -1}
 
 T = TypeVar("T")
@@ -179,7 +180,8 @@ def _after_output_refused(
 ) -> RecoveryState:
     candidate = plan.candidate
     sent = plan.max_tokens or state.asked_output
-    floor = min(MIN_OUTPUT, state.asked_output or MIN_OUTPUT)
+    is_the_caps_limit = candidate.is_paid and plan.max_tokens and not state.asked_output
+    floor = LEAST_UNASKED_OUTPUT if is_the_caps_limit else min(MIN_OUTPUT, state.asked_output or MIN_OUTPUT)
     prompt = verdict.prompt_tokens or state.tokens(candidate, plan.compressed)
     room = verdict.output_limit or (window - prompt if window else None)
     if room is not None and room < floor and window and verdict.prompt_tokens and prompt + floor > window:

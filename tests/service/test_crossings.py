@@ -183,3 +183,15 @@ async def test_the_usage_covers_the_text_before_a_call_that_was_asked_for_alone(
     assert retried.usages[0]["prompt_tokens"] == clean.usages[0]["prompt_tokens"]
     # The words that were held back are not counted.
     assert retried.usages[0]["completion_tokens"] == pytest.approx(clean.usages[0]["completion_tokens"], abs=2)
+
+
+async def test_a_history_that_fits_is_not_shortened_to_make_room_for_the_limit_of_a_cap(box, serve):
+    a = await box(models={"m": 4096})
+    refusal = (
+        "This model's maximum context length is 4096 tokens. However, you requested 36190 tokens "
+        "(3422 in the messages, 32768 in the completion). Please reduce the length of the messages or completion."
+    )
+    a.fail(error(400, refusal), times=None, when=lambda request: request.tokens + request.body["max_tokens"] > 4096)
+    text, headers = await answer(await serve(backends={"a": backend(a, paid=CAP)}), False, conversation(3400))
+    assert (text, headers.get("x-failwise-compressed")) == (TEXT, None)
+    assert [request.messages for request in a.requests] == [conversation(3400)] * 2
