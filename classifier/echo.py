@@ -37,7 +37,7 @@ _QUOTE = re.compile(
 _REPORTS = re.compile(r"(?:error|exception|template|reason|failed|said|detail|message(?==)|desc)\W{1,4}\Z", re.I)
 _LOAD_FAILED = re.compile(r"load (?:model )?\S{1,200}: \Z")
 _PARAMETER = re.compile(
-    r"\d{1,12}|max_\w{1,24}|n_\w{1,12}|inputs?|prompt|messages(?:\W\d{1,5}\W{1,2}role)?|model|role"
+    r"\d{1,12}|max_\w{1,24}|n_\w{1,12}|inputs?|prompt|messages(?:\W\d{1,5}\W{1,2}role)?|model|role|content"
     r"|system|developer|user|assistant|tool|tool_calls|tool_use|tool_result"
 )
 _WORD = re.compile(r"[A-Za-z0-9][A-Za-z0-9_./:-]*+")

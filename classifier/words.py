@@ -226,7 +226,8 @@ CRASHED = _with(
 # The engine has stopped working, though its server still answers.
 STOPPED = (
     r"\b(?:thread|worker|runner|engine|core|process|subprocess|scheduler|backend|loop|model|instance|generator)s? "
-    r"(?:(?:§|\d{1,7}|is|are|was|were|has|have|had|been|got|already|unexpectedly|seems|appears|to|be) ){0,4}"
+    r"(?:(?:§|name=\S{0,200}|\d{1,7}|is|are"
+    r"|was|were|has|have|had|been|got|already|unexpectedly|seems|appears|to|be) ){0,4}"
     r"(?:died|dead|killed|stopped|hung|stuck|stalled|wedged|frozen?|errored|unresponsive|unhealthy|unloaded|ejected"
     r"|(?:not|no longer) (?:running|responding|alive)|in an? (?:bad|broken|error|failed|invalid) state)\b|deadlock"
 )
@@ -242,15 +243,51 @@ ENGINE_CODE = (
     r"\w{0,6}\b(?! (?:config|param|content request))"
     r"|while running the model|repeat limit"
 )
-EXCEPTION = (
-    r"object (?:has no attribute|is not (?:subscriptable|iterable|callable))|index out of range|division by zero"
-    r"|unexpected keyword|positional argument|values to unpack|errno|traceback|parameters not in model"
+# How programs' runtimes word a fault, by language. Names and quotes have become §.
+EXCEPTION = "|".join(
+    (
+        # Any: the name of an error's class, or a stack.
+        r"\b(?:attribute|index|key|name|import|unbound local|zero division|recursion|reference|range|os|lookup|overflow"
+        r"|module not found|file not found|unicode (?:de|en)code|floating point|assertion|borrow(?: mut)?"
+        r"|poison) error\b"
+        r"|(?:null (?:pointer|reference)|illegal state|out of bounds|class cast|invalid (?:operation|cast)|unhandled"
+        r"|uncaught|unexpected|internal|object disposed|concurrent modification) (?:exception|rejection)"
+        r"|traceback|stack ?trace|backtrace|stack overflow|out of bounds"
+        r"|index (?:\S{1,10} )?(?:is |was )?out(?: of|side)"
+        r"|divi(?:sion|de)(?: or modulo)? by zero|\berrno\b|broken pipe|bad file descriptor|too many open files",
+        # Python
+        r"object (?:has no |is not |does not support |doesn't support |cannot be interpreted|can't be used|of type )"
+        r"|has no attribute|^name \S{1,40} is not defined|no module named|cannot import name|unsupported operand"
+        r"|(?:referenced before assignment|cannot access (?:local|free) variable)|not supported between instances"
+        r"|unexpected keyword|positional argument|multiple values for|values to unpack|cannot unpack|unhashable type"
+        r"|indices must be|can only concatenate|can't multiply sequence|bad operand|(?:from|arg is an) (?:an )?empty"
+        r"|changed size during|recursion depth|codec can't (?:de|en)code|event loop is"
+        r"|(?:generator|coroutine) (?:raised"
+        r"|already|is already)|cannot (?:pickle|schedule new)|must be .{1,60}, not (?:none type|§)|is not in list"
+        r"|expected .{1,40}, got (?:none type|§)$|not json serializable|parameters not in model"
+        r"|i/o operation on closed",
+        # JavaScript
+        r"cannot (?:read|set|destructure) propert|is not (?:a function|a constructor|iterable)|undefined is not"
+        r"|^\S{1,40} is not defined$|call stack size|before initialization|invalid (?:array|string|typed array) length"
+        r"|controller is already closed|\be(?:pipe|mfile|badf)\b",
+        # Go
+        r"goroutine|invalid memory address|slice bounds|interface conversion|nil map|concurrent map|closed channel",
+        # Rust
+        r"already (?:mutably )?borrowed|unwrap\(\)|on an? (?:§|none|err) value|(?:lock|mutex) (?:is |was )?poisoned"
+        r"|poisoned lock|attempt to \w{1,10} with overflow|char boundary|unreachable code|(?:send|recv|join) error",
+        # C and C++
+        r"std::|\b(?:vector|map|string|array)::|\bm range check|bad (?:cast|function call|optional|variant|any cast)"
+        r"|terminate called|core dumped|\bsig(?:segv|abrt|bus|ill|fpe)\b|double free|regex error|access violation"
+        r"|invalid (?:map<|unordered map<|string position|vector subscript)|^sto[ilfd]$",
+        # Java, C# and Swift
+        r"\bjava\.(?:lang|util|io)|object reference not set|unexpectedly found nil|fatal error|error domain=",
+    )
 )
 
 # The model's output, and the parsers that read it.
 OUTPUT_CODE = (
     r"tool use failed|json validate failed|output pars|failed generation|malformed function call|harmony"
-    r"|tool generation|(?:invalid|malformed) (?:model )?output"
+    r"|(?:invalid|incomplete) tool call$|tool generation|(?:invalid|malformed) (?:model )?output"
 )
 GENERATED = (
     r"\b(?:model|llm)(?:'s)? (?:output|response|reply|answer|produced|generated|emitted|returned|wrote)"
@@ -270,11 +307,12 @@ CALL_UNREAD = (
     r"(?:pars(?:e|ing)|extract(?:ing)?|generat(?:e|ing)) (?:an? |the )?(?:[\w.]{1,10} ){0,2}(?:tool|function) ?call"
     r"|(?:tool|function)(?: call)? (?:pars(?:er|ing|e)|extraction) (?:error|fail)|tool call validation failed"
     r"|failed to (?:call a function|(?:generate|validate) json(?! schema))"
-    r"|model (?:called|did not call) (?:a|any) tool|attempted to call tool"
+    r"|unrecoverable tool call|model (?:called|did not call) (?:a|any) tool|attempted to call tool"
 )
 # No request is written in these formats, or read a token at a time.
 OUTPUT_SYNTAX = (
-    r"xml (?:syntax|pars)|(?:invalid|malformed|parse|parsing) xml|mismatched tag|harmony ?(?:error|pars)"
+    r"expected element (?:type|<)|element <\S{1,40} closed by|xml (?:syntax|pars)"
+    r"|(?:invalid|malformed|parse|parsing) xml|mismatched tag|harmony ?(?:error|pars)"
     r"|in message header|channel marker|(?:unknown|invalid|unexpected) (?:channel|recipient)|expecting start token"
     r"|unexpected eos|invalid diff|parse input at pos|content at end of input|empty grammar stack|advance fsm"
     r"|(?:grammar|matcher) rejected (?:the )?token"
@@ -287,7 +325,8 @@ SENT = r"\bmessages\b|history|previous|request body|in (?:the |your )?request(?!
 UNSUPPORTED = _with(
     r"(?:not|n't) (?:\w{1,10} )?support|unsupported|not implemented|incompatible|only support"
     r"|supports? (?:only|at most)|no endpoints found that|is not an? (?:\w{1,12} ){0,3}(?:/ chat )?model"
-    r"|requires (?:--|xgrammar)|not enabled|(?:built|compiled) without|no support",
+    r"|(?:unexpected|unknown|invalid) (?:endpoint|route|url)|requires (?:--|xgrammar)|not enabled"
+    r"|(?:built|compiled) without|no support",
     "unsupported",
 )
 MODALITY = (
@@ -306,7 +345,8 @@ UNPARSED = (
 REQUEST_PART = _with(
     r"\bmessages?\b|\brole\b|\btool (?:call|choice|result)|input audio|image url|base64|response format"
     r"|temperature|top [pk]\b|\bparameter\b|\bfield\b"
-    r"|reasoning (?:content|effort)|stream options|logit bias|(?:presence|frequency|repetition) penalty|\btools\[",
+    r"|\bcontent\b.{0,20}\b(?:to be|be|is) |reasoning (?:content|effort)|stream options|logit bias"
+    r"|(?:presence|frequency|repetition) penalty|\btools\[",
     "field",
 )
 ILL_FORMED = _with(

@@ -14,13 +14,14 @@ import uuid
 from dataclasses import dataclass
 
 from app.store.contract import Store
-from classifier import Fault, UpstreamError
+from classifier import Failure, Fault, UpstreamError
 from engines.chat.json import count
-from engines.chat.request import Request, largest_limit
+from engines.chat.request import OUTPUT_LIMITS, Request, largest_limit
 from engines.chat.size import BYTES_PER_TOKEN
 
 DEFAULT_OUTPUT_LIMIT = 32_768  # tokens, for a request that sets none
 LEAST_OUTPUT_LIMIT = 256  # an answer that is cut sooner is not worth its prompt
+COUNTS = ("n", "best_of", *OUTPUT_LIMITS)
 ALIVE_FOR = 120  # seconds after a process last reserved. Later, what it still holds counts as spent
 
 
@@ -56,9 +57,12 @@ class Spending:
         self._store = store
         self._process = uuid.uuid4().hex[:12]
 
-    async def reserve(self, backend: str, cap: int | None, request: Request) -> Reservation:
+    async def reserve(
+        self, backend: str, cap: int | None, request: Request, most_output: int | None = None
+    ) -> Reservation:
         """Reserves a request's prompt and its output. Raises UpstreamError where the cap has no room.
 
+        `most_output` is the provider's own limit, where it has told one.
         The limit is lowered only where less than that is unspent. Room that others have only reserved may come back, so
         it is a reason to wait.
         """
@@ -68,10 +72,12 @@ class Spending:
         )
         if cap is None:
             return reservation()
+        if loose := [name for name in COUNTS if not isinstance(request.body.get(name), int | None)]:
+            raise UpstreamError(Failure(400, body=f"{loose[0]} must be an integer"))  # a provider may read "3" as 3
         prompt = round(request.total_tokens)
         answers = request.choices_asked * (count(request.body.get("best_of")) or 1) if request.generates else 0
         unspent = cap - await self._settled(table, backend) - max(1, prompt)
-        wanted = largest_limit(request.body) or DEFAULT_OUTPUT_LIMIT
+        wanted = largest_limit(request.body) or min(DEFAULT_OUTPUT_LIMIT, most_output or DEFAULT_OUTPUT_LIMIT)
         allowed = min(wanted, unspent // answers) if answers else 0
         if unspent < 0 or (answers and allowed < min(wanted, LEAST_OUTPUT_LIMIT)):
             raise UpstreamError.by(Fault.CAPPED, f"not sent: it would pass the daily cap of {cap:,} tokens")

@@ -139,6 +139,8 @@ class Learner:
         elif verdict.fault is Fault.PROMPT_CUT:  # a client that was told of it asks again, and must then be shortened
             self._observations.note_turn(target, estimate, failed.plan.candidate.window)
         elif verdict.reason is Reason.CONTEXT_OVERFLOW and self._request.generates:
+            if verdict.output_limit and not verdict.window:  # so it does not depend on the prompt
+                self._stats(target).most_output = verdict.output_limit
             window = None if failed.plan.candidate.is_resizable else as_window(verdict.window)
             if verdict.should_compress and window:
                 self._stats(target).learn_window(window, self._backend(target).describe(target.model).window)

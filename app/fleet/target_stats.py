@@ -47,6 +47,7 @@ class TargetStats:
     last_window: int | None = None  # an unloaded model reports none, so this stands
     stated: StatedWindow | None = None
     measured_ratio: float | None = None
+    most_output: int | None = None  # tokens of one answer, as a refusal told it
     failing: int = 0  # requests in a row
     speeds: Speeds = UNKNOWN_SPEEDS
     measured_at: float = 0

@@ -227,7 +227,10 @@ class Runner:
         if backend.config.paid:
             try:
                 reservation = await self._fleet.spending.reserve(
-                    backend.name, backend.config.paid.daily_tokens, rendered.request
+                    backend.name,
+                    backend.config.paid.daily_tokens,
+                    rendered.request,
+                    backend.stats[plan.candidate.target.model].most_output,
                 )
             except UpstreamError as capped:
                 self._starting(plan, rendered.repairs, state, began)

@@ -28,6 +28,24 @@ RULES = (
         ),
     ),
     Rule(
+        "engine-exception",
+        Reason.SERVER_ERROR,
+        why="A runtime's own words show a crash, whatever the status, unless a template or a validator speaks.",
+        holds=both(
+            says(w.EXCEPTION),
+            never(
+                mentions(w.TEMPLATE),
+                says(w.REQUEST_PART, w.ILL_FORMED, unless=w.EXCEPTION),
+                says(w.MODEL, w.ABSENT),
+                says(f"{w.TIMED_OUT}|{w.DISCONNECTED}|{w.BUSY}"),
+                coded("field validation"),
+                status(401, 403, 413, 429, 503),
+            ),
+        ),
+        catches=Example(400, "Already borrowed", "reported: https://github.com/vllm-project/vllm/pull/30264"),
+        near_miss=Example(400, "Chat template error: 'list' object has no attribute 'strip'", CONSTRUCTED),
+    ),
+    Rule(
         "malformed",
         Reason.FORMAT_ERROR,
         why="A request that cannot be parsed will fail again, even if the status is 500.",
@@ -195,11 +213,7 @@ RULES = (
         Reason.SERVER_ERROR,
         why="An error from the code that runs the model is the engine's, if it calls no field of the request invalid.",
         holds=both(
-            either(
-                says(w.ENGINE_CODE),
-                # mlx-lm answers 404 to every exception. Under 400, a template may have thrown it at the request.
-                both(status(404), says(w.EXCEPTION)),
-            ),
+            says(w.ENGINE_CODE),
             never(says(w.REQUEST_PART, w.ILL_FORMED), status(401, 403, 413, 429, 503)),
         ),
         catches=Example(

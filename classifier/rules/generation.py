@@ -2,30 +2,42 @@
 
 from classifier import overflow
 from classifier import words as w
-from classifier.evidence import both, coded, either, never, opens, says, status
+from classifier.evidence import both, coded, either, names, never, opens, says, status
 from classifier.rules.rule import CONSTRUCTED, Example, Rule
-from classifier.verdict import Reason
+from classifier.verdict import Cause, Reason
+
+UNPARSED = both(
+    either(
+        coded(w.OUTPUT_CODE),
+        opens(w.GARBLED_ROLE),
+        says(w.OUTPUT_SYNTAX, unless=w.SENT),
+        says(w.GENERATED, w.UNREADABLE, unless=f"{w.SENT}|{w.UNSUPPORTED}"),
+        # llama-server says "arguments as JSON" of a call in the history.
+        says(w.CALL_UNREAD, unless=f"{w.SENT}|arguments as json"),
+        # Ollama answers 400 to a request's bad JSON, so under 500 Go's parser was reading the output.
+        both(says(w.GO_JSON, unless=f"{w.SENT}|request"), status(None, 500)),
+        # vLLM validates the calls that `tool_choice: required` forced as a list. A request is an object.
+        both(says(r"validation errors? for list\["), says("invalid json")),
+    ),
+    never(overflow.PROVEN, coded("field validation")),
+)
 
 RULES = (
     Rule(
+        "json-unparsed",
+        Reason.SERVER_ERROR,
+        Cause.BAD_JSON,
+        why="The engine refused the JSON that the model wrote for a `response_format`, and another sample may pass.",
+        holds=both(UNPARSED, names("json validate|(?:generate|validate) json|structured output|response format")),
+        catches=Example(400, "Failed to generate JSON. Please adjust your prompt.", CONSTRUCTED),
+        near_miss=Example(400, "response_format: invalid JSON schema", CONSTRUCTED),
+    ),
+    Rule(
         "output-unparsed",
         Reason.SERVER_ERROR,
-        why="A parser refused the model's own output, and the next sample may pass.",
-        holds=both(
-            either(
-                coded(w.OUTPUT_CODE),
-                opens(w.GARBLED_ROLE),
-                says(w.OUTPUT_SYNTAX, unless=w.SENT),
-                says(w.GENERATED, w.UNREADABLE, unless=f"{w.SENT}|{w.UNSUPPORTED}"),
-                # llama-server says "arguments as JSON" of a call in the history.
-                says(w.CALL_UNREAD, unless=f"{w.SENT}|arguments as json"),
-                # Ollama answers 400 to a request's bad JSON, so under 500 Go's parser was reading the output.
-                both(says(w.GO_JSON, unless=f"{w.SENT}|request"), status(None, 500)),
-                # vLLM validates the calls that `tool_choice: required` forced as a list. A request is an object.
-                both(says(r"validation errors? for list\["), says("invalid json")),
-            ),
-            never(overflow.PROVEN, coded("field validation")),
-        ),
+        Cause.BAD_CALL,
+        why="A parser of calls refused the model's own output, and another sample may pass.",
+        holds=UNPARSED,
         catches=Example(
             500,
             "error parsing tool call: invalid character ']' after object key:value pair",

@@ -114,6 +114,15 @@ RULES = (
         vague=True,
     ),
     Rule(
+        "status-unexplained",
+        Reason.SERVER_ERROR,
+        why="An engine says why it refuses a request, so a 400 with no words came from its connection or its plumbing.",
+        holds=both(status(400), lambda evidence: not evidence.text.strip() and evidence.codes in ("", "400")),
+        catches=Example(400, "", "reported: https://github.com/NousResearch/hermes-agent/pull/82809"),
+        near_miss=Example(400, "'messages' is required", "captured: llama-server b9222"),
+        vague=True,
+    ),
+    Rule(
         "status-4xx",
         Reason.FORMAT_ERROR,
         why="Any other 4xx blames the request.",

@@ -51,6 +51,10 @@ RULES = (
             says(w.HARDWARE, r"too (?:large|big|long) for|(?:not|n't) fit|can (?:hold|fit|spare)|room for"),
             says(w.HARDWARE, w.FAILED, r"(?:full|whole|entire) model|all (?:\w{1,5} )?layers"),
             says(r"^(?:the )?model (?:§ )?(?:does not|doesn't|cannot|will not|would not) fit", unless=w.CONTEXT),
+            says(
+                r"(?:^|: )(?:the |this |requested )?model (?:§ )?(?:is )?too (?:big|large|heavy)",
+                unless=f"{w.CONTEXT}|{w.DISK}|name|upload",
+            ),
         ),
         catches=Example(
             400,

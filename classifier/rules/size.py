@@ -113,7 +113,7 @@ RULES = (
         holds=both(
             says(
                 w.OUTPUT,
-                rf"{w.EXCEEDS}|range|at most|between|\[\d, ?\d|范围|maximum value",
+                rf"{w.EXCEEDS}|range|at most|between|\[\d, ?\d|范围|maximum value|tokens > \d",
                 unless=rf"{w.SETTING}|(?:must|should) be greater|budget tokens|tokens in request"
                 r"|exceeds? (?:the )?max tokens",
             ),
