@@ -1,5 +1,7 @@
 """Fixtures that start real things on loopback and stop them after the test."""
 
+import shutil
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -8,6 +10,7 @@ from app.core.logs import logger
 pytest.register_assert_rewrite("tests.support")
 
 from tests.support.llama import LlamaServer  # noqa: E402
+from tests.support.ollama import OllamaServer  # noqa: E402
 from tests.support.proxy import Proxy, backend  # noqa: E402
 from tests.support.simulator import Box  # noqa: E402
 
@@ -26,7 +29,7 @@ settings.load_profile("quick")
 def pytest_collection_modifyitems(items):
     """Real engines take a core each, so their tests run one after another."""
     for item in items:
-        if "llama" in getattr(item, "fixturenames", ()):
+        if {"llama", "ollama"} & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.xdist_group("real-engine"))
 
 
@@ -75,7 +78,7 @@ async def serve(tmp_path_factory):
 
 @pytest.fixture
 async def llama(tmp_path_factory):
-    """await llama(*flags, window=2048, alias="smol", router=False) -> a running LlamaServer."""
+    """await llama(*flags, window=2048, alias="smol", router=False, granite=False) -> a running LlamaServer."""
     started = []
 
     async def start(*flags, **options):
@@ -85,3 +88,18 @@ async def llama(tmp_path_factory):
     yield start
     for server in started:
         await server.close()
+
+
+@pytest.fixture
+async def ollama(tmp_path_factory):
+    """await ollama(default_window) -> a running OllamaServer, with no models yet."""
+    started = []
+
+    async def start(default_window):
+        started.append(OllamaServer(tmp_path_factory.mktemp("ollama"), default_window))
+        return await started[-1].start()
+
+    yield start
+    for server in started:
+        await server.close()
+        shutil.rmtree(server.log_path.parent / "models", ignore_errors=True)  # copies of the weights

@@ -96,3 +96,28 @@ async def test_an_overflow_and_the_count_of_tokens(box, serve):
             await streamed(client, long, extra_headers={"x-failwise-compression": "off"})
         assert (await streamed(client, long)).content[0].text == TEXT
         assert a.requests[-1].messages[-1] == QUESTION[0]
+
+
+async def test_a_compaction_is_asked_for_and_then_stands_for_what_came_before(box, serve):
+    a = await box("llamacpp")
+    async with sdk(await serve(a)) as client:
+        asked = {"model": "m", "max_tokens": 500, "messages": QUESTION, "compaction": {"type": "summarize"}}
+        whole = await client.beta.messages.create(**asked)
+        async with client.beta.messages.stream(**asked) as stream:
+            replies = [whole, await stream.get_final_message()]
+        assert [(each.stop_reason, [block.content for block in each.content]) for each in replies] == [
+            ("compaction", [TEXT])
+        ] * 2
+        others = [{"type": "fallback"}, {"type": "mcp_tool_listing"}]
+        compacted = {"role": "assistant", "content": [*whole.content, *others, {"type": "text", "text": "Go on."}]}
+        await created(client, [{"role": "user", "content": "Old words"}, compacted, *QUESTION])
+    assert [TEXT in a.requests[-1].messages[0]["content"], b"Old words" in a.requests[-1].raw] == [True, False]
+
+
+async def test_no_tokens_only_warms_the_cache_and_a_model_tells_its_window(box, serve):
+    a = await box("llamacpp")
+    async with sdk(await serve(a)) as client:
+        reply = await client.messages.create(model="m", max_tokens=0, messages=QUESTION)
+        model = await client.models.retrieve("m")
+    assert (reply.content, reply.stop_reason, len(a.requests)) == ([], "max_tokens", 1)
+    assert (model.lifecycle, model.max_input_tokens) == ("active", 8192)

@@ -195,7 +195,7 @@ def test_only_disabled_turns_thinking_off():
         (request({"role": "tool", "content": ""}), "messages[0].role", "user"),
         (request(system=[IMAGE]), "system[0].type", "image"),
         (request(max_tokens=None), "max_tokens", "required"),
-        (request(max_tokens=0), "max_tokens", "at least 1"),
+        (request(max_tokens=-1), "max_tokens", "at least 1"),
         (request(tool_choice={"type": "any"}), "tool_choice", "no tool"),
         (request(temperature=True), "temperature", "number"),
         (request(messages=[]), "messages", "empty"),

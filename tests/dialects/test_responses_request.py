@@ -262,3 +262,16 @@ def test_any_wrong_shape_is_a_400_that_names_a_field(place, wrong):
     else:
         assert disorder(dialect.request["messages"]) is None
         assert b"response.completed" in dialect.opening() + dialect.ending(Answer([Choice(text="Fine.")]))
+
+
+def test_a_configuration_update_holds_from_there_on():
+    wanted = {"type": "json_schema", "name": "a", "schema": SCHEMA}
+    tools = {"add": [PATCH], "remove": [{"type": "function", "name": "read"}]}
+    update = {
+        "type": "configuration_update",
+        "reasoning": {"effort": "none"},
+        "text": {"format": wanted},
+        "tools": tools,
+    }
+    sent = ResponsesDialect({"input": [said("user", "Hi"), update], "tools": [READ]}).as_request(streams=False)
+    assert (sent.thinks, sent.wants_json, list(sent.tools), len(sent.messages)) == (False, True, ["patch"], 1)

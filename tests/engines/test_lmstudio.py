@@ -64,10 +64,10 @@ async def test_a_probe_finds_the_loaded_window_and_only_reads(studio, probed):
     assert {probe.method for probe in studio.probes} == {"GET"}
 
 
-async def test_a_long_chat_is_counted_and_shortened_before_it_can_be_cut(studio, serve):
+async def test_a_long_chat_is_shortened_before_it_can_be_cut_and_no_sample_is_run(studio, serve):
     proxy = await serve(studio, compression={"engine": "trim"})
     assert (await proxy.chat(TURN * 40 + TURN[:1])).status_code == 200
-    assert "/v1/completions" in [request.path for request in studio.requests]
+    assert "/v1/completions" not in [request.path for request in studio.requests]
     assert [request.tokens < 2048 for request in chats(studio)] == [True]
 
 

@@ -1,4 +1,4 @@
-"""Pages are shaped as Ollama 0.24 gives them, with the cloud fields of ollama/ollama@fb3076099."""
+"""Ollama's side routes, and releases that have only the OpenAI-compatible wire to trust."""
 
 import asyncio
 import json
@@ -8,7 +8,7 @@ import httpx
 import pytest
 
 from engines.inference.registry import ENGINES
-from tests.support.chat import QUESTION, on_the_wire
+from tests.support.chat import QUESTION, conversation, on_the_wire
 from tests.support.mocked import mocked_fleet
 
 DETAILS = {"family": "llama", "parameter_size": "134.52M", "quantization_level": "Q8_0"}
@@ -28,6 +28,7 @@ async def probed(running, *others):
     shown = {tag["name"]: page for tag, page in (running, *others)}
     fleet, router = mocked_fleet()
     router.get("/v1/models").respond(json={"data": [{"id": name, "owned_by": "library"} for name in shown]})
+    router.get("/api/version").respond(json={"version": "0.12.3"})
     router.get("/api/tags").respond(json={"models": tags})
     router.get("/api/ps", name="ps").respond(json={"models": [tags[0] | {"context_length": 8192}]})
     router.post("/api/show", name="show").mock(
@@ -39,8 +40,8 @@ async def probed(running, *others):
 
 async def test_a_copy_has_the_window_of_its_original():
     original = model("m:latest")
-    backend, router = await probed(original, model("copy:latest", digest=original[0]["digest"]))
-    assert (backend.window("copy"), backend.window("Copy"), router["show"].called) == (8192, 8192, False)
+    backend, _ = await probed(original, model("copy:latest", digest=original[0]["digest"]))
+    assert (backend.window("copy"), backend.window("Copy")) == (8192, 8192)
 
 
 @pytest.mark.parametrize(
@@ -101,3 +102,17 @@ def test_respelling_leaves_the_history_as_it_was_for_the_next_backend():
 @pytest.mark.parametrize(("body", "effort"), [({}, "none"), ({"reasoning_effort": "low"}, "low")])
 def test_thinking_is_turned_off_unless_the_client_chose_an_effort(body, effort):
     assert on_the_wire("ollama", thinks=False, **body) == {"reasoning_effort": effort}
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_count_that_did_not_grow_with_the_history_proves_a_cut(box, serve, stream):
+    a = await box("ollama", {"m": 4096})
+    proxy = await serve(a, compression={"engine": "trim"})
+    history = conversation(3600)
+    for earlier in (conversation(1000), history):
+        await proxy.chat(earlier)
+    a.chars_per_token = 3.4  # so the new turn is denser than the last one's count leads us to expect
+    longer = [*history, {"role": "assistant", "content": "Yes. " * 60}, *QUESTION]
+    await proxy.chat(longer, stream=stream)
+    assert [request.truncated for request in a.requests] == [False, False, True, False]
+    assert not any(probe.body.get("prompt") for probe in a.probes)

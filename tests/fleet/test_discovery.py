@@ -142,7 +142,7 @@ async def test_omlx_answers_to_the_id_behind_an_alias():
 
 @pytest.mark.parametrize(("ours", "idle"), [({"base:fast"}, None), ({"other"}, "base")])
 async def test_a_profile_is_never_unloaded_and_keeps_its_base_loaded(ours, idle):
-    base = {"id": "base", "loaded": True, "pinned": False, "last_access": 9}
+    base = {"id": "base", "loaded": True, "pinned": False, "last_access": 9, "engine_type": "batched"}
     states = {"models": [base, base | {"id": "base:fast", "source_model_id": "base", "last_access": 1}]}
     _, backend, _ = await probed(OMLX | {"/v1/models/status": states, "/api/status": {"active_requests": 0}})
     assert await backend.engine.find_idle(backend.call, lambda: ours) == idle
@@ -150,8 +150,36 @@ async def test_a_profile_is_never_unloaded_and_keeps_its_base_loaded(ours, idle)
 
 async def test_a_model_that_stays_loaded_is_not_said_to_be_evicted(monkeypatch, caplog):
     monkeypatch.setattr("engines.inference.contract.UNLOAD_POLLS", 2)
-    states = {"models": [{"id": "big", "loaded": True, "pinned": False}]}
+    states = {"models": [{"id": "big", "loaded": True, "pinned": False, "engine_type": "vlm"}]}
     _, backend, router = await probed(OMLX | {"/v1/models/status": states, "/api/status": {"active_requests": 0}})
     router.post("/v1/models/big/unload").respond(202)
     assert not await backend.evict_idle(set)
     assert [record.message for record in caplog.records] == ["eviction failed"]
+
+
+@pytest.mark.parametrize("fields", [{"engine_type": "audio_stt"}, {"last_access": 2**40}])
+async def test_omlx_keeps_a_model_whose_use_it_does_not_count(fields):
+    state = {"id": "m", "loaded": True, "pinned": False, "engine_type": "batched"} | fields
+    _, backend, _ = await probed(
+        OMLX | {"/v1/models/status": {"models": [state]}, "/api/status": {"active_requests": 0}}
+    )
+    assert await backend.engine.find_idle(backend.call, set) is None
+
+
+async def test_omlx_tells_of_a_hidden_model_and_that_a_text_model_does_not_see():
+    state = {"id": "hidden", "loaded": True, "engine_type": "batched", "max_context_window": 4096}
+    _, backend, _ = await probed(OMLX | {"/v1/models/status": {"models": [state]}})
+    info = backend.describe("hidden")
+    assert (info.window, info.continues, info.lacks) == (4096, True, {"image"})
+    assert "hidden" not in backend.inventory.models
+
+
+@pytest.mark.parametrize(
+    ("flags", "window"),
+    [("--ctx-size 16384", 16384), ("-c 16384 -np 4", 4096), ("-c 16384 --parallel 4 --kv-unified", 16384), ("", None)],
+)
+async def test_a_routers_unloaded_model_has_the_window_of_its_flags(flags, window):
+    status = {"value": "unloaded", "args": ["llama-server", *flags.split()]}
+    row = {"id": "m", "owned_by": "llamacpp", "context_length": 262144, "status": status}
+    _, backend, _ = await probed({"/v1/models": {"data": [row]}, "/props": {"role": "router"}})
+    assert backend.window("m") == window

@@ -205,7 +205,7 @@ async def test_a_window_that_another_client_loaded_ollama_with_is_not_trusted(bo
 
 @pytest.mark.parametrize("messages", [QUESTION, [*LARGE[:-1], {"role": "user", "content": [IMAGE]}]])
 async def test_a_tiny_prompt_or_one_with_an_image_teaches_no_size(box, bench, messages):
-    a, b = await box("omlx"), await box("omlx")
+    a, b = await box("omlx", {"m": Model(sees=True)}), await box("omlx", {"m": Model(sees=True)})
     a.fail(MemoryRefusal())
     fleet = await bench(a, b)
     assert [await fleet.ask(messages), await fleet.ask(LARGE)] == ["ab", "a"]

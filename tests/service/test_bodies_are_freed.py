@@ -13,7 +13,7 @@ from app.fleet.fleet import Fleet
 from app.server.uvicorn import Server, listen_on
 from app.service import Service
 from tests.support.process import eventually
-from tests.support.simulator import Abort, Cut, Frozen, Garbage, MemoryRefusal, Raw, Stall
+from tests.support.simulator import Abort, Cut, Frozen, Garbage, MemoryRefusal, Model, Raw, Stall
 
 SIZE = 2 * 2**20
 IMAGE = {"type": "image_url", "image_url": {"url": "A" * SIZE}}
@@ -70,7 +70,7 @@ def bodies_held(caplog):
 
 @pytest.mark.parametrize("ending", ENDINGS.values(), ids=ENDINGS)
 async def test_no_body_outlives_its_request(box, bodies_held, ending):
-    a = await box("omlx")
+    a = await box("omlx", {"m": Model(sees=True)})
     async with serving(a) as (service, port):
         if "fault" in ending:
             a.fail(ending["fault"], times=None)

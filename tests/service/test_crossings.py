@@ -195,3 +195,35 @@ async def test_a_history_that_fits_is_not_shortened_to_make_room_for_the_limit_o
     text, headers = await answer(await serve(backends={"a": backend(a, paid=CAP)}), False, conversation(3400))
     assert (text, headers.get("x-failwise-compressed")) == (TEXT, None)
     assert [request.messages for request in a.requests] == [conversation(3400)] * 2
+
+
+async def test_a_capped_provider_is_refused_our_limit_only_once_and_gets_no_loose_count(box, serve):
+    a = await box()
+    too_much = error(400, "Requests with max_tokens > 4096 must have stream=true")
+    a.fail(too_much, times=None, when=lambda request: request.body["max_tokens"] > 4096)
+    proxy = await serve(backends={"a": backend(a, paid={"daily_tokens": 10**6})})
+    assert [(await answer(proxy, False))[1]["x-failwise-attempts"] for _ in range(2)] == ["2", "1"]
+    assert ((await proxy.chat(n="3")).status_code, len(a.requests)) == (400, 3)
+
+
+@pytest.mark.parametrize(("reason", "text"), [("length", ""), ("stop", "I think so")])
+async def test_reasoning_that_a_limit_cut_is_not_given_twice(box, serve, reason, text):
+    deltas = [{"reasoning_content": "I think"}, {"reasoning_content": " so"}, {"content": "I think so"}]
+    choices = [*({"delta": each} for each in deltas), {"delta": {}, "finish_reason": reason}]
+    a = await box("omlx")
+    a.fail(
+        Reply(
+            200,
+            "".join(f"data: {json.dumps({'choices': [c]})}\n\n" for c in choices),
+            {"content-type": "text/event-stream"},
+        )
+    )
+    message = (await (await serve(a)).chat()).json()["choices"][0]["message"]
+    assert (message["content"] or "", message["reasoning_content"]) == (text, "I think so")
+
+
+async def test_a_cloud_that_is_up_is_seldom_probed(box, serve):
+    own, cloud = await box(), await box()
+    await serve(own, backends={"cloud": backend(cloud, paid=True)})
+    await eventually(lambda: sum(probe.path == "/v1/models" for probe in own.probes) > 8)
+    assert sum(probe.path == "/v1/models" for probe in cloud.probes) == 1

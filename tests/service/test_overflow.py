@@ -33,7 +33,9 @@ async def test_a_real_overflow_is_compressed(box, serve, engine):
 @pytest.mark.parametrize("engine", ["llamacpp", "ollama"])
 async def test_a_conversation_that_nearly_fills_the_window_is_left_whole(box, serve, engine):
     a = await box(engine, {"m": 8192})
-    await answer(await serve(a, compression=TRIM), False, conversation(7000))
+    proxy = await serve(a, compression=TRIM)
+    for tokens in (2000, 7000):  # where an engine cannot count, the last turn's count is all that is known
+        await answer(proxy, False, conversation(tokens))
     assert len(a.requests[-1].messages) == len(conversation(7000))
 
 

@@ -8,7 +8,7 @@ import pytest
 from tests.support.process import ROOT, Server, free_port
 
 
-def _installed(variable, default):
+def installed(variable, default):
     path = Path(os.environ.get(variable) or ROOT / ".tools" / default)
     if not path.is_file():
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
@@ -17,17 +17,22 @@ def _installed(variable, default):
 
 
 def server_path():
-    return _installed("FAILWISE_TEST_LLAMA_SERVER", "llama/bin/llama-server")
+    return installed("FAILWISE_TEST_LLAMA_SERVER", "llama/bin/llama-server")
 
 
 def model_path():
-    return _installed("FAILWISE_TEST_MODEL", "model.gguf")
+    return installed("FAILWISE_TEST_MODEL", "model.gguf")
+
+
+def granite_path():
+    """A model that calls tools."""
+    return installed("FAILWISE_TEST_GRANITE", "granite.gguf")
 
 
 class LlamaServer(Server):
-    def __init__(self, folder, *flags, window=2048, alias="smol", router=False):
+    def __init__(self, folder, *flags, window=2048, alias="smol", router=False, granite=False):
         """In router mode the caller's flags name the models, with --models-dir."""
         port = free_port()
-        model = [] if router else ["--model", model_path(), "--alias", alias]
+        model = [] if router else ["--model", granite_path() if granite else model_path(), "--alias", alias]
         command = [server_path(), *model, "--host", "127.0.0.1", "--port", port, "--threads", 1, "-c", window, *flags]
         super().__init__(command, port, folder / "llama-server.log", env={"LLAMA_CACHE": str(folder)})

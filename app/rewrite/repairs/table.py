@@ -88,7 +88,7 @@ REPAIR_RULES = (
     RepairRule("roles", lambda r: r.verdict.cause is Cause.ROLE_ORDER, history.roles_in_order, action=Action.REORDER),
     RepairRule("reply_after_tool", lambda r: r.verdict.cause is Cause.ROLE_ORDER, history.with_reply_after_results),
     RepairRule("tool_media", saying(OF_A_RESULT), history.with_tool_media_moved),
-    RepairRule("json_object", saying(r"response.format|json.object"), fields.json_object_as_schema),
+    RepairRule("json_object", saying(r"json.(?:object|schema)"), fields.json_object_as_schema),
     RepairRule("arguments", saying(NOT_JSON), history.arguments_as_objects),
     RepairRule("call_ids", saying(r"call.id", r"length of 9|9 (?:char|alpha)|too long"), history.with_short_call_ids),
     RepairRule(

@@ -12,6 +12,7 @@ class Model:
     window: int = 8192
     loaded: bool = True
     pinned: bool = False
+    sees: bool = False
     size: int = 4 * 2**30
     last_used: float | None = None
     active: int = 0

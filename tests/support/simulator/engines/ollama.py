@@ -1,4 +1,4 @@
-"""Ollama, as of 0.24."""
+"""Ollama before 0.12.6, which cannot be told to refuse an overflow."""
 
 from tests.support.simulator.engines.generic import Generic
 from tests.support.simulator.faults import Reply
@@ -23,7 +23,7 @@ class Ollama(Generic):
             case "GET" | "HEAD", "/":
                 return Reply(200, "Ollama is running", PLAIN_TEXT)
             case "GET", "/api/version":
-                return Reply(200, {"version": "0.24.0"})
+                return Reply(200, {"version": "0.12.3"})
             case "GET", "/v1/models":
                 return Reply(200, self.listing())
             case "GET", "/api/tags":
@@ -42,9 +42,6 @@ class Ollama(Generic):
         if request.path == "/api/show":
             return Reply(200, {"model_info": {"general.architecture": "llama", "llama.context_length": TRAINED_WINDOW}})
         model.loaded = request.body.get("keep_alive") != 0
-        if prompt := request.body.get("prompt"):
-            counted = round(len(prompt) / self.box.chars_per_token)
-            return Reply(200, {"model": request.model, "response": "", "done": True, "prompt_eval_count": counted})
         return Reply(200, {"model": request.model, "done": True, "done_reason": "load" if model.loaded else "unload"})
 
     def describe(self, model: Model) -> Json:

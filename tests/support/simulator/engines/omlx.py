@@ -116,7 +116,7 @@ def _status(name: str, model: Model) -> Json:
         "estimated_size": model.size,
         "actual_size": model.size if model.loaded else None,
         "pinned": model.pinned,
-        "engine_type": "batched",
+        "engine_type": "vlm" if model.sees else "batched",
         "model_type": "llm",
         "last_access": model.last_used,
         "max_context_window": model.window,
