@@ -135,10 +135,20 @@ def _one_cycle(size: int) -> str:
     return "I will not shout. " * (size // 18) + "Done."
 
 
+def _thinking(size: int) -> str:
+    return f"<think>\n{_ordinary(size).replace('lens', '</b> <')}</think>Yes.<|im_end|>"
+
+
+def _counting(size: int) -> str:
+    return "".join(f"{n}. A warm coat for the cold evenings.\n" for n in range(size // 40))
+
+
 # With the prompt. A cycle that was asked for is held to its end, and is never stopped.
 TEXTS = {
     "ordinary text": (_ordinary, "Tell me a story."),
     "cycles just short of a loop": (_near_loops, "Tell me a story."),
+    "reasoning in the text": (_thinking, "Tell me a story."),
+    "a counted list that was asked for": (_counting, "Give me 9000 of them."),
     "one cycle that was asked for": (_one_cycle, "Write 'I will not shout.' 20000 times."),
 }
 

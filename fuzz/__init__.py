@@ -1,3 +1,3 @@
 """Fuzzing harnesses. Each has SEEDS, a `check` that raises on a fault, and a `mutate` that keeps the structure."""
 
-HARNESSES = ("envelopes", "sse", "messages", "responses", "chat", "multipart", "text_calls")
+HARNESSES = ("envelopes", "sse", "messages", "responses", "chat", "multipart", "text_calls", "mending")

@@ -29,6 +29,7 @@ CALLS = {
     "qwen": f"<tool_call>\n{FUNCTION}\n</tool_call>",
     "qwen-unopened": f"{FUNCTION}\n</tool_call>",
     "qwen-unwrapped": FUNCTION,
+    "tools-tag": f"<tools>\n{ENVELOPE}\n</tools>",
     "glm": f"{GLM}\n</tool_call>",
     "glm-one-line": GLM.replace("\n", "") + "</tool_call>",
     "gpt-oss": f"<|start|>assistant<|channel|>commentary to=functions.write <|constrain|>json{MESSAGE}",

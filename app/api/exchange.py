@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from urllib.parse import quote
 
@@ -25,6 +25,7 @@ from classifier import Reason
 from engines.chat.json import Json
 
 SCOPE_KEY = "failwise"
+CLOSE_KEY = "failwise.close"
 BODY_PAUSE = 30  # seconds with no byte of the body
 BODY_TIME = 300  # seconds for all of it
 QUOTED = re.compile(r"""(?<!\w)(['"]).*\1""", re.DOTALL)  # our messages put the client's own text in quotes
@@ -41,6 +42,7 @@ class Exchange:
     receive: Receive
     send: Send
     record: RequestRecord
+    close: Callable[[], None] | None = None  # closes the connection, where the server has a way to
     caller: Caller = ANYONE
     admitted_under: Config | None = None
     is_inference: bool = False  # so it is counted, and its reply says how it went
@@ -123,6 +125,13 @@ class Exchange:
         while (await self.receive())["type"] != "http.disconnect":
             pass
 
+    async def cut(self) -> None:
+        """Ends a reply that has begun, so that no client can take it for whole."""
+        if self.close:
+            self.close()
+        else:
+            await self.send({"type": "http.response.body"})
+
     def failed(self, error: BaseException) -> ApiError:
         """Notes why the request failed, and gives what the client is told. Call it while handling `error`."""
         outcome = Outcome.FAILED
@@ -159,6 +168,7 @@ class Exchange:
         told |= {
             "attempts": str(record.attempt_count),
             "repaired": ", ".join((*record.prefix_changes, *record.repaired)),
+            "mended": ", ".join(record.mended),
         }
         return {f"x-failwise-{name}": value for name, value in told.items() if value}
 
@@ -198,6 +208,7 @@ class ExchangeMiddleware:
             receive=receive,
             send=send,
             record=record,
+            close=scope.get(CLOSE_KEY),
         )
         cors = cors_headers(headers, self._service.config)
 

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
@@ -51,6 +52,7 @@ class Action(StrEnum):
     RESUME = "resume"
     EVICT = "evict"
     RESCUE_CALL = "rescue_call"
+    MEND = "mend"
 
 
 class Outcome(StrEnum):
@@ -131,6 +133,7 @@ class RequestRecord:
     actions: list[Action] = field(default_factory=list)
     compressed: str = ""  # the context engine's name
     repaired: tuple[str, ...] = ()  # the names of the repairs
+    mended: Sequence[str] = ()  # the names of the mendings
     prefix_changes: tuple[str, ...] = ()  # made before any attempt
     shortening: CompressionReport | None = None
     skipped: dict[str, str] = field(default_factory=dict)  # why, for each target that was never asked

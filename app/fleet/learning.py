@@ -73,6 +73,8 @@ class Learner:
         stats = self._stats(target)
         estimate = state.estimate_as_asked(plan.candidate, plan.compressed)
         counted = answer.tokens("prompt_tokens") if isinstance(answer, Answer) and self._is_one_text() else None
+        if state.correction:
+            counted = None  # it holds more than was estimated
         if backend.cuts_silently(target.model) and (counted or 0) < SUSPECT_COUNT * state.tokens(
             plan.candidate, plan.compressed
         ):

@@ -2,9 +2,9 @@
 
 import re
 
-import msgspec
 from msgspec.structs import replace
 
+from app.output.json_text import is_unfinished_json, values_of
 from app.output.stage import Ending, InvalidAnswer, Stage, StageContext
 from classifier import Failure, Fault, UpstreamError
 from engines.chat.answer import Choice, Delta, joined
@@ -113,11 +113,7 @@ def ends_in_code(text: str) -> bool:
 
 def _is_json(text: str, may_be_unfinished: bool) -> bool:
     bare = text.strip().removeprefix(f"{FENCE}json").rstrip("`")  # llama-server lets a model fence its JSON
-    try:
-        msgspec.json.decode(bare, type=msgspec.Raw)
-    except (ValueError, RecursionError) as error:
-        return may_be_unfinished and "truncated" in str(error)
-    return True
+    return bool(values_of([bare])) or (may_be_unfinished and is_unfinished_json(bare))
 
 
 def lost_space(prefill: str, text: str) -> str:

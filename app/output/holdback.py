@@ -9,6 +9,7 @@
 import io
 
 from app.output.continuation import UNSPACED_SCRIPT
+from app.output.guards.loop import without_repeats
 from app.output.stage import Ending, Stage, StageContext
 from engines.chat.answer import CONTENT, Choice, Delivered, Delta, joined
 from engines.chat.request import Endpoint
@@ -42,8 +43,8 @@ class Holdback(Stage):
     def applies_to(context: StageContext) -> bool:
         return True
 
-    def delivered(self, whole_text: str | None = None, *, is_spoiled: bool = False) -> Delivered:
-        """`whole_text` is the unsent rest of a text after which only a call was bad."""
+    def delivered(self, whole_text: str | None = None, *, is_spoiled: bool = False, period: int = 0) -> Delivered:
+        """`whole_text` is the unsent rest of a text after which only a call was bad. `period` is a loop's."""
         before = self._before
         sent = self._text.getvalue()
         if before.needs_only_calls or not (self._tokens or before.text):
@@ -51,11 +52,13 @@ class Holdback(Stage):
         may_go_on = self._resumes and not (is_spoiled and sent)
         needs_only_calls = may_go_on and whole_text is not None and bool(before.text or sent)
         rest = whole_text if needs_only_calls else joined(each for each in self._held if each.field == CONTENT)
+        go_on_from = without_repeats(before.to_continue + sent, period) if period else before.to_continue + sent
         return Delivered(
             started=True,
             is_exact=needs_only_calls or (may_go_on and self._is_at_a_cut),
             needs_only_calls=needs_only_calls,
             text=before.text + sent,
+            without_loops=go_on_from if period or before.without_loops else None,
             reasoning=before.reasoning + self._reasoning.getvalue(),
             next_text=rest or ("" if sent else before.next_text),
             tokens=before.tokens + self._tokens,

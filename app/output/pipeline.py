@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from app.output.continuation import CallsOnly, Continuation, PrefillSpace
-from app.output.guards.calls import CallGuard
+from app.output.guards.calls import CallGuard, ToolChoiceGuard
 from app.output.guards.empty import EmptyGuard
 from app.output.guards.garbage import GarbageGuard
 from app.output.guards.json_format import JsonGuard
@@ -17,10 +17,15 @@ from app.output.guards.loop import LoopGuard
 from app.output.guards.text_calls import TextCallGuard
 from app.output.holdback import Holdback
 from app.output.limits import if_prompt_was_cut, if_window_is_full, with_true_finish
+from app.output.mending.calls import CallMending
+from app.output.mending.end_of_turn import EndOfTurn
+from app.output.mending.json_value import JsonValue
+from app.output.mending.reasoning import MarkedReasoning
 from app.output.mending.repeated_reasoning import RepeatedReasoning
-from app.output.stage import Ending, InvalidAnswer, Stage, StageContext, gravest
+from app.output.stage import Ending, InvalidAnswer, Mending, Stage, StageContext, gravest
 from classifier import Fault, UpstreamError
 from engines.chat.answer import CALL, CONTENT, Answer, Choice, Delivered, Delta, Relayed, joined
+from engines.chat.complaint import UNREADABLE_CALL, Complaint
 
 
 class Assembly(Stage):
@@ -57,13 +62,18 @@ STAGES: tuple[type[Stage], ...] = (
     PrefillSpace,
     Continuation,
     GarbageGuard,
+    EndOfTurn,
     LoopGuard,
+    MarkedReasoning,
     TextCallGuard,
+    CallMending,
     CallsOnly,
-    JsonGuard,
+    JsonValue,
+    ToolChoiceGuard,
     EmptyGuard,
     CallGuard,
     Assembly,
+    JsonGuard,
     Holdback,
 )
 
@@ -73,6 +83,7 @@ class Finished:
     answer: Answer | Relayed
     unsent: list[Delta]  # the end of the text, which a streaming client has not been sent
     has_rescued_call: bool = False
+    mended: tuple[str, ...] = ()
 
 
 class Pipeline:
@@ -80,8 +91,14 @@ class Pipeline:
         self._context = context
         self._kinds = [kind for kind in STAGES if kind.applies_to(context)]
         self._chains: dict[int, list[Stage]] = {}  # by choice
+        self._may_stop: list[Stage] = []
         self._whole_text: str | None = None  # the unsent end of a text after which only a call was bad
         self.best_effort: Finished | None = None  # an invalid answer that the client could still use
+        self.complaint: tuple[Choice, Complaint] | None = None  # what the model wrote, and what to tell it
+
+    @property
+    def stops_the_box(self) -> bool:
+        return any(stage.stops_the_box for stage in self._may_stop)
 
     def feed(self, deltas: list[Delta]) -> list[Delta]:
         """Gives those that go to the client now. They count as delivered, so the caller must pass all of them on."""
@@ -100,6 +117,8 @@ class Pipeline:
         """
         checked = self._checked(deltas)
         told = with_true_finish(answer, self._context)
+        if told is not answer:
+            self._context.note_mending(Mending.FINISH_REASON)
         endings = [
             self._finish(choice, [each for index, run in checked if index == choice.index for each in run])
             for choice in told.choices
@@ -108,11 +127,15 @@ class Pipeline:
         whole = answer if choices == answer.choices else replace(answer, choices=choices, original=None)
         whole = _with_earlier_usage(whole, self._context)
         unsent = [delta for ending in endings for delta in ending.deltas] if self._context.request.streams else []
-        finished = Finished(whole, unsent, bool(choices[0].tool_calls) and not answer.choices[0].tool_calls)
+        has_rescued_call = bool(choices[0].tool_calls) and not answer.choices[0].tool_calls
+        finished = Finished(whole, unsent, has_rescued_call, tuple(self._context.mended))
         by_counts = (if_prompt_was_cut(answer, self._context), if_window_is_full(whole, self._context))
         invalid = gravest([*by_counts, *(ending.invalid for ending in endings)])
         if invalid is None:
             return finished
+        if invalid.complaint and len(choices) == 1:
+            has_lost_its_call = invalid.complaint.problem == UNREADABLE_CALL and not choices[0].tool_calls
+            self.complaint = (answer.choices[0] if has_lost_its_call else choices[0]), invalid.complaint
         self.best_effort = finished if invalid.is_usable else None
         if invalid.failure.fault is Fault.BAD_CALL:
             self._whole_text = joined(each for each in unsent if each.field == CONTENT).removesuffix(invalid.call_text)
@@ -128,8 +151,9 @@ class Pipeline:
     def delivered_after(self, error: UpstreamError) -> Delivered:
         """What the client has, of this attempt and of those before, now that it has failed."""
         holdbacks = (stage for chain in self._chains.values() for stage in chain if isinstance(stage, Holdback))
-        spoils_text = isinstance(error, InvalidAnswer) and error.spoils_text
-        found = (holdback.delivered(self._whole_text, is_spoiled=spoils_text) for holdback in holdbacks)
+        is_spoiled = isinstance(error, InvalidAnswer) and error.spoils_text
+        period = error.period if isinstance(error, InvalidAnswer) else 0
+        found = (holdback.delivered(self._whole_text, is_spoiled=is_spoiled, period=period) for holdback in holdbacks)
         return next((delivered for delivered in found if delivered.started), self._context.delivered)
 
     def _checked(self, deltas: list[Delta]) -> list[tuple[int, list[Delta]]]:
@@ -167,6 +191,8 @@ class Pipeline:
     def _chain(self, index: int) -> list[Stage]:
         if index not in self._chains:
             self._chains[index] = [kind(self._context) for kind in self._kinds]
+            if self._context.request.choices_asked == 1:
+                self._may_stop += (stage for stage in self._chains[index] if isinstance(stage, EndOfTurn | JsonValue))
         return self._chains[index]
 
 

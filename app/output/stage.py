@@ -8,22 +8,49 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
+
+import msgspec
 
 from classifier import Failure, Fault, UpstreamError
 from engines.chat.answer import Choice, Delivered, Delta
+from engines.chat.complaint import Complaint
 from engines.chat.request import Request
 from engines.inference.wire.contract import Wire
 from engines.inference.wire.openai import OpenAIWire
+
+
+class Mending(StrEnum):
+    """Public, in x-failwise-mended."""
+
+    REASONING = "reasoning"
+    END_OF_TURN = "end_of_turn"
+    CALL_NAME = "call_name"
+    ARGUMENTS = "arguments"
+    EXTRA_CALL = "extra_call"
+    JSON = "json"
+    FINISH_REASON = "finish_reason"
+    ENCODING = "encoding"
 
 
 class InvalidAnswer(UpstreamError):
     """What is wrong with an answer. The description is logged, so it never quotes the answer or the request."""
 
     def __init__(
-        self, fault: Fault, description: str, *, spoils_text: bool = False, is_usable: bool = False, call_text: str = ""
+        self,
+        fault: Fault,
+        description: str,
+        *,
+        complaint: Complaint | None = None,
+        spoils_text: bool = False,
+        is_usable: bool = False,
+        call_text: str = "",
+        period: int = 0,
     ) -> None:
         super().__init__(Failure(body=description, fault=fault))
+        self.complaint = complaint  # where the model could be told
+        self.period = period  # characters in one copy, where the text is in a loop
         self.spoils_text = spoils_text  # text that this attempt has sent is part of it, and must not be continued
         self.is_usable = is_usable  # worth another sample, though the client gets this one if none does better
         self.call_text = call_text  # the end of the text, where that is the bad call. A better call replaces it
@@ -43,9 +70,16 @@ class StageContext:
     holds_all: bool = False  # nothing goes to the client until the answer is whole
     as_sent: Request | None = None  # where that differs
     window: int | None = None
-    least_prompt: int | None = (
-        None  # tokens, on an engine that cuts a prompt in silence. It is 0 where nothing is known
-    )
+    least_prompt: int | None = None  # tokens, where a prompt may be cut in silence. 0 where nothing is known
+    mended: list[str] = field(default_factory=list)  # the stages add to it, and the reply's headers read it
+
+    def note_mending(self, mending: Mending) -> None:
+        if mending not in self.mended:
+            self.mended.append(mending)
+
+    def prompt_holds(self, marker: str) -> bool:
+        """Then the answer may be about it, or may have been asked to use it."""
+        return msgspec.json.encode(marker)[1:-1] in msgspec.json.encode(self.request.body)
 
     @property
     def sent(self) -> Request:
@@ -62,6 +96,7 @@ class Stage:
     """Its methods may raise InvalidAnswer, for what the client must not get."""
 
     is_transparent = False  # it has nothing more to see or to hold, so deltas may skip it
+    stops_the_box = False  # the answer is whole, and the box is still writing
 
     def __init__(self, context: StageContext) -> None:
         self._context = context

@@ -29,6 +29,7 @@ from app.policy.steps import (
 )
 from app.policy.verdicts import ALL_DRAINING, final_verdict, lacking
 from app.policy.window import least_tokens, must_measure, options, size_for
+from app.rewrite.asking_again import Correct, EnforceChoice
 from app.rewrite.edits import (
     ApplySettings,
     AskForCalls,
@@ -42,7 +43,8 @@ from app.rewrite.edits import (
 )
 from app.scheduling.candidate import Candidate
 from classifier import Cause, Verdict
-from engines.chat.answer import Answer
+from engines.chat.size import history_tokens
+from engines.chat.tool_choice import EVERY_DEMAND
 
 MAX_EVICTIONS = 8
 LEAST_ROOM = 64  # tokens, where the prompt only seems to fill the window
@@ -73,8 +75,17 @@ def edits_for(state: RecoveryState, plan: AttemptPlan) -> tuple[Edit, ...]:
     edits: list[Edit] = [ApplySettings(candidate.settings)]
     if plan.compressed and state.compressed_history:
         edits.append(Compact(state.compressed_history))
-    if state.must_vary or state.of(candidate).invalid_answers:
+    correction = correction_for(state, plan)
+    own_samples = state.of(candidate).invalid_answers
+    # The client chose its temperature, so a correction is tried before another one is.
+    if own_samples > 1 if correction else state.must_vary or own_samples:
         edits.append(Resample(state.invalid_answers, candidate.greedy_by_default))
+    if correction:
+        edits.append(correction)
+    if state.correction and state.correction.complaint.ignored_choice:
+        edits.append(EnforceChoice(EVERY_DEMAND, by_schema="required" in candidate.ignores_choice))
+    elif candidate.ignores_choice:
+        edits.append(EnforceChoice(candidate.ignores_choice))
     if delivered.needs_only_calls:
         edits.append(AskForCalls())
     elif delivered.text:
@@ -86,6 +97,15 @@ def edits_for(state: RecoveryState, plan: AttemptPlan) -> tuple[Edit, ...]:
     if candidate.is_paid:
         edits.append(AskForUsage())
     return (*edits, *candidate.repairs)
+
+
+def correction_for(state: RecoveryState, plan: AttemptPlan) -> Correct | None:
+    """None where the window has no room for it: it is no reason to shorten a history."""
+    correction, window = state.correction, plan.candidate.window
+    if not correction or state.delivered.to_continue:
+        return None
+    tokens = state.tokens(plan.candidate, plan.compressed) + history_tokens(correction.messages)
+    return None if window and tokens >= window else correction
 
 
 def _ending(state: RecoveryState, verdict: Verdict) -> Accept | GiveUp:
@@ -121,9 +141,7 @@ def _with_samples_left(state: RecoveryState, candidates: list[Candidate]) -> lis
     unspoiled = [each for each in candidates if not state.of(each).invalid_answers]
     if not state.best_effort:
         return unspoiled
-    answer = state.best_effort.answer
-    is_empty = isinstance(answer, Answer) and not any(each.text.strip() or each.tool_calls for each in answer.choices)
-    return [each for each in unspoiled if is_empty and each.is_working and not each.fallback]
+    return [each for each in unspoiled if state.best_effort.is_empty and each.is_working and not each.fallback]
 
 
 def _choose(
@@ -155,7 +173,9 @@ def _plan_or_wait(state: RecoveryState, plans: Sequence[AttemptPlan], now: float
     if not due:
         return wait_for_next_round(state, live, now)
     if state.invalid_answers:
-        due.sort(key=lambda plan: (not plan.candidate.is_working, state.of(plan.candidate).invalid_answers))
+        # The first correction goes to the box that has the prompt in its cache.
+        sign = -1 if state.correction and state.invalid_answers == 1 else 1
+        due.sort(key=lambda plan: (not plan.candidate.is_working, sign * state.of(plan.candidate).invalid_answers))
     due.sort(key=lambda plan: went_silent(state, plan.candidate))
     return _queue_or_keep_place(state, live, due, now) if due[0].candidate.full else due[0]
 

@@ -12,6 +12,7 @@ from typing import Any
 from app.config import RetryConfig
 from app.core.context import Target
 from app.policy.steps import Answered, Failed
+from app.rewrite.asking_again import Correct
 from app.rewrite.compaction import CompressedHistory
 from app.rewrite.repairs.table import Repair
 from app.scheduling.candidate import Candidate
@@ -79,7 +80,8 @@ class RecoveryState:
     written_by: frozenset[str] = frozenset()  # the names of the model that wrote it
     invalid_answers: int = 0
     must_vary: bool = False  # the model itself was at fault, so the same sample would be too
-    best_effort: Answered | None = None  # the latest invalid answer that could still finish what was delivered
+    correction: Correct | None = None  # for the latest invalid answer
+    best_effort: Answered | None = None  # the first invalid answer that could still finish what was delivered
     exhausted_window: Mapping[bool, int] = field(default_factory=dict)  # the largest that each form's answer filled
     answer_tokens: int = 0  # how long that answer had become
 

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from app.config import RetryConfig
+from app.rewrite.asking_again import Correct
 from app.rewrite.compaction import CompressedHistory, TokenBudget
 from app.rewrite.edits import Edit
 from app.rewrite.repairs.table import Repair
@@ -21,11 +22,19 @@ class AttemptPlan(NamedTuple):
     max_tokens: int | None = None  # lowered to this
 
 
-class Answered(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Answered:
     plan: AttemptPlan
     answer: Answer | Relayed
     unsent: list[Delta]  # the end of the text, which a streaming client has not been sent
+    _: KW_ONLY
     repairs: tuple[Repair, ...] = ()  # that its request was sent with
+    mended: tuple[str, ...] = ()
+
+    @property
+    def is_empty(self) -> bool:
+        answer = self.answer
+        return isinstance(answer, Answer) and not any(each.text.strip() or each.tool_calls for each in answer.choices)
 
 
 class Preparation(Enum):
@@ -100,6 +109,7 @@ class Failed:
     cannot_continue: bool = False  # asking this target to continue again would be no use
     crowded: bool = False  # other requests shared the cache that ran out
     best_effort: Answered | None = None  # the invalid answer, where the client could use it
+    correction: Correct | None = None
     repairs: tuple[Repair, ...] = ()  # that this refusal calls for
     impossible: tuple[Repair, ...] = ()  # what this refusal shows that the target cannot do for the request
     is_unexplained: bool = False  # it is called a bad request, and names nothing in it

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
-from app.policy.retries import THE_MODELS_OWN
+from app.policy.retries import BAD_REQUEST, THE_MODELS_OWN
 from app.policy.state import RecoveryState, TargetState
 from app.policy.steps import (
     AttemptPlan,
@@ -63,6 +63,8 @@ def _failed(state: RecoveryState, failed: Failed) -> RecoveryState:
     target = state.of(candidate)
     if len(target.repairs) < MAX_REPAIRS and not set(failed.repairs) <= set(target.repairs):
         return state.with_target(candidate, repairs=(*target.repairs, *failed.repairs), **NO_RETRIES)
+    if state.correction and verdict.reason in (Reason.CONTEXT_OVERFLOW, *BAD_REQUEST) and not failed.had_output:
+        return replace(state, correction=None)  # the request was taken without it
     state = state.with_target(
         candidate, verdict=verdict, cannot_continue=target.cannot_continue or failed.cannot_continue
     )
@@ -75,7 +77,9 @@ def _failed(state: RecoveryState, failed: Failed) -> RecoveryState:
         state = _after_overflow(state, failed.plan, verdict)
     elif verdict.cause in (*THE_MODELS_OWN, Cause.GARBAGE):
         varies = state.must_vary or verdict.cause in THE_MODELS_OWN
-        state = replace(state, invalid_answers=state.invalid_answers + 1, must_vary=varies)
+        state = replace(
+            state, invalid_answers=state.invalid_answers + 1, must_vary=varies, correction=failed.correction
+        )
         state = state.with_target(candidate, invalid_answers=target.invalid_answers + 1)
     else:
         state = _counted_as_a_try(state, failed)
@@ -104,7 +108,8 @@ def _with_what_was_delivered(state: RecoveryState, failed: Failed) -> RecoverySt
             written_by=failed.plan.candidate.model_names,
             best_effort=state.best_effort if still_fits else None,
         )
-    return replace(state, best_effort=failed.best_effort) if failed.best_effort else state
+    is_better = not state.best_effort or state.best_effort.is_empty or failed.verdict.fault is Fault.WINDOW_FULL
+    return replace(state, best_effort=failed.best_effort) if failed.best_effort and is_better else state
 
 
 def _counted_as_a_try(state: RecoveryState, failed: Failed) -> RecoveryState:

@@ -17,6 +17,7 @@ ALL_DRAINING = Verdict(Reason.OVERLOADED, rule="draining")
 KEY_WITHDRAWN = Verdict(Reason.AUTH, rule="key-withdrawn")
 # Engines answer 500 to whatever their request parser or their template throws.
 MAY_BE_A_REFUSAL = (*BAD_REQUEST, Reason.SERVER_ERROR, Reason.UNKNOWN)
+TOO_MUCH = (Reason.PAYLOAD_TOO_LARGE, Reason.CONTEXT_OVERFLOW)  # a batch may be split
 NEEDS = {"image": "images", "file": "files such as a PDF"}
 # First those that say what the client can do about it.
 MOST_TELLING_FIRST = (
@@ -96,7 +97,8 @@ def judged(state: RecoveryState, failed: Failed, sent: Request) -> Failed:
     """Takes a failure with the classifier's verdict, and adds what it calls for. `sent` is what the backend got."""
     verdict = reconcile_verdict(state, failed.plan, failed.verdict, failed.had_output)
     failed = replace(failed, verdict=verdict)
-    if failed.had_output or not failed.failure or verdict.fault or verdict.reason not in MAY_BE_A_REFUSAL:
+    may_be_a_refusal = verdict.reason in MAY_BE_A_REFUSAL or (verdict.reason in TOO_MUCH and not sent.generates)
+    if failed.had_output or not failed.failure or verdict.fault or not may_be_a_refusal:
         return failed
     refusal = Refusal(verdict, failed.failure)
     before = state.of(failed.plan.candidate).verdict

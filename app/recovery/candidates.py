@@ -137,6 +137,7 @@ class Candidates:
             memory_limit=observations.memory_limits.get(target),
             may_evict=backend.config.evict_idle,
             greedy_by_default=wire.greedy_by_default,
+            ignores_choice=wire.ignores_choice,
             repairs=needs.repairs,
             repair_savings=needs.savings,
             is_second_best=needs.is_second_best,

@@ -50,6 +50,7 @@ from app.recovery.candidates import Candidates
 from app.recovery.reconfiguring import after_edit, resolved_again
 from app.recovery.sending import Sending, stage_context
 from app.rewrite import fingerprint
+from app.rewrite.asking_again import Correct
 from app.rewrite.edits import ApplySettings, LimitOutput
 from app.rewrite.repairs.table import Repair
 from app.scheduling.candidate import Candidate
@@ -129,6 +130,8 @@ class Runner:
                     self._log.tokens = sending.settle()
                 result = await self._concluded(sending)
         self.target = result.plan.candidate.target
+        self.record.mended = result.mended
+        self.record.actions += [Action.MEND] * len(result.mended)
         if result.unsent:
             yield result.unsent
         self.answer = result.answer
@@ -214,6 +217,7 @@ class Runner:
             case Accept():
                 return step.answered
             case GiveUp():
+                self.record.mended = ()
                 raise GaveUp(step.verdict, step.failure, self.context.mask)
 
     async def _start(self, step: Send, state: RecoveryState) -> Sending | Failed:
@@ -251,6 +255,7 @@ class Runner:
             self.context.config.timeouts,
         )
         slot.wait = attempt.watchdog
+        self.record.mended = attempt.mended
         return Sending(plan=plan, state=state, rendered=rendered, slot=slot, reservation=reservation, attempt=attempt)
 
     async def _concluded(self, sending: Sending) -> Answered | Failed:
@@ -294,6 +299,7 @@ class Runner:
             output_seconds=result.output_seconds,
             cannot_continue=result.cannot_continue,
             crowded=is_crowded(backend, sending.slot),
+            correction=Correct(*result.complaint) if result.complaint else None,
             best_effort=sending.for_the_client(kept) if kept else None,
         )
         return await self._failed(failed, sending.state, sending.slot, sending.rendered.request, sending.attempt.said)

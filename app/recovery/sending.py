@@ -55,7 +55,7 @@ class Sending:
             # Clients that compact by the usage they are told would otherwise never do so.
             lost = state.estimate(candidate) - state.estimate(candidate, compressed=True)
             answer = answer.with_more_tokens(prompt=round(lost * state.token_ratio(candidate)))
-        return Answered(self.plan, answer, finished.unsent, self.rendered.repairs)
+        return Answered(self.plan, answer, finished.unsent, repairs=self.rendered.repairs, mended=finished.mended)
 
 
 def stage_context(

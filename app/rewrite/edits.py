@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 from app.core.context import Settings
+from app.rewrite.asking_again import Correct, EnforceChoice
 from app.rewrite.compaction import CompressedHistory
 from app.rewrite.repairs.table import Repair
 from engines.chat.answer import Delivered
@@ -131,7 +132,7 @@ class Continue:
     def apply(self, request: Request) -> Request:
         messages = request.messages
         *earlier, last = messages if messages[-1]["role"] == "assistant" else [*messages, {"role": "assistant"}]
-        begun = {**last, "content": text_of(last) + self.delivered.text}
+        begun = {**last, "content": text_of(last) + self.delivered.to_continue}
         if self.delivered.reasoning:
             begun["reasoning_content"] = str(last.get("reasoning_content") or "") + self.delivered.reasoning
         if asked := request.asked_output:
@@ -178,7 +179,9 @@ ORDER: tuple[type, ...] = (
     Compact,
     ApplySettings,
     Resample,
+    Correct,
     AskForCalls,
+    EnforceChoice,
     Continue,
     LimitOutput,
     SetWindow,

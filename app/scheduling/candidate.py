@@ -53,6 +53,7 @@ class Candidate(msgspec.Struct, frozen=True, kw_only=True):
     memory_limit: int | None = None  # the estimated size of a prompt that it lately had no memory for
     may_evict: bool = False
     greedy_by_default: bool = False
+    ignores_choice: frozenset[str] = frozenset()
 
     repairs: tuple[Repair, ...] = ()  # all that it is known to need, which may not all apply to this request
     repair_savings: tuple[float, float] = (0, 0)  # estimated tokens, off the whole history and the compressed one

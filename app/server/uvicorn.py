@@ -13,6 +13,7 @@ import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from app.api.application import create_app
+from app.api.exchange import CLOSE_KEY
 from app.config import ConfigError, Listen
 from app.config.addresses import LOOPBACK_FOR
 from app.core.logs import log
@@ -57,6 +58,7 @@ class Connection(HttpToolsProtocol):
         self._in_headers = False
         self._framing = 0
         self._idle = 0
+        self.scope[CLOSE_KEY] = self.transport.close  # type: ignore[literal-required]
         super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:

@@ -6,7 +6,7 @@ It gives the client's output as values. The watchdog is entered only around wait
 
 import contextlib
 import math
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
 from dataclasses import dataclass
 
 import httpx
@@ -18,12 +18,14 @@ from app.fleet.backend import ASLEEP, Backend
 from app.fleet.transport import NETWORK_ERRORS, as_upstream_error, body_of
 from app.output.continuation import CannotContinue
 from app.output.pipeline import Finished, Pipeline
-from app.output.stage import StageContext
+from app.output.stage import Mending, StageContext
 from classifier import MAX_BODY, Cause, Failure, Fault, UpstreamError, Verdict
-from engines.chat.answer import Delivered, Delta, Relayed
+from engines.chat.answer import Choice, Delivered, Delta, Relayed
+from engines.chat.complaint import Complaint
 from engines.chat.json import Json
 from engines.chat.request import Request
 from engines.inference.wire.contract import Decoder
+from engines.inference.wire.vectors import in_batches, joined_batches
 
 ERROR_BODY_TIMEOUT = 5
 GATEWAY_TIMEOUTS = (504, 524)  # the provider behind the gateway may have gone on
@@ -39,6 +41,7 @@ class AttemptFailed:
     delivered: Delivered  # all that the client has, of this attempt and those before
     output_seconds: float | None  # how long it took, if the model had begun to answer
     cannot_continue: bool  # asking this target to continue again would be no use
+    complaint: tuple[Choice, Complaint] | None  # what the model wrote, and what to tell it
     best_effort: Finished | None  # the invalid answer, where the client could use it
 
 
@@ -101,6 +104,8 @@ class Attempt:
         self._stages = stages
         self._pipeline = Pipeline(stages)
         self._decoder: Decoder | None = None
+        self._parts: list[Relayed] = []  # of a batch that is split
+        self._batch_usage: Json | None = None
         self.watchdog = Watchdog(
             timeouts, expects_bytes=not (stages.wire.buffers_tool_calls and request.body.get("tools"))
         )
@@ -111,14 +116,21 @@ class Attempt:
         return self._decoder.said if self._decoder else ""
 
     @property
+    def mended(self) -> list[str]:
+        """It grows as the answer is read."""
+        return self._stages.mended
+
+    @property
     def usage(self) -> Json | None:
         """The backend's count of this attempt alone, if the answer came to its end."""
+        if self._request.batch_size:
+            return self._batch_usage
         return self._decoder.usage if self._decoder and self._decoder.finished else None
 
     @property
     def cost_nothing(self) -> bool:
         """Whether it is known that the request never arrived, or was refused before any output."""
-        if not isinstance(self.result, AttemptFailed) or self.result.output_seconds is not None:
+        if not isinstance(self.result, AttemptFailed) or self.result.output_seconds is not None or self._parts:
             return False
         failure = self.result.failure
         never_arrived = failure.fault in (Fault.UNREACHABLE, Fault.NO_SOCKETS) and failure is not ASLEEP
@@ -126,39 +138,57 @@ class Attempt:
 
     async def outputs(self) -> AsyncGenerator[list[Delta]]:
         """Gives what goes to the client, as it comes. Afterwards `result` is set."""
-        wire = self._stages.wire
-        watchdog = self.watchdog
-        backend = self._backend
-        watchdog.start()
         try:
-            encoded = wire.encode(self._request, self._model, continues=self._stages.continues)
-            with watchdog:
-                response = await backend.send(encoded.path, encoded.data, encoded.content_type)
-            # Closing the response is what frees the box, when the client has hung up.
-            async with contextlib.aclosing(response), contextlib.aclosing(body_of(response)) as body:
-                with watchdog:
-                    await _check_status(response)
-                content_type = response.headers.get("content-type", "")
-                self._decoder = decoder = wire.decoder(self._request, self._model, encoded, content_type)
-                while True:
-                    data = await _next_bytes(body, decoder, watchdog)
-                    backend.was_heard = True
-                    deltas = decoder.feed(data)
-                    is_last = data is None or decoder.done
-                    if not (is_last and decoder.finished) and deltas and (ready := self._pipeline.feed(deltas)):
-                        yield ready
-                        watchdog.wrote()
-                    watchdog.follow(decoder)  # after the yield, as a slow client is no silence
-                    if is_last:
-                        break
-            answer = decoder.answer()
-            self.result = Finished(answer, []) if isinstance(answer, Relayed) else self._pipeline.finish(deltas, answer)
+            for request in in_batches(self._request):
+                async with self._sent(request) as (body, decoder):
+                    while True:
+                        data = await _next_bytes(body, decoder, self.watchdog)
+                        self._backend.was_heard = True
+                        deltas = decoder.feed(data)
+                        if (data is None or decoder.done) and decoder.finished:
+                            break  # these deltas go with the answer
+                        if deltas and (ready := self._pipeline.feed(deltas)):
+                            yield ready
+                            self.watchdog.wrote()
+                        self.watchdog.follow(decoder)  # after the yield, as a slow client is no silence
+                        deltas = []
+                        if self._pipeline.stops_the_box:
+                            decoder.stop()
+                        if data is None or decoder.done:
+                            break
+                    self.watchdog.follow(decoder)
+                answer = decoder.answer()
+                if isinstance(answer, Relayed):
+                    self._parts.append(answer)
+            self.result = self._relayed() if isinstance(answer, Relayed) else self._pipeline.finish(deltas, answer)
         except UpstreamError as error:
             self.result = self._failed(error)
         except NETWORK_ERRORS as error:
             self.result = self._failed(as_upstream_error(error))
         finally:
-            watchdog.stop()
+            self.watchdog.stop()
+
+    @contextlib.asynccontextmanager
+    async def _sent(self, request: Request) -> AsyncIterator[tuple[AsyncGenerator[bytes], Decoder]]:
+        """Leaving closes the response, which is what frees the box."""
+        wire = self._stages.wire
+        self.watchdog.start()
+        encoded = wire.encode(request, self._model, continues=self._stages.continues)
+        with self.watchdog:
+            response = await self._backend.send(encoded.path, encoded.data, encoded.content_type)
+        async with contextlib.aclosing(response), contextlib.aclosing(body_of(response)) as body:
+            with self.watchdog:
+                await _check_status(response)
+            self._decoder = wire.decoder(request, self._model, encoded, response.headers.get("content-type", ""))
+            yield body, self._decoder
+
+    def _relayed(self) -> Finished:
+        whole = self._parts[0]
+        if self._request.batch_size:
+            whole, self._batch_usage = joined_batches(self._parts)
+        if any(part.was_recoded for part in self._parts):
+            self._stages.note_mending(Mending.ENCODING)
+        return Finished(whole, [], mended=tuple(self.mended))
 
     def _failed(self, error: UpstreamError) -> AttemptFailed:
         release_frames(error)
@@ -171,6 +201,7 @@ class Attempt:
             delivered=self._pipeline.delivered_after(error),
             output_seconds=self.watchdog.elapsed if self._decoder and self._decoder.progress else None,
             cannot_continue=isinstance(error, CannotContinue) and not error.by_chance,
+            complaint=self._pipeline.complaint,
             best_effort=self._pipeline.best_effort,
         )
 

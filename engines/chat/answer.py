@@ -100,6 +100,7 @@ class Relayed(Struct, frozen=True):
 
     body: bytes
     content_type: str = "application/json"
+    was_recoded: bool = False  # its vectors came in another encoding than was asked for
 
 
 class Delivered(Struct, frozen=True, kw_only=True):
@@ -109,6 +110,7 @@ class Delivered(Struct, frozen=True, kw_only=True):
     is_exact: bool = True  # it ends at a place that an answer can be continued from
     needs_only_calls: bool = False  # the text, with `next_text`, is whole
     text: str = ""
+    without_loops: str | None = None  # the text, where repeats in it would set the model off again
     reasoning: str = ""
     next_text: str = ""  # how the broken attempt went on from there, which was held back
     tokens: int = 0  # about how many the text and the reasoning are
@@ -116,7 +118,7 @@ class Delivered(Struct, frozen=True, kw_only=True):
     @property
     def to_continue(self) -> str:
         """The text that the next attempt must go on from, if any."""
-        return "" if self.needs_only_calls else self.text
+        return "" if self.needs_only_calls else self.without_loops or self.text
 
 
 def new_id(prefix: str) -> str:

@@ -9,6 +9,7 @@ from engines.chat.messages import Message, is_media, text_of
 from engines.chat.roles import INSTRUCTION_ROLES
 from engines.chat.sample import sample_of
 from engines.chat.size import history_tokens, longest_input, text_tokens, value_tokens
+from engines.chat.tool_choice import ToolChoice, tool_choice_of
 
 AUDIO_BYTES_PER_TOKEN = 100  # ten tokens a second, in the smallest encodings of speech
 OUTPUT_LIMITS = ("max_completion_tokens", "max_tokens", "n_predict")
@@ -53,6 +54,7 @@ class Request:
     prefills: bool = False  # its last message is the start of the answer
     window: int | None = None  # the size to run the model with, on an engine that takes one
     output_room: int | None = None  # the most that this window can have left for the answer
+    batch_size: int | None = None  # its inputs are sent so many at a time
     guards: bool = False  # what the answer says is checked too
     strict_format: bool = False  # an answer that breaks its schema is no use, whatever the body's `strict` says
     parses_calls: bool = False  # its dialect cannot say a call whose arguments are not a JSON object
@@ -117,6 +119,10 @@ class Request:
         return {each["name"]: section(each, "parameters") for each in functions if isinstance(each.get("name"), str)}
 
     @property
+    def tool_choice(self) -> ToolChoice:
+        return tool_choice_of(self.body)
+
+    @property
     def opening(self) -> tuple[int, float]:
         """A hash and the size of its instructions and tools, which many conversations share."""
         first = self.messages[:1]
@@ -152,3 +158,9 @@ def chat_size(body: Json) -> float:
 def largest_limit(body: Json) -> int | None:
     """Where a request limits its output under several names, a backend may heed any of them."""
     return max((limit for limit in map(body.get, OUTPUT_LIMITS) if type(limit) is int and limit > 0), default=None)
+
+
+def inputs_of(request: Request) -> list[object]:
+    """Of a request for embeddings. A list of tokens is one input."""
+    inputs = request.body["input"]
+    return inputs if isinstance(inputs, list) and type(inputs[0]) is not int else [inputs]

@@ -19,4 +19,4 @@ async def test_a_call_that_the_client_could_not_run_is_asked_for_again(box, serv
         assert reply.status_code == 200
         assert TEXT in reply.text
         assert re.search(r'line[\\": ]+north', reply.text)
-    assert len(garbling.requests) == len(sound.requests) == 2
+    assert (len(garbling.requests), len(sound.requests)) == (4, 2)

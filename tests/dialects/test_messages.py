@@ -70,6 +70,7 @@ async def test_a_memory_ceiling_a_break_and_a_long_wait(box, serve):
 
         a.fail(Abort(6))
         a.fail(MemoryRefusal(), times=None)
+        await proxy.edit({"backends": {"a": a.url}})  # so that a whole reply fails before it is given its 200
         for ask, status in ((streamed, 200), (created, 503)):
             with pytest.raises(anthropic.APIStatusError) as failure:
                 await ask(client)

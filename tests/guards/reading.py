@@ -13,7 +13,7 @@ class Reading:
 
     def __init__(self, text, question="Go on.", finish="stop", size=5, field="content", calls=(), **fields):
         messages = fields.pop("messages", [{"role": "user", "content": question}])
-        request = replace(chat_request(messages, stream=True, **fields), guards=True)
+        request = replace(chat_request(messages, **{"stream": True} | fields), guards=True)
         pipeline = Pipeline(StageContext(request))
         parts = [text[i : i + size] for i in range(0, len(text), size)] if isinstance(text, str) else text
         said = {"text" if field == "content" else "reasoning": "".join(parts)}
@@ -29,4 +29,5 @@ class Reading:
             setattr(self, "borne" if finished else "flaw", invalid.failure.fault)
         if finished:
             self.sent = self.early + joined(finished.unsent)
+            self.mended = finished.mended
             self.choice = finished.answer.choices[0]

@@ -1,6 +1,7 @@
 import pytest
 
 from app.output.guards.json_format import JsonGuard
+from app.output.mending.json_value import JsonValue
 from app.output.stage import InvalidAnswer, StageContext
 from engines.chat.answer import Choice, Delivered, Delta, joined
 from engines.chat.request import Endpoint, Request
@@ -23,12 +24,15 @@ def read(text, fields=STRICT, prefill="", delivered="", finish_reason="stop", **
     """What streamed, what came at the end, and the flaw. They must be the same at every split."""
     results = set()
     for size in range(1, min(len(text), 40) + 2):
-        guard = JsonGuard(context(fields, prefill, delivered))
-        sent = "".join(joined(guard.feed([Delta(text[i : i + size])])) for i in range(0, len(text), size))
-        ending = guard.finish(Choice(text=delivered + text, finish_reason=finish_reason, **choice))
-        if ending.invalid and not ending.invalid.is_usable:
-            raise ending.invalid
-        results.add((sent, joined(ending.deltas), ending.invalid is not None))
+        stages = context(fields, prefill, delivered)
+        mending = JsonValue(stages)
+        sent = "".join(joined(mending.feed([Delta(text[i : i + size])])) for i in range(0, len(text), size))
+        rest = joined(mending.finish(Choice(finish_reason=finish_reason, **choice)).deltas)
+        whole = Choice(text=delivered + sent + rest, finish_reason=finish_reason, **choice)
+        invalid = JsonGuard(stages).finish(whole).invalid
+        if invalid and not invalid.is_usable:
+            raise invalid
+        results.add((sent, rest, invalid is not None))
     [result] = results
     return result
 
@@ -40,12 +44,12 @@ def test_other_requests_are_left_alone(fields):
 
 @pytest.mark.parametrize("text", [GOOD, f"\n {GOOD}\n", '{"secret": "\\ud83d", "n": 1e999}'])
 def test_json_streams_as_it_comes(text):
-    assert read(text) == (text, "", False)
+    assert read(text) == (text.rstrip(), text[len(text.rstrip()) :], False)
 
 
 def test_reasoning_is_not_held_and_opens_nothing():
     thought = Delta("Let me see", "reasoning_content")
-    assert JsonGuard(context(STRICT)).feed([thought, Delta("{")]) == [thought, Delta("{")]
+    assert JsonValue(context(STRICT)).feed([thought, Delta("{")]) == [thought, Delta("{")]
 
 
 @pytest.mark.parametrize("form", ["```json\n%s\n```", "\n```\n%s\n```\n", "````JSON\r\n%s\r\n````", "```json%s"])

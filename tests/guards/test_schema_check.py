@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from app.output.guards.schema_check import LONGEST_MESSAGE, LONGEST_QUOTE, breach
+from app.output.schema_check import LONGEST_MESSAGE, LONGEST_QUOTE, breach
 
 A, B = {"pattern": "^a"}, {"pattern": "^b"}
 DRAFT_7 = "http://json-schema.org/draft-07/schema#"

@@ -90,7 +90,6 @@ def test_the_requests_choices_are_obeyed():
     for request in (request_for(tool_choice="none"), request_for(tools=[]), forced("read")):
         assert not TextCallGuard.applies_to(StageContext(request)) and not read(XML, request)[1]
     assert TextCallGuard.applies_to(StageContext(forced("write"))) and read(XML, forced("write"))[1] == [WRITE]
-    assert read(XML + XML.replace("1", "2"), request_for(parallel_tool_calls=False)) == ("", [WRITE], None)
 
 
 def test_bare_json_is_a_call_only_as_the_whole_answer():

@@ -47,6 +47,11 @@ BETTER = {
         asking("Give JSON with the key color.", response_format={"type": "json_object"}),
         lambda choice: isinstance(json.loads(choice["text"]), dict),
     ),
+    "a call demanded of a greeting": (
+        asking("Hello!", tools=TOOLS, tool_choice="required"),
+        lambda choice: [name for name, _ in choice["calls"]] == ["weather"],
+    ),
+    "none": (IN_OSLO | {"tool_choice": "none"}, lambda choice: choice["text"] and not choice["calls"]),
     "named": (
         IN_OSLO | {"tool_choice": {"type": "function", "function": {"name": "weather"}}},
         lambda choice: choice["calls"] == [("weather", {"city": "Oslo"})],

@@ -48,7 +48,7 @@ class ChatDialect(Dialect):
         check_shape(messages, list[MessageShape], "messages")
 
     def whole(self, answer: Answer) -> Json:
-        usage = {"usage": answer.usage} if answer.usage else {}
+        usage = {"usage": self._usage(answer)} if answer.usage or not answer.original else {}
         if answer.original and all(each.whole_calls == each.tool_calls for each in answer.choices):
             for choice in answer.original["choices"]:
                 self._make_ids_new((choice.get("message") or {}).get("tool_calls") or [])

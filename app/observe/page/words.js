@@ -4,6 +4,7 @@ const TONES = { up: "good", down: "bad", ok: "good", recovered: "info", retrying
 const ACTIONS = {
   retry: "retried", wait: "waited", next_target: "next target", fallback: "fell back", compress: "compressed",
   lower_max_tokens: "lowered max_tokens", reorder: "reordered roles", resume: "resumed", evict: "tried to make room",
+  mend: "mended the answer",
   repair: "repaired", rescue_call: "made a call of text", accept: "gave the answer as it came", give_up: "gave up",
 };
 const FAILURES = {

@@ -8,6 +8,7 @@ APOSTROPHES = "'’"
 THINK = "<think>"
 THINK_END = "</think>"
 CODE_INDENT = 4
+OPEN_VALUES = (("<parameter", "</parameter>"), ("<arg_value>", "</arg_value>"))  # of a call that is written as text
 
 
 class Quoting:
@@ -118,3 +119,12 @@ class Quoting:
     def _end_paragraph(self) -> None:
         self._code = self._closing_quote = ""
         self._is_quoted_block = False
+
+
+def is_quoted(before: str) -> bool:
+    """Whether what follows this text is quoted, in a JSON string, or in a call's argument."""
+    quoting = Quoting()
+    quoting.read(before)
+    is_in_a_string = before.rpartition("\n")[2].replace("\\\\", "").replace('\\"', "").count('"') % 2 == 1
+    is_in_a_value = any(before.count(opener) > before.count(closer) for opener, closer in OPEN_VALUES)
+    return quoting.is_quoted or is_in_a_string or is_in_a_value

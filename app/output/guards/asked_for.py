@@ -50,6 +50,10 @@ class AskedFor:
         cells = [rows * columns for rows, columns in grids if max(rows, columns) <= LARGEST_GRID]
         return MISCOUNT * max([*map(_value, SO_MANY_THINGS.finditer(self._asked)), *cells], default=0)
 
+    @property
+    def any_number(self) -> int:
+        return MISCOUNT * self._numbers[0]
+
     @cached_property
     def speaks_of_repeating(self) -> bool:
         return bool(REPEATING.search(self._asked))

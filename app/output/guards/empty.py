@@ -34,7 +34,7 @@ class EmptyGuard(Stage):
         return ready
 
     def finish(self, choice: Choice) -> Ending:
-        if self.is_transparent or choice.tool_calls or choice.finish_reason in CUT_SHORT:
+        if self.is_transparent or choice.tool_calls or choice.finish_reason in CUT_SHORT or self._request.stops:
             return Ending(self._held, choice)
         what = "only reasoning" if choice.reasoning.strip() else "nothing in it"
         return Ending(self._held, choice, InvalidAnswer(Fault.EMPTY, f"the answer has {what}", is_usable=True))

@@ -1,4 +1,4 @@
-"""Stops text, reasoning or arguments that go round in an exact cycle.
+"""Stops text, reasoning or arguments that go round in a cycle: an exact one, or one of lines that only count.
 
 Honest text repeats too, as in a matrix or a blank form, but it leaves its cycle. So a cycle is only held back at first.
 It is a loop when the answer ends inside it, or when it goes on for longer than honest text does.
@@ -13,6 +13,7 @@ from dataclasses import dataclass
 
 from app.output.continuation import FENCE
 from app.output.guards.asked_for import AskedFor
+from app.output.guards.counted_lines import CountedLines
 from app.output.stage import Ending, InvalidAnswer, Stage, StageContext
 from classifier import Fault
 from engines.chat.answer import CUT_SHORT, Choice, Delta
@@ -97,6 +98,7 @@ class LoopGuard(Stage):
             ARGUMENTS: CycleFinder(),
         }
         self._asked_for = AskedFor(context.request)
+        self._counted = {TEXT: CountedLines(), REASONING: CountedLines(), ARGUMENTS: CountedLines()}
         self._latest = TEXT
         self._held: list[Delta] = []
         self._allowed = ("", 0)  # a unit, and how many copies of it were asked for
@@ -107,19 +109,31 @@ class LoopGuard(Stage):
             if delta.text:
                 self._feed(REASONING if delta.is_reasoning else TEXT, delta.text)
             self._held.append(delta)
-            if not self._finders[self._latest].cycle:
+            if not self._is_suspect():
                 ready += self._held
                 self._held = []
         return ready
+
+    def _is_suspect(self) -> bool:
+        cycle = self._finders[self._latest].cycle
+        return bool((cycle and not self._is_space_in_json(cycle)) or self._counted[self._latest].unit)
+
+    def _is_space_in_json(self, cycle: Cycle) -> bool:
+        """That is left to the stage which knows where the strings are, and whether the value is whole."""
+        return cycle.unit.isspace() and self._latest == TEXT and self._request.wants_json
 
     def feed_call(self, fragment: str) -> None:
         self._feed(ARGUMENTS, fragment)
 
     def finish(self, choice: Choice) -> Ending:
         cycle = self._finders[self._latest].at_end()
-        is_long = cycle and cycle.length >= AT_THE_END and cycle.copies >= FEWEST_COPIES
+        is_long = (
+            cycle and not self._is_space_in_json(cycle) and cycle.length >= AT_THE_END and cycle.copies >= FEWEST_COPIES
+        )
         if cycle and is_long and cycle.copies > self._copies_asked(cycle) and not self._was_meant(cycle, choice):
             raise self._looping(cycle)
+        if choice.finish_reason in CUT_SHORT:
+            self._judge_counted(AT_THE_END)
         return Ending(self._held, choice)
 
     def _was_meant(self, cycle: Cycle, choice: Choice) -> bool:
@@ -145,6 +159,19 @@ class LoopGuard(Stage):
             if cycle.copies > max(self._copies_asked(cycle), self._asked_for.things):
                 raise self._looping(cycle)
 
+        lines = self._counted[kind]
+        for _ in lines.feed(text):
+            self._judge_counted(IN_CODE if finder.is_in_code or not _is_prose(lines.unit) else IN_PROSE)
+
+    def _judge_counted(self, longest: int) -> None:
+        """Any number that the user named may be how many were asked for. A form's blank lines are honest too."""
+        lines = self._counted[self._latest]
+        if not lines.unit or lines.length < longest or BLANK.search(lines.unit) or not _has_words(lines.unit):
+            return
+        copies = lines.length // len(lines.unit)
+        if copies >= FEWEST_COPIES and copies > self._asked_for.any_number:
+            raise InvalidAnswer(Fault.LOOP, f"the {self._latest} repeats one item {copies} times, with a counter")
+
     def _copies_asked(self, cycle: Cycle) -> int:
         if self._allowed[0] != cycle.unit:
             self._allowed = cycle.unit, self._asked_for.copies(cycle.unit)
@@ -152,7 +179,13 @@ class LoopGuard(Stage):
 
     def _looping(self, cycle: Cycle) -> InvalidAnswer:
         description = f"the {self._latest} repeats the same {len(cycle.unit)} characters {int(cycle.copies)} times"
-        return InvalidAnswer(Fault.LOOP, description, spoils_text=self._latest == TEXT)
+        return InvalidAnswer(Fault.LOOP, description, period=len(cycle.unit) if self._latest == TEXT else 0)
+
+
+def without_repeats(text: str, period: int) -> str:
+    """Up to the same place in the cycle's first copy, so that what follows joins on to the whole text too."""
+    copies = (len(text) - _start_of_cycle(text, period)) // period if len(text) >= 2 * period else 1
+    return text[: len(text) - (copies - 1) * period] if copies > 1 else text
 
 
 def _is_prose(unit: str) -> bool:

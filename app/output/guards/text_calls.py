@@ -11,7 +11,6 @@ It will be run on someone's machine, so it stays text unless all of this holds:
 
 import json
 import re
-from collections import deque
 
 from msgspec.structs import replace
 
@@ -20,12 +19,16 @@ from app.output.call_formats.echoes import repeats_call, repeats_text
 from app.output.call_formats.quoting import THINK_END
 from app.output.call_formats.scanner import Scanner
 from app.output.call_formats.schema import typed
+from app.output.held import Held
+from app.output.mending.calls import meant_tool
 from app.output.stage import Ending, InvalidAnswer, Stage, StageContext
 from classifier import Fault
 from engines.chat.answer import CONTENT, CUT_SHORT, Choice, Delta, joined, new_id
+from engines.chat.complaint import UNREADABLE_CALL, Complaint, unknown_tool
 from engines.chat.json import Json, section
 from engines.chat.messages import text_of
 from engines.chat.request import Request
+from engines.chat.tool_choice import FREE_CHOICE
 from engines.inference.wire.shapes import MAX_CALLS
 
 INTRODUCTION = 400  # characters before a call, in which it may be introduced as an example
@@ -38,34 +41,25 @@ INTRODUCES_AN_EXAMPLE = re.compile(
 
 
 class Field:
-    """The text or the reasoning: its scanner, and the pieces that it holds."""
+    """The text or the reasoning: its scanner, and the deltas that it holds."""
 
     def __init__(self, scanner: Scanner) -> None:
         self.scanner = scanner
-        self.deltas: deque[Delta] = deque()
+        self.deltas = Held()
         self.recent = ""  # the end of what has gone on
 
     def feed(self, delta: Delta) -> list[Delta]:
-        before = self.scanner.held + len(delta.text)
-        self.deltas.append(delta)
+        self.deltas.add(delta)
         self.scanner.feed(delta.text)
-        return self._release(before - self.scanner.held)
+        return self._release()
 
     def end(self) -> list[Delta]:
-        before = self.scanner.held
         self.scanner.end()
-        return self._release(before - self.scanner.held)
+        return self._release()
 
-    def _release(self, size: int) -> list[Delta]:
-        released = []
-        while size:
-            delta = self.deltas.popleft()
-            if len(delta.text) > size:
-                self.deltas.appendleft(Delta(delta.text[size:], delta.field, delta.index))
-                delta = replace(delta, text=delta.text[:size])
-            released.append(delta)
-            size -= len(delta.text)
-            self.recent = self.recent[-INTRODUCTION:] + delta.text
+    def _release(self) -> list[Delta]:
+        released = self.deltas.take(self.deltas.size - self.scanner.held)
+        self.recent = self.recent[-INTRODUCTION:] + joined(released)
         return released
 
 
@@ -119,14 +113,18 @@ class TextCallGuard(Stage):
             return as_text
         if scanner.is_broken:
             description = "a tool call written as text is unfinished or cannot be parsed"
-            return Ending(released, choice, InvalidAnswer(Fault.BAD_CALL, description, spoils_text=not scanner.held))
-        if any(call.name not in self._tools for call in calls):
+            complaint = Complaint(UNREADABLE_CALL)
+            invalid = InvalidAnswer(Fault.BAD_CALL, description, complaint=complaint, spoils_text=not scanner.held)
+            return Ending(released, choice, invalid)
+        calls = [TextCall(meant_tool(name, self._tools), arguments) for name, arguments in calls]
+        if unknown := next((call.name for call in calls if call.name not in self._tools), None):
+            complaint = Complaint(unknown_tool(unknown, self._tools))
             description = "a call written as text names a tool that is not offered"
             call_text = joined(each for each in field.deltas if each.field == CONTENT)
-            invalid = InvalidAnswer(Fault.BAD_CALL, description, is_usable=True, call_text=call_text)
+            invalid = InvalidAnswer(
+                Fault.BAD_CALL, description, complaint=complaint, is_usable=True, call_text=call_text
+            )
             return as_text._replace(invalid=invalid)
-        if self._request.body.get("parallel_tool_calls") is False:
-            del calls[1:]
         return self._without_text(field, released, replace(choice, tool_calls=list(map(_structured, calls))))
 
     def _is_echo(self, scanner: Scanner) -> bool:
@@ -139,7 +137,7 @@ class TextCallGuard(Stage):
         return repeats_text(sources, shown) or repeats_call([call for call, _ in scanner.calls], shown)
 
     def _without_text(self, field: Field, released: list[Delta], choice: Choice) -> Ending:
-        deltas = released + [Delta("", "", each.index, extra=each.extra) for each in field.deltas if each.extra]
+        deltas = released + field.deltas.drop()
         if field is self._text and field.scanner.closes_thought:
             deltas.append(Delta(THINK_END, CONTENT, choice.index))
         return Ending(deltas, replace(choice, finish_reason="tool_calls"))
@@ -152,14 +150,9 @@ def _is_an_example(before: str, scanner: Scanner) -> bool:
 
 
 def _allowed(request: Request) -> dict[str, Json]:
-    """The offered tools that `tool_choice` allows. A choice that we do not know allows none."""
-    choice = request.body.get("tool_choice")
-    if not isinstance(choice, dict):
-        return request.tools if choice in (None, "auto", "required", "any") else {}
-    listed = section(choice, "allowed_tools").get("tools")
-    chosen = listed if isinstance(listed, list) else [choice]
-    names = [section(each, "function").get("name") for each in chosen if isinstance(each, dict)]
-    return {name: schema for name, schema in request.tools.items() if name in names}
+    choice = request.tool_choice
+    is_unknown = choice == FREE_CHOICE and request.body.get("tool_choice") not in (None, "auto")
+    return {} if is_unknown else {name: schema for name, schema in request.tools.items() if choice.allows(name)}
 
 
 def _is_among(call: TextCall, structured: list[Json]) -> bool:

@@ -1,5 +1,6 @@
 """Fields that a server does not know, or names otherwise, and the forms of `tool_choice`."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -8,7 +9,7 @@ from app.rewrite.repairs.history import each_message
 from classifier.refusals import ANYONES_WORDS, NAME, Refusal, plain
 from engines.chat.json import Json, as_json, section
 from engines.chat.messages import REASONING_FIELDS
-from engines.chat.request import OUTPUT_LIMITS, Request
+from engines.chat.request import OUTPUT_LIMITS, Endpoint, Request, inputs_of
 
 # Without one of these the client would get another kind of answer than it asked for, or one with no end.
 NEVER_DROPPED = frozenset(
@@ -170,6 +171,21 @@ def json_object_as_schema(request: Request, _: str) -> Request:
         return request
     any_object = {"name": "answer", "schema": {"type": "object"}}
     return request.with_fields(response_format={"type": "json_schema", "json_schema": any_object})
+
+
+def smaller_batch(refusal: Refusal, request: Request) -> list[str]:
+    """The largest number that the refusal names below the batch's size, or else half of that."""
+    if request.endpoint is not Endpoint.EMBEDDINGS or (size := request.batch_size or len(inputs_of(request))) < 2:
+        return []
+    named = [int(each) for each in re.findall(r"\b\d{1,6}\b", refusal.verdict.message) if 1 < int(each) < size]
+    return [str(max(named, default=size // 2))]
+
+
+def in_smaller_batches(request: Request, most: str) -> Request:
+    if request.endpoint is not Endpoint.EMBEDDINGS or not most.isdecimal():
+        return request
+    is_smaller = 0 < int(most) < (request.batch_size or len(inputs_of(request)))
+    return replace(request, batch_size=int(most)) if is_smaller else request
 
 
 def needs_tools(request: Request, _: str) -> Request | None:

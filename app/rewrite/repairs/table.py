@@ -13,9 +13,9 @@ from typing import NamedTuple
 
 from app.core.records import Action
 from app.rewrite.repairs import fields, history, media, schemas
-from classifier import Cause
+from classifier import Cause, Reason
 from classifier.refusals import Refusal
-from engines.chat.request import Request, chat_size
+from engines.chat.request import Endpoint, Request, chat_size
 
 Change = Callable[[Request, str], Request | None]
 NOT_TAKEN = r"(?:not|n't) support|unsupported|only supported|no endpoints|not loaded|not (?:a )?multi-?modal"
@@ -23,9 +23,13 @@ NOT_A_PART = r"unknown variant|invalid value|expected to be|invalid message form
 OF_MEDIA = r"image|vision|modal|audio|video|\bfile\b|\bpdf|\bcontent\b|message format"
 OF_ONE_FILE = r"unsupported (?:image|audio|file)\b(?! input)|(?:image|audio|file|mime) (?:format|type|size)|at most \d"
 OF_ONE_FILE += r"|decod|base64|corrupt|identify|truncated|download|fetch|(?:failed|unable) to (?:load|open|read)"
+BATCH = "batch"
+OF_A_BATCH = (
+    r"batch|too many (?:inputs|texts|items)|per request|(?:inputs?|array|list)\b.{0,60}\b(?:items|elements|length)"
+)
 OF_A_RESULT = r"invalid .?messages|\btool\b.{0,80}(?:image|content)|image.{0,80}(?:\btool|\buser\b)"
 NOT_JSON = r"arguments|unterminated string|expecting (?:'.'|value|property)|unexpected end of|extra data|invalid json"
-OF_A_SCHEMA = r"schema|grammar|function_declarations|\btools\b.{0,80}(?:parameters|properties)|tool parameter"
+OF_A_SCHEMA = r"schema|grammar|samplers|function_declarations|\btools\b.{0,80}(?:parameters|properties)|tool parameter"
 OF_A_TEMPLATE = r"template|jinja|cannot unmarshal"
 NOT_OF_A_SCHEMA = r"raise_exception|reasoning.effort|\broles?\b|grammar stack|install|needs xgrammar"
 NO_TOOLS = (
@@ -61,7 +65,11 @@ class Repair(NamedTuple):
         return BY_NAME[self.name]
 
     def apply(self, request: Request) -> Request | None:
-        if not request.generates or self.name not in BY_NAME:  # a replica of a later release may have stored it
+        if self.name not in BY_NAME:  # a replica of a later release may have stored it
+            return request
+        if request.endpoint is Endpoint.EMBEDDINGS or self.name == BATCH:
+            return fields.in_smaller_batches(request, self.argument) if self.name == BATCH else request
+        if not request.generates:
             return request
         if self.evidence and not self.rule.evidence(request, self.argument, None).issuperset(self.evidence):
             return request
@@ -73,6 +81,12 @@ class Repair(NamedTuple):
 
 def saying(*patterns: str, unless: str | None = None) -> Callable[[Refusal], bool]:
     return lambda refusal: all(map(refusal.says, patterns)) and not (unless and refusal.says(unless))
+
+
+def _refuses_a_batch(refusal: Refusal) -> bool:
+    """llama-server's physical batch bounds one text, so no split would help."""
+    is_too_large = refusal.verdict.reason is Reason.PAYLOAD_TOO_LARGE or refusal.says(OF_A_BATCH)
+    return is_too_large and not refusal.says("physical batch")
 
 
 def _names_a_field(refusal: Refusal) -> bool:
@@ -89,6 +103,7 @@ REPAIR_RULES = (
     RepairRule("reply_after_tool", lambda r: r.verdict.cause is Cause.ROLE_ORDER, history.with_reply_after_results),
     RepairRule("tool_media", saying(OF_A_RESULT), history.with_tool_media_moved),
     RepairRule("json_object", saying(r"json.(?:object|schema)"), fields.json_object_as_schema),
+    RepairRule(BATCH, _refuses_a_batch, fields.in_smaller_batches, arguments=fields.smaller_batch),
     RepairRule("arguments", saying(NOT_JSON), history.arguments_as_objects),
     RepairRule("call_ids", saying(r"call.id", r"length of 9|9 (?:char|alpha)|too long"), history.with_short_call_ids),
     RepairRule(

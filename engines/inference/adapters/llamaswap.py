@@ -29,6 +29,7 @@ CONTINUES = re.compile(rf"{LLAMA_SERVER.pattern}|\bvllm(?: serve|\.entrypoints|-
 class LlamaSwapWire(TemplateWire):
     reports_usage = False  # any server may be behind it
     may_omit_finish_reason = True
+    ignores_choice = frozenset({"named"})
 
     def is_own_notice(self, chunk: Json) -> bool:
         """`sendLoadingState` writes as reasoning, but without the id, model and index that an engine's chunks have."""

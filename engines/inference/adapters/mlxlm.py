@@ -3,6 +3,7 @@
 import re
 
 from engines.chat.json import Json, rows
+from engines.chat.tool_choice import EVERY_DEMAND
 from engines.inference.contract import Engine, Fetch, Inventory, ModelInfo, ProbeResponse, listed_models
 from engines.inference.wire.openai import TemplateWire
 
@@ -13,6 +14,7 @@ OUTPUT_LIMIT = 16_384
 
 class MlxLmWire(TemplateWire):
     greedy_by_default = True
+    ignores_choice = EVERY_DEMAND
     prefill_progress = re.compile(rb"^: keepalive ([0-9]{1,10})/", re.MULTILINE)
 
     def streams_the_same(self, body: Json) -> bool:

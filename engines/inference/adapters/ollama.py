@@ -11,6 +11,7 @@ from cachetools import LRUCache
 
 from classifier import Fault, UpstreamError
 from engines.chat.json import Json, count, rows, section
+from engines.chat.tool_choice import EVERY_DEMAND
 from engines.inference.contract import (
     MAX_MODELS,
     Engine,
@@ -50,6 +51,7 @@ class Modelfile:
 class OllamaWire(EffortWire):
     reports_usage = True
     may_omit_finish_reason = False
+    ignores_choice = EVERY_DEMAND
 
     def streams_the_same(self, body: Json) -> bool:
         return True

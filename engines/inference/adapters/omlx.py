@@ -26,6 +26,7 @@ IDLE_AFTER = 180  # seconds since a model's last request began. One that is stil
 
 class OmlxWire(TemplateWire):
     always_streams = True
+    ignores_choice = frozenset({"named", "required"})
     writes_errors_as_text = True
     drops_leading_space = True
     strips_whole_replies = True

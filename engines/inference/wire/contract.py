@@ -40,6 +40,10 @@ class Decoder(ABC):
     def feed(self, data: bytes | None) -> list[Delta]:
         """The deltas that these bytes complete. None is the end of the body."""
 
+    def stop(self) -> None:
+        """The answer is taken as it stands, though the engine has not finished."""
+        raise NotImplementedError
+
     @abstractmethod
     def answer(self) -> Answer | Relayed: ...
 
@@ -63,6 +67,7 @@ class Wire(ABC):
     """One engine's way to be asked and to answer. It holds no state, so one serves every request."""
 
     buffers_tool_calls = True  # it may send nothing at all while it writes one
+    ignores_choice: frozenset[str] = frozenset()  # of `ToolChoice.demands`
     tells_a_cut = False  # its finish reason is known to be `length` whenever a limit cut the text
     one_token_a_delta = False
     drops_leading_space = False  # of a continuation

@@ -10,6 +10,7 @@ from classifier import Failure, UpstreamError
 from engines.chat.json import Json, arguments_of, count, rows, section, without_none
 from engines.chat.messages import BREAK, REASONING_FIELDS, Message, calls_of, is_media, part_text, parts_of
 from engines.chat.request import Endpoint, Request
+from engines.chat.tool_choice import EVERY_DEMAND
 from engines.inference.wire.contract import JSON, Decoder, Encoded, Wire
 from engines.inference.wire.sse import Event, LineSplitter
 from engines.inference.wire.stream import StreamDecoder
@@ -25,6 +26,7 @@ class NativeWire(Wire):
     """For one model. What does not generate text goes by `otherwise`."""
 
     tells_a_cut = True
+    ignores_choice = EVERY_DEMAND
 
     otherwise: Wire
     can_think: bool

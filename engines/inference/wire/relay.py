@@ -1,10 +1,7 @@
 """Checks the replies that are passed on as they came: vectors, ranks and audio. No I/O."""
 
-import base64
 import contextlib
-import math
 import re
-from array import array
 from collections.abc import Callable
 
 import msgspec
@@ -12,10 +9,11 @@ import msgspec
 from classifier import Failure, Fault, UpstreamError
 from engines.chat.answer import Relayed
 from engines.chat.json import Json
-from engines.chat.request import Endpoint, Request
+from engines.chat.request import Endpoint, Request, inputs_of
 from engines.inference.wire.contract import MAX_ANSWER, BufferingDecoder
 from engines.inference.wire.shapes import decode_reply
 from engines.inference.wire.sse import EventSplitter
+from engines.inference.wire.vectors import holds_numbers, in_encoding, is_all_zeros
 
 MAX_REPLY = 256 * 2**20
 NOT_A_NUMBER = re.compile(rb"[\[,:] ?-?(?:NaN|nan|Infinity|inf)[,\]}]")
@@ -76,30 +74,25 @@ def _results(request: Request, model: str, data: bytes) -> Relayed:
         return Relayed(data)
     if not (isinstance(reply, Rows) and (rows := reply.data or reply.results)):
         raise UpstreamError(Failure(200, body=data))
-    if request.endpoint is Endpoint.EMBEDDINGS:
-        _check_vectors(request.body["input"], rows)
-        if request.guards and not all(_holds_numbers(bytes(row.embedding)) for row in rows):
-            raise UpstreamError.by(Fault.GARBAGE, "a vector holds null or NaN")
-    fields = msgspec.json.decode(data, type=dict[str, msgspec.Raw])
-    return Relayed(msgspec.json.encode({**fields, "model": model}))
+    fields: Json = msgspec.json.decode(data, type=dict[str, msgspec.Raw]) | {"model": model}
+    if request.endpoint is not Endpoint.EMBEDDINGS:
+        return Relayed(msgspec.json.encode(fields))
+    inputs = inputs_of(request)
+    _check_vectors(inputs, rows)
+    vectors = [bytes(row.embedding) for row in rows]
+    if request.guards and not all(map(holds_numbers, vectors)):
+        raise UpstreamError.by(Fault.GARBAGE, "a vector holds null or NaN")
+    if request.guards and "" not in inputs and any(map(is_all_zeros, vectors)):
+        raise UpstreamError.by(Fault.GARBAGE, "a vector is all zeros")
+    recoded = in_encoding(fields.get("data"), vectors, request.body.get("encoding_format") or "float")
+    return Relayed(msgspec.json.encode(fields | ({"data": recoded} if recoded else {})), was_recoded=bool(recoded))
 
 
-def _check_vectors(inputs: object, rows: list[Row]) -> None:
+def _check_vectors(inputs: list[object], rows: list[Row]) -> None:
     """A caller pairs vectors with inputs by position, so a missing one would corrupt its index."""
-    batch = inputs if isinstance(inputs, list) and not all(isinstance(each, int) for each in inputs) else [inputs]
     vectors = sum(len(row.embedding) > 2 and row.embedding != Row().embedding for row in rows)
-    if vectors < len(batch):
+    if vectors < len(inputs):
         raise UpstreamError.by(Fault.DROPPED, "there are fewer vectors than inputs")
-
-
-def _holds_numbers(vector: bytes) -> bool:
-    """It is a JSON array, or 32-bit floats in base64, which is what OpenAI's SDK asks for."""
-    if not vector.startswith(b'"'):
-        return b"null" not in vector and b'"' not in vector
-    try:
-        return math.isfinite(sum(array("f", base64.b64decode(vector))))
-    except ValueError:
-        return True  # some other encoding
 
 
 def _check_speech(data: bytes, kind: str) -> None:

@@ -73,6 +73,9 @@ def whole_reply(data: bytes, may_omit_finish_reason: bool) -> Answer:
         raise UpstreamError.by(Fault.GARBLED, f"more than {MAX_CHOICES} choices")
     read = [_whole_choice(expect(c, dict, "a choice") or {}, i, may_omit_finish_reason) for i, c in enumerate(choices)]
     extra = {name: value for name, value in reply.items() if name not in ENVELOPE}
+    for message in (choice.get("message") or {} for choice in choices):
+        if message.get("tool_calls") == []:  # clients take it for a call to come
+            del message["tool_calls"]
     return Answer(read, expect(reply.get("usage"), dict, "usage"), extra, reply)
 
 

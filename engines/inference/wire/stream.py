@@ -146,6 +146,11 @@ class StreamDecoder(Decoder):
             raise UpstreamError(self.failure or self._why_it_ended())
         return Answer([self._drafts[index].finished() for index in sorted(self._drafts)], self.usage, self._extra)
 
+    def stop(self) -> None:
+        self.finished = self.done = True
+        for draft in self._drafts.values():
+            draft.finish_reason = draft.finish_reason or "stop"
+
     def _why_it_ended(self) -> Failure:
         if ONE_TOKEN_REPEATED.match(self.said[:-LONGEST_REPEATS:-1]):  # Ollama then ends it, and does not say why
             return Failure(body="the stream ended after one token had come again and again", fault=Fault.LOOP)

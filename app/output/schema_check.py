@@ -34,6 +34,10 @@ class Breach(NamedTuple):
     path: str  # such as edits[0].line; empty for the whole value. It and the message are only for the model
     message: str
 
+    @property
+    def where(self) -> str:
+        return f" at {self.path}" if self.path else ""
+
 
 def breach(schema: Json, value: object) -> Breach | None:
     """The first rule that the value certainly breaks."""
