@@ -183,7 +183,8 @@ POLICY = _with(
 
 MODEL = _with(r"model|deployment", "model")
 ABSENT = _with(
-    r"not (?:be )?found|(?:not|n't) exist|no such|(?:unknown|invalid|unsupported) model|not a valid model|not loaded"
+    r"not (?:be )?found|(?:not|n't) exist|no such|(?:unknown|invalid|unsupported|unrecogni[sz]ed) model"
+    r"|not a valid model|not loaded"
     r"|no models? (?:are |is )?(?:loaded|found|named)"
     r"|(?:not|n't|unable to|failed to) (?:find|locate|resolve) (?:\w{1,10} ){0,2}model|decommission"
     r"|been (?:deprecated|retired|removed)|no longer (?:available|supported)|no instance found"
@@ -215,9 +216,10 @@ DISCONNECTED = (
     r"|(?:cannot|could not|failed to|unable to) connect|server disconnected|socket hang up"
     r"|connect(?:ion)? (?:attempts? )?(?:fail|error)|reset before headers|no healthy upstream"
 )
+LOAD_ERROR = r"(?:error|exception) (?:(?:occurred|when|while|in|on) ){0,2}loading"
 CRASHED = _with(
     r"crash|\bterminated|unexpectedly (?:stopped|exited)|exit (?:code|status)|exited|segmentation|panic"
-    r"|compute error|not recoverable|(?:fail\w{0,3}|unable) to load(?! (?:image|audio))|load fail|error loading"
+    rf"|compute error|not recoverable|(?:fail\w{{0,3}}|unable) to load(?! (?:image|audio))|load fail|{LOAD_ERROR}"
     r"|state is failed|(?:cuda|hip|rocm) error|device lost|engine (?:is )?dead|model produced|unrecoverable"
     r"|shutdown requested|(?:was|been) shut down",
     "crashed",
@@ -241,7 +243,9 @@ ENGINE_CODE = (
     r"|(?:prediction|generation|inference) (?:error|failed|aborted)|failed to (?:predict|decode batch|sample)"
     r"|(?:error|failed|exception).{0,30}(?:during|while|in) (?:\w{1,10} ){0,2}(?:generat|inference|predict|sampl)"
     r"\w{0,6}\b(?! (?:config|param|content request))"
-    r"|while running the model|repeat limit"
+    r"|while running the model|repeat limit|(?:execution|graph|::\w{1,20}\(\)) failed|tokens to \d{1,7} placeholders"
+    r"|(?:generation|inference|prediction|completion) \S{1,40} aborted|no connected (?:db|database)"
+    r"|(?:db|database) (?:is )?(?:not connected|locked|unavailable)"
 )
 # How programs' runtimes word a fault, by language. Names and quotes have become §.
 EXCEPTION = "|".join(
@@ -259,7 +263,8 @@ EXCEPTION = "|".join(
         r"object (?:has no |is not |does not support |doesn't support |cannot be interpreted|can't be used|of type )"
         r"|has no attribute|^name \S{1,40} is not defined|no module named|cannot import name|unsupported operand"
         r"|(?:referenced before assignment|cannot access (?:local|free) variable)|not supported between instances"
-        r"|unexpected keyword|positional argument|multiple values for|values to unpack|cannot unpack|unhashable type"
+        r"|unexpected keyword|(?:positional|keyword only) argument|multiple values for|values to unpack"
+        r"|cannot unpack|unhashable type"
         r"|indices must be|can only concatenate|can't multiply sequence|bad operand|(?:from|arg is an) (?:an )?empty"
         r"|changed size during|recursion depth|codec can't (?:de|en)code|event loop is"
         r"|(?:generator|coroutine) (?:raised"
@@ -323,7 +328,7 @@ GARBLED_ROLE = r"unknown role: (?:<\||assistant\S|analysis|commentary|final|func
 SENT = r"\bmessages\b|history|previous|request body|in (?:the |your )?request(?!\.tools)|assistant message|template"
 
 UNSUPPORTED = _with(
-    r"(?:not|n't) (?:\w{1,10} )?support|unsupported|not implemented|incompatible|only support"
+    r"(?:not|n't) (?:\w{1,10} )?support|unsupported|(?:not |un)implemented|incompatible|only support"
     r"|supports? (?:only|at most)|no endpoints found that|is not an? (?:\w{1,12} ){0,3}(?:/ chat )?model"
     r"|(?:unexpected|unknown|invalid) (?:endpoint|route|url)|requires (?:--|xgrammar)|not enabled"
     r"|(?:built|compiled) without|no support",
@@ -346,6 +351,7 @@ REQUEST_PART = _with(
     r"\bmessages?\b|\brole\b|\btool (?:call|choice|result)|input audio|image url|base64|response format"
     r"|temperature|top [pk]\b|\bparameter\b|\bfield\b"
     r"|\bcontent\b.{0,20}\b(?:to be|be|is) |reasoning (?:content|effort)|stream options|logit bias"
+    r"|\b(?:height|width)\b|aspect ratio|^option §"
     r"|(?:presence|frequency|repetition) penalty|\btools\[",
     "field",
 )
@@ -359,7 +365,8 @@ ENGINE_PART = (
     r"(?:type|key|unknown) error|model file"
     r"|tensor|weight|gguf|metadata|config|checkpoint|upstream|\bresponse\b(?! format)|\boutput|\brpc|attribute"
 )
-TEMPLATE = r"jinja|(?:chat|this) template|template error|prompt template|grammar"
+SAMPLER_SETUP = r"initiali[sz]e (?:the )?sampler"  # from the request's grammar, before the model has written anything
+TEMPLATE = rf"jinja|(?:chat|this) template|template error|prompt template|grammar|{SAMPLER_SETUP}"
 ROLE_ORDER = (
     r"alternat(?:e|ing)\b.{0,40}(?:user|role|assistant)|(?:roles?|messages|turns).{0,30}alternat(?:e|ing)\b"
     r"|system (?:message|role|prompt|instruction)s?.{0,40}(?:first|beginning|start|not supported|only)"

@@ -66,7 +66,7 @@ RULES = (
         Reason.OVERLOADED,
         Cause.MODEL_LOADING,
         why="The model or the server is starting, and will answer soon.",
-        holds=both(names(w.LOADING), never(says("fail|error l"))),
+        holds=both(names(w.LOADING), never(says(f"fail|{w.LOAD_ERROR}"))),
         catches=Example(503, "Loading model", "captured: llama-server b9222"),
         near_miss=Example(500, "error loading model: bad magic", CONSTRUCTED),
     ),

@@ -10,7 +10,7 @@ UNPARSED = both(
     either(
         coded(w.OUTPUT_CODE),
         opens(w.GARBLED_ROLE),
-        says(w.OUTPUT_SYNTAX, unless=w.SENT),
+        says(w.OUTPUT_SYNTAX, unless=f"{w.SENT}|{w.SAMPLER_SETUP}"),
         says(w.GENERATED, w.UNREADABLE, unless=f"{w.SENT}|{w.UNSUPPORTED}"),
         # llama-server says "arguments as JSON" of a call in the history.
         says(w.CALL_UNREAD, unless=f"{w.SENT}|arguments as json"),
