@@ -125,6 +125,14 @@ async def test_a_schema_that_the_grammar_cannot_hold_is_answered(llama, serve):
     ]
 
 
+async def test_json_object_does_not_replace_the_clients_own_constraint(llama, serve):
+    proxy = await serve(await llama("--jinja", alias="m"))
+    only_one = {"type": "object", "properties": {"a": {"const": 1}}, "required": ["a"]}
+    for own in ({"json_schema": only_one}, {"grammar": r'root ::= "{\"a\":1}"'}):
+        fields = asking("Name a colour.", response_format={"type": "json_object"}, extra_body=own)
+        assert json.loads((await outcome(proxy.url, fields))["choices"][0]["text"]) == {"a": 1}
+
+
 async def test_vectors_are_the_same(llama, serve):
     async def vectors(url, **fields):
         async with openai.AsyncOpenAI(base_url=f"{url}/v1", api_key="unused") as client:

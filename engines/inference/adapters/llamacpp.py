@@ -44,7 +44,9 @@ class LlamaCppWire(TemplateWire):
         return is_plain and not any(map(body.get, ("logprobs", "top_logprobs", "n_probs", "verbose")))
 
     def respell(self, body: Json) -> None:
-        if body.get("response_format") == {"type": "json_object"}:  # some builds enforce it only with a schema
+        """Some builds enforce `json_object` only with a schema, which would replace the client's own constraint."""
+        is_constrained = body.get("json_schema") or body.get("grammar")
+        if body.get("response_format") == {"type": "json_object"} and not is_constrained:
             body["response_format"] = {"type": "json_object", "schema": {"type": "object"}}
 
 
