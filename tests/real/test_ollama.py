@@ -75,3 +75,17 @@ async def test_an_answer_that_is_killed_midway_does_not_pass_as_whole(ollama, se
                     await getattr(server, kill)()
     assert "error" in events[-1]
     assert not any(choice.get("finish_reason") for event in events[:-1] for choice in event["choices"])
+
+
+@pytest.mark.parametrize("own", [128, DEFAULT])
+async def test_a_model_is_not_held_to_the_window_of_one_that_was_derived_from_it(ollama, serve, own):
+    server = await ollama(DEFAULT)
+    await server.create("m")
+    await server.create("small", f"PARAMETER num_ctx {own}")
+    proxy = await serve(server, health={"interval": 600})
+    windows = []
+    for model, messages in [("small", HELLO), ("m", HELLO)] * 2 + [("m", history(4))]:
+        assert "x-failwise-compressed" not in (await proxy.chat(messages, model, max_tokens=1)).headers
+        await proxy.chat(HELLO, "unknown")  # which makes it probe
+        windows += await server.loaded_windows()
+    assert windows == [own, DEFAULT, own, DEFAULT, 512]

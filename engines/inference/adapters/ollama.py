@@ -74,6 +74,7 @@ class Ollama(Engine):
 
     def __init__(self) -> None:
         self._modelfiles = LRUCache[str, Modelfile](MAX_MODELS)  # by digest, so they never go stale
+        self._after_load = LRUCache[str, set[str]](MAX_MODELS)  # the runners that were up after each model's last load
 
     async def answers_as_itself(self, call: Fetch) -> bool:
         # Other servers imitate its /api routes, but few its greeting.
@@ -134,27 +135,41 @@ class Ollama(Engine):
         )
 
     def _runner_of(self, tag: Json, running: list[Json]) -> Json:
-        """Its row in /api/ps, or that of another model on whose runner it would run as it is."""
+        """Its row in /api/ps, or that of another model on whose runner it would run as it is.
+
+        A window that another Modelfile set may be below the default, so it counts only if a load left it in place.
+        """
         ours = self._modelfile(tag)
+        kept = self._after_load.get(_untagged(str(tag.get("name"))), ())
         same = (row for key in ("name", "digest") for row in running if tag.get(key) and row.get(key) == tag[key])
         sharing = (
             row
             for row in running
             if ours.weights and ours.weights == self._modelfile(row).weights
             if ours.own_window in (None, row.get("context_length"))
+            if ours.own_window or not self._modelfile(row).own_window or _runner_id(row) in kept
         )
         return next(same, None) or next(sharing, {})
 
     def describe(self, inventory: Inventory, model: str) -> ModelInfo | None:
         if found := inventory.models.get(model) or inventory.models.get(f"{model}:latest"):
             return found
-        name = model.lower()
-        listed = (info for each, info in inventory.models.items() if each.lower() in (name, f"{name}:latest"))
+        name = _untagged(model)
+        listed = (info for each, info in inventory.models.items() if _untagged(each) == name)
         return next(listed, CLOUD if CLOUD_NAME.search(name) else None)
 
     async def load(self, call: Fetch, model: str, window: int | None = None) -> None:
         (await call("/api/generate", {"model": model} | ({"options": {"num_ctx": window}} if window else {}))).checked()
-        await call("/api/ps")  # waits out another model's load, which the next probe has no time for
+        running = await call("/api/ps")  # it also waits out another model's load, which the next probe has no time for
+        self._after_load[_untagged(model)] = set(map(_runner_id, rows(running.json(), "models")))
+
+
+def _untagged(name: str) -> str:
+    return name.lower().removesuffix(":latest")
+
+
+def _runner_id(row: Json) -> str:
+    return f"{row.get('digest')} {row.get('context_length')}"
 
 
 def _kind(row: Json) -> list[object]:
