@@ -259,7 +259,9 @@ class Backend:
         """Loads the model with a larger window. One that does not load, or leaves the GPU, is ruled out for a while."""
         call = functools.partial(self.call, timeout=timeout)
         sizes = self.stats[model].sizes
-        before = sizes.present(self.describe(model))
+        info = self.describe(model)
+        sizes.observe(info)  # probes observe only the listed name, and a config may leave out the tag
+        before = info.loaded_window or sizes.usual
         try:
             with sizes.growing(window):
                 await self.engine.load(call, model, window)

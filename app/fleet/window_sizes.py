@@ -59,5 +59,5 @@ class WindowSizes:
         return self.is_grown(info) and info.gpu_share < least
 
     def rule_out(self, window: int) -> None:
-        self._too_large = window
+        self._too_large = min(window, self._too_large) if self._clock() < self._too_large_until else window
         self._too_large_until = self._clock() + TOO_LARGE_FOR
