@@ -48,7 +48,13 @@ class Routes:
             return self._configured(name, model)
         if targets := self._listing(name):
             return Route(name if any(each.model == name for each in targets) else targets[0].model, targets)
-        return self._aliased(name)
+        return self._aliased(name) or self._in_another_case(name)
+
+    def _in_another_case(self, name: str) -> Route | None:
+        """Ollama takes a name in any case, and tags such as Q4_K_M are often typed so."""
+        spellings = (name.lower(), f"{name.lower()}:latest")
+        known = next((each for each in self.names() if each.lower() in spellings), None)
+        return self.for_client(known) if known else None
 
     def _aliased(self, name: str) -> Route | None:
         """The most exact alias wins, so that "claude-haiku-*" can stand beside "claude-*"."""

@@ -1,11 +1,13 @@
 """Ollama's own API, in what a real server on a CPU cannot show: a GPU, a thinking model, and releases from 0.30 on."""
 
+import asyncio
 import json
 
 import pytest
 from aiohttp import web
 
 from tests.support.chat import QUESTION, answer, conversation
+from tests.support.process import eventually
 from tests.support.proxy import backend
 
 DEFAULT = 1024
@@ -22,11 +24,14 @@ class NativeOllama:
         self.loads, self.chats = [], []
         self.scripts = []  # the messages of the next answers. A string is an error
         self.written = 2
+        self.failed_loads = []
+        self.may_fail = asyncio.Event()
+        self.may_fail.set()
 
     async def handle(self, request):
         body = await request.json() if request.can_read_body else {}
         if request.path in ("/api/chat", "/api/generate"):
-            return self.generate(body)
+            return await self.generate(body)
         on_gpu = 100 if (self.window or 0) <= self.on_gpu else 80
         running = [self.row | {"context_length": self.window, "size": 100, "size_vram": on_gpu}] if self.window else []
         info = {"general.architecture": "llama", "llama.context_length": 8192}
@@ -39,9 +44,11 @@ class NativeOllama:
         }
         return web.json_response(pages[request.path])
 
-    def generate(self, body):
+    async def generate(self, body):
         size = body.get("options", {}).get("num_ctx", DEFAULT)
         if size > self.loadable:
+            self.failed_loads.append(size)
+            await self.may_fail.wait()
             self.window = None
             return web.json_response({"error": "model requires more system memory than is available"}, status=500)
         if size != self.window:
@@ -71,10 +78,11 @@ async def native():
     await runner.cleanup()
 
 
+@pytest.mark.parametrize("target", ["a/m:latest", "a/m"])
 @pytest.mark.parametrize("short_of", ["loadable", "on_gpu"])
-async def test_a_window_that_is_too_large_is_tried_once_and_the_chat_is_shortened(native, serve, short_of):
+async def test_a_window_that_is_too_large_is_tried_once_and_the_chat_is_shortened(native, serve, short_of, target):
     setattr(native, short_of, 2048)
-    proxy = await serve(native, compression={"engine": "trim"})
+    proxy = await serve(native, models={"m": {"targets": [target]}}, compression={"engine": "trim"})
     assert "x-failwise-compressed" not in (await answer(proxy, False, conversation(1500), max_tokens=9))[1]
     for _ in range(2):
         assert (await answer(proxy, False, conversation(3000), max_tokens=9))[1]["x-failwise-compressed"] == "trim"
@@ -149,3 +157,31 @@ async def test_an_image_never_goes_to_a_model_that_does_not_see(native, serve):
 async def test_a_model_of_the_config_is_found_without_its_tag(native, serve):
     proxy = await serve(backends={"a": backend(native)}, models={"m": {"aliases": ["other"]}})
     assert (await answer(proxy, False, QUESTION, "other"))[0] == "She slept."
+
+
+async def test_two_windows_that_fail_together_leave_the_smaller_one_ruled_out(native, serve):
+    native.loadable = 2048
+    native.may_fail.clear()
+    proxy = await serve(native, compression={"engine": "trim"})
+    await answer(proxy, False)
+    chats = []
+    for size in (3000, 7800):
+        chats.append(asyncio.create_task(proxy.chat(conversation(size), max_tokens=9)))
+        await eventually(lambda: len(native.failed_loads) == len(chats))
+    native.may_fail.set()
+    assert [each.headers["x-failwise-compressed"] for each in await asyncio.gather(*chats)] == ["trim", "trim"]
+    assert native.failed_loads == [4096, 8192]
+
+
+@pytest.mark.parametrize(
+    "fields", [{"top_k": "5", "min_p": ""}, {"response_format": {"type": "text", "json_schema": {"schema": {"a": 1}}}}]
+)
+async def test_an_odd_field_that_its_compatible_route_ignores_is_left_out(native, serve, fields):
+    await answer(await serve(native), False, **fields)
+    assert "format" not in native.chats[0]
+    assert set(native.chats[0]["options"]) == {"num_ctx", "num_predict"}
+
+
+async def test_a_name_is_found_in_any_case(native, serve):
+    proxy = await serve(native)
+    assert [(await proxy.chat(model=name)).status_code for name in ("M", "m:Latest", "N")] == [200, 200, 404]

@@ -16,7 +16,12 @@ from engines.inference.wire.sse import Event, LineSplitter
 from engines.inference.wire.stream import StreamDecoder
 
 PATHS = {Endpoint.CHAT: "/api/chat", Endpoint.COMPLETIONS: "/api/generate"}
-SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "frequency_penalty", "presence_penalty", "repeat_penalty")
+SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
+NATIVE_SAMPLING = (
+    "top_k",
+    "min_p",
+    "repeat_penalty",
+)  # its compatible routes ignore these, even if they are no numbers
 LEVELS = {"minimal": "low", "xhigh": "high"}  # efforts that it has no name for
 NANOSECONDS_IN_A_MILLISECOND = 1e6
 
@@ -61,7 +66,8 @@ class NativeWire(Wire):
         room = None if self.stops_at_window else request.output_room
         limit = min(filter(None, (request.asked_output, room)), default=None)
         own = {"stop": request.stops or None, "num_predict": limit, "num_ctx": request.window}
-        return without_none({name: request.body.get(name) for name in SAMPLING} | own)
+        numbers = [name for name in NATIVE_SAMPLING if type(request.body.get(name)) in (int, float)]
+        return without_none({name: request.body.get(name) for name in (*SAMPLING, *numbers)} | own)
 
 
 def _refused(why: str) -> UpstreamError:
@@ -79,11 +85,11 @@ def _prompt(body: Json) -> str:
 
 def _chat(request: Request) -> Json:
     body = request.body
-    wanted = section(body, "response_format")
+    schema = section(section(body, "response_format"), "json_schema").get("schema")
     return {
         "messages": list(_messages(request.messages)),
         "tools": body.get("tools") or None,
-        "format": section(wanted, "json_schema").get("schema") or ("json" if request.wants_json else None),
+        "format": (schema or "json") if request.wants_json else None,
         "logprobs": body.get("logprobs"),
         "top_logprobs": body.get("top_logprobs"),
     }
