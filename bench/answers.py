@@ -17,6 +17,7 @@ TOKENS, LONG_TOKENS, REASONING_TOKENS = 40, 1000, 12
 TOOL = "record"
 SCHEMA = {"type": "object", "properties": {"words": {"type": "string"}}, "required": ["words"]}
 TOOLS = [{"type": "function", "function": {"name": TOOL, "parameters": SCHEMA}}]
+MOST_REPEATS = 10  # of a loop, that a stream may have been sent before it was seen
 TEXT_LOOP = " Roundabout sentences continue indefinitely."  # no answer, and no other fault, has its first word
 _ASKED = re.compile(r"Answer for ([a-z]\d{7})")
 _MARK = re.compile(r"([a-z]\d{7})\.\d\d")
@@ -35,7 +36,7 @@ class Kind(StrEnum):
 class Outcome(StrEnum):
     WHOLE = "whole"
     FAILED = "failed"  # and the client was told so
-    STOPPED = "stopped"  # its stream had text of a loop, so it could only end in an error
+    STOPPED = "stopped"  # its stream had text of a loop, and no box went on from it
     BROKEN = "broken"  # it passes for an answer, but is cut, repeated or unreadable
     MISDELIVERED = "misdelivered"  # it has words of another request's answer
     REFUSED = "refused"  # a bad request got its 4xx
@@ -152,6 +153,9 @@ def _is_whole(path: str, mark: str, events: list[Json], streamed: bool) -> bool:
         return [row["embedding"] for row in events[0]["data"]] == [vector(MODEL, question(mark))]
     read, *endings = DIALECTS[path]
     heard, answer = read(events), answer_for(mark)
+    start, found, _ = heard.text.rpartition(text_for(mark))
+    if streamed and found and (TEXT_LOOP * MOST_REPEATS).startswith(start):  # what was sent of a loop stays
+        heard = replace(heard, text=heard.text.removeprefix(start))
     calls = answer.tool_calls
     if calls:  # a call that was written as text may leave the line break before it
         heard = replace(heard, text=heard.text.rstrip(), arguments=json.dumps(json.loads(heard.arguments)))

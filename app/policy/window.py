@@ -51,11 +51,15 @@ def size_for(state: RecoveryState, plan: AttemptPlan) -> int | None:
     prompt = least_tokens(state, plan)
     outgrown = state.of(candidate).outgrown.get(plan.compressed, 0)
     size = present
-    while size < candidate.window and (
-        size <= outgrown or prompt + min(state.asked_output or size, ANSWER_SHARE * size) > size
-    ):
+    while size < candidate.window and (size <= outgrown or prompt + _room_for_an_answer(state, size) > size):
         size = min(candidate.window, 1 << size.bit_length())
     return size
+
+
+def _room_for_an_answer(state: RecoveryState, size: int) -> float:
+    """A limit that is larger than the window says little of the answer."""
+    asked = state.asked_output
+    return asked if asked and asked <= size else ANSWER_SHARE * size
 
 
 def least_tokens(state: RecoveryState, plan: AttemptPlan) -> int:

@@ -65,7 +65,9 @@ def test_a_cut_answer_loses_only_its_fence(text, kept):
 
 
 @pytest.mark.parametrize("fields", [OBJECT, LOOSE, STRICT])
-@pytest.mark.parametrize("text", [f"Sure! {GOOD}", f"{GOOD} Done.", GOOD[:-1], '{"secret": NaN}', "```\nsecret\n```"])
+@pytest.mark.parametrize(
+    "text", [f"Sure! {GOOD} {GOOD}", f"{GOOD} {GOOD}", GOOD[:-1], '{"secret": NaN}', "```\nsecret\n```"]
+)
 def test_what_does_not_parse_is_an_error(text, fields):
     with pytest.raises(InvalidAnswer) as caught:
         read(text, fields)

@@ -3,6 +3,7 @@
 import asyncio
 import json
 
+from app.api.exchange import CLOSE_KEY
 from tests.invariants.dialects import DIALECTS
 
 TURNS = {"small": 0, "medium": 6, "large": 16}  # of about 400 tokens: they fit every window, only the large, or none
@@ -44,7 +45,11 @@ class Client:
     async def ask(self, app):
         scope = {"type": "http", "method": "POST", "path": self._dialect.path, "query_string": b""}
         headers = [(b"host", b"localhost"), (b"x-api-key", self.key.encode())]
-        await app(scope | {"headers": headers}, self._receive, self._send)
+        await app(scope | {"headers": headers, CLOSE_KEY: self._cut}, self._receive, self._send)
+
+    def _cut(self):
+        self.is_complete = True
+        self._closed.set()
 
     def keep_reading(self):
         self._pauses_after = None
@@ -77,5 +82,5 @@ class Client:
     @property
     def answer(self):
         """What it has so far."""
-        lines = (line.removeprefix(b"data: ") for line in self.received.splitlines())
+        lines = (line.removeprefix(b"data: ").lstrip() for line in self.received.splitlines())
         return self._dialect.read([json.loads(line) for line in lines if line.startswith(b"{")])

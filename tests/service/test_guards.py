@@ -45,8 +45,8 @@ async def test_a_loop_in_reasoning_is_stopped_and_sampled_otherwise(box, serve, 
     assert "look at it" not in proxy.log
 
 
-async def test_a_loop_that_the_client_has_begun_to_read_ends_in_an_error_unless_the_stream_is_held(box, serve):
-    a = await box("llamacpp", {"m": 10**6}, answer=in_turn(*[Answer(AGAIN * 4000)] * 2, Answer()))
+async def test_a_loop_that_the_client_has_begun_to_read_and_no_box_can_continue_is_an_error_unless_held(box, serve):
+    a = await box("generic", {"m": 10**6}, answer=in_turn(*[Answer(AGAIN * 4000)] * 2, Answer()))
     proxy = await serve(a, models={"held": {"targets": ["a/m"], "hold": True}})
     streamed = await proxy.stream()
     assert (len(streamed.text) < 500, streamed.finish_reasons, len(a.requests)) == (True, [], 1)
