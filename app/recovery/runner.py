@@ -50,7 +50,6 @@ from app.recovery.candidates import Candidates
 from app.recovery.reconfiguring import after_edit, resolved_again
 from app.recovery.sending import Sending, stage_context
 from app.rewrite import fingerprint
-from app.rewrite.asking_again import Correct
 from app.rewrite.edits import ApplySettings, LimitOutput
 from app.rewrite.repairs.table import Repair
 from app.scheduling.candidate import Candidate
@@ -299,7 +298,7 @@ class Runner:
             output_seconds=result.output_seconds,
             cannot_continue=result.cannot_continue,
             crowded=is_crowded(backend, sending.slot),
-            correction=Correct(*result.complaint) if result.complaint else None,
+            correction=sending.correction(*result.complaint) if result.complaint else None,
             best_effort=sending.for_the_client(kept) if kept else None,
         )
         return await self._failed(failed, sending.state, sending.slot, sending.rendered.request, sending.attempt.said)

@@ -15,9 +15,12 @@ from app.output.stage import StageContext
 from app.policy.state import RecoveryState
 from app.policy.steps import Answered, AttemptPlan
 from app.policy.window import MOST_UNDERESTIMATED
+from app.rewrite.asking_again import Correct
 from app.rewrite.edits import ApplySettings, Rendered
 from app.upstream.attempt import Attempt
-from engines.chat.answer import Answer
+from engines.chat.answer import Answer, Choice
+from engines.chat.complaint import Complaint
+from engines.chat.json import count
 from engines.chat.messages import REASONING_FIELDS, text_of
 from engines.chat.request import Request
 
@@ -47,10 +50,18 @@ class Sending:
             self.reservation.settle(total if is_known else max(total, self.reservation.tokens))
         return used
 
+    def correction(self, said: Choice, complaint: Complaint) -> Correct:
+        earlier = self.state.correction
+        counted = count((self.attempt.usage or {}).get("prompt_tokens"))
+        return Correct(said, complaint, earlier.prompt_tokens if earlier else counted)
+
     def for_the_client(self, finished: Finished) -> Answered:
         answer = finished.answer
         candidate = self.plan.candidate
         state = self.state
+        if state.correction and state.correction.prompt_tokens and isinstance(answer, Answer):
+            added = (answer.tokens("prompt_tokens") or 0) - state.correction.prompt_tokens
+            answer = answer.with_more_tokens(prompt=-max(0, added))
         if self.plan.compressed and isinstance(answer, Answer):
             # Clients that compact by the usage they are told would otherwise never do so.
             lost = state.estimate(candidate) - state.estimate(candidate, compressed=True)

@@ -19,6 +19,7 @@ class Correct:
 
     said: Choice
     complaint: Complaint
+    prompt_tokens: int | None = None  # without any correction, which is the count that the client is told
 
     @property
     def messages(self) -> list[Message]:

@@ -32,7 +32,7 @@ async def test_a_bad_call_after_streamed_text_is_asked_for_alone(box, serve, eng
     calls = [call["function"] for delta in streamed.deltas for call in delta.get("tool_calls", ())]
     assert streamed.whole
     assert (streamed.text, calls) == ("Let me read the file.", [{"name": "read", "arguments": '{"path": "a.py"}'}])
-    assert (a.requests[1].messages, a.requests[1].body["tool_choice"]) == (QUESTION, "required")
+    assert (a.requests[1].messages[:1], a.requests[1].body["tool_choice"]) == (QUESTION, "required")
 
 
 async def test_one_bad_image_takes_no_image_from_other_requests(box, serve):

@@ -6,7 +6,7 @@ import pytest
 
 from tests.recovery.refusals import CASES, IMAGE, after_showing, tool
 from tests.support.chat import answer, error
-from tests.support.simulator import TEXT, Abort, Cut, MemoryRefusal, Reply
+from tests.support.simulator import TEXT, Abort, Answer, Cut, MemoryRefusal, Reply
 
 NO_IMAGES = error(500, "image input is not supported - hint: you may need to provide the mmproj")
 
@@ -24,8 +24,10 @@ async def test_a_request_that_nobody_refuses_goes_unchanged(box, serve):
     a.strict = False
     proxy = await serve(a)
     for case in CASES:
+        a.answer = Answer("{}") if "response_format" in case.body else Answer()
+        a.requests.clear()
         reply = await proxy.chat(**case.body)
-        assert (a.requests[-1].body, reply.headers.get("x-failwise-repaired")) == ({"model": "m", **case.body}, None)
+        assert (a.requests[0].body, reply.headers.get("x-failwise-repaired")) == ({"model": "m", **case.body}, None)
 
 
 async def test_repairs_add_up_and_are_told_counted_and_remembered(box, serve):

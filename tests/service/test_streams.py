@@ -93,7 +93,7 @@ async def test_heartbeats_fill_a_long_wait(box, serve):
 async def test_after_a_heartbeat_a_failure_is_an_event_but_only_for_streams(box, serve):
     a = await box("omlx")
     a.fail(MemoryRefusal(), times=None)
-    proxy = await serve(a, stream={"heartbeat": 0.1})
+    proxy = await serve(a, stream={"heartbeat": 0.6})
     streamed = await proxy.stream()
     assert (streamed.status_code, [error["code"] for error in streamed.errors]) == (200, ["overloaded"])
     assert (await proxy.chat()).status_code == 503

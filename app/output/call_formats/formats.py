@@ -37,9 +37,13 @@ def tool_call(cursor: Cursor) -> Reading[list[TextCall]]:
 
 def tools_tag(cursor: Cursor) -> Reading[list[TextCall]]:
     """The tag in which the template lists the tools, which small models take for that of a call."""
-    yield from cursor.expect("{")
-    calls = yield from bare_json(cursor)
-    yield from cursor.expect("</tools>")
+    try:
+        yield from cursor.expect("{")
+        calls = yield from bare_json(cursor)
+        yield from cursor.expect("</tools>")
+    except Mismatch:
+        cursor.name = ""  # it is a list of tools, and no broken call
+        raise
     return calls
 
 
@@ -282,7 +286,7 @@ def _wrapped(inner: Format, opener: str, closer: str) -> tuple[Format, Format]:
 FORMATS = (
     Format("Hermes, Qwen, GLM", "<tool_call>", tool_call),
     Format("Qwen XML", "<function=", qwen),
-    Format("Qwen 2.5 Coder", "<tools>", tools_tag, Place.LINE_START),
+    Format("Qwen 2.5 Coder", "<tools>", tools_tag),
     Format("gpt-oss", "<|start|>assistant", harmony_role),
     Format("gpt-oss", "<|channel|>", harmony_channel),
     Format("gpt-oss", RECIPIENT, harmony_recipient, Place.LINE_START),

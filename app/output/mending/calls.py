@@ -11,7 +11,7 @@ from app.output.call_formats.values import GEMMA_QUOTE
 from app.output.schema_check import breach
 from app.output.stage import Ending, Mending, Stage, StageContext
 from engines.chat.answer import CUT_SHORT, Choice
-from engines.chat.json import Json, arguments_of, as_json
+from engines.chat.json import Json, arguments_of, as_json, is_too_deep
 
 AROUND_A_NAME = re.compile(r"^\s*(?:functions\.)?|(?:<[|｜].*|:\d+|\s+)$", re.DOTALL)  # what parsers leave there
 AROUND_A_KNOWN_NAME = re.compile(r"^\w{1,20}(?:\.|::?|/)|\(\)$|[\W_]")  # a made-up namespace, and another spelling
@@ -116,8 +116,10 @@ def _only_object(text: str) -> Json | None:
     except (ValueError, RecursionError):
         return None
     fields = next(filter(None, values), {})
-    is_one = not text and isinstance(fields, dict) and all(each in ({}, fields) for each in values)
-    return fields if is_one and isinstance(fields, dict) and arguments_of(json.dumps(fields)) is not None else None
+    is_one = not text and all(each in ({}, fields) for each in values)
+    if not (is_one and isinstance(fields, dict)) or is_too_deep(fields):
+        return None
+    return fields if arguments_of(json.dumps(fields)) is not None else None  # NaN is no JSON
 
 
 def _unquoted(value: Any) -> Any:
