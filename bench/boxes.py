@@ -74,8 +74,8 @@ async def running(specs: Sequence[Spec]) -> AsyncIterator[Boxes]:
 
 
 def _answer(request: sim.Received) -> sim.Answer:
-    asked = next((message for message in reversed(request.messages) if message["role"] == "user"), None)
-    return answer_for(mark_in(str(request.messages[-3:] or asked)))  # a correction adds two messages
+    asked = [message for message in request.messages if message["role"] == "user"][-2:]  # the last may be a correction
+    return answer_for(mark_in(str(asked)))
 
 
 def _can_strike(fault: sim.Fault, request: sim.Received) -> bool:

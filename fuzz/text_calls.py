@@ -29,7 +29,6 @@ CALLS = {
     "qwen": f"<tool_call>\n{FUNCTION}\n</tool_call>",
     "qwen-unopened": f"{FUNCTION}\n</tool_call>",
     "qwen-unwrapped": FUNCTION,
-    "tools-tag": f"<tools>\n{ENVELOPE}\n</tools>",
     "glm": f"{GLM}\n</tool_call>",
     "glm-one-line": GLM.replace("\n", "") + "</tool_call>",
     "gpt-oss": f"<|start|>assistant<|channel|>commentary to=functions.write <|constrain|>json{MESSAGE}",
@@ -53,7 +52,16 @@ CALLS = {
     "lfm": "<|tool_call_start|>[write(path='a', n=1)]<|tool_call_end|>",
 }
 SCHEMA = {"type": "object", "properties": {"path": {"type": "string"}, "n": {"type": "integer"}}}
-SEEDS = [text.encode() for text in (*CALLS.values(), ENVELOPE, f"<think>Hm.\n{FUNCTION}</think>", f"```\n{KIMI}\n```")]
+SEEDS = [
+    text.encode()
+    for text in (
+        *CALLS.values(),
+        ENVELOPE,
+        f"<tools>{ENVELOPE}</tools>",
+        f"<think>Hm.\n{FUNCTION}</think>",
+        f"```\n{KIMI}\n```",
+    )
+]
 WORDS = (*TEXTS, *(each.opener for each in FORMATS), *CALLS.values(), *"`'\n>,:}] ", "```", "~~~", "    ", "So ")
 WORDS += ("<think>", "</think>", "\\ud83d", "\\x41", "&#", "1e999", "[" * 40, "null")
 

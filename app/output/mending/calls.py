@@ -11,7 +11,7 @@ from app.output.call_formats.values import GEMMA_QUOTE
 from app.output.schema_check import breach
 from app.output.stage import Ending, Mending, Stage, StageContext
 from engines.chat.answer import CUT_SHORT, Choice
-from engines.chat.json import Json, arguments_of, as_json, is_too_deep
+from engines.chat.json import Json, arguments_of, as_json
 
 AROUND_A_NAME = re.compile(r"^\s*(?:functions\.)?|(?:<[|｜].*|:\d+|\s+)$", re.DOTALL)  # what parsers leave there
 AROUND_A_KNOWN_NAME = re.compile(r"^\w{1,20}(?:\.|::?|/)|\(\)$|[\W_]")  # a made-up namespace, and another spelling
@@ -113,13 +113,12 @@ def _only_object(text: str) -> Json | None:
             value, end = decoder.raw_decode(text)
             values.append(decoder.decode(value) if isinstance(value, str) else value)
             text = text[end:]
+        fields = next(filter(None, values), {})
+        is_one = not text and all(each in ({}, fields) for each in values)
+        is_sound = arguments_of(json.dumps(fields)) is not None  # it holds no NaN, and is not too deep
     except (ValueError, RecursionError):
         return None
-    fields = next(filter(None, values), {})
-    is_one = not text and all(each in ({}, fields) for each in values)
-    if not (is_one and isinstance(fields, dict)) or is_too_deep(fields):
-        return None
-    return fields if arguments_of(json.dumps(fields)) is not None else None  # NaN is no JSON
+    return fields if is_one and is_sound and isinstance(fields, dict) else None
 
 
 def _unquoted(value: Any) -> Any:
