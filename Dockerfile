@@ -1,4 +1,4 @@
-# docker run -p 8400:8400 -e FAILWISE_BACKENDS=http://studio.local:8000 -e FAILWISE_API_KEYS=secret failwise
+# docker run -p 8400:8400 -v failwise:/var/lib/failwise -e FAILWISE_BACKENDS=http://studio.local:8000 -e FAILWISE_API_KEYS=secret failwise
 FROM python:3.13-slim AS build
 WORKDIR /src
 COPY . .
@@ -8,7 +8,10 @@ FROM python:3.13-slim
 COPY --from=build /opt/failwise /opt/failwise
 ENV PATH=/opt/failwise/bin:$PATH \
     PYTHONUNBUFFERED=1 \
-    FAILWISE_LISTEN=0.0.0.0:8400
+    FAILWISE_LISTEN=0.0.0.0:8400 \
+    XDG_STATE_HOME=/var/lib
+RUN install -d -o 10001 -g 10001 -m 700 /var/lib/failwise
+VOLUME /var/lib/failwise
 # A config mounted as /etc/failwise/failwise.yaml is found with no flag.
 WORKDIR /etc/failwise
 USER 10001:10001

@@ -17,6 +17,7 @@ from app.core.records import Observer, Serving
 from app.fleet.fleet import Fleet
 from app.observe import tracing
 from app.observe.history import RecentByKey
+from app.observe.kept import KeptRequests
 from app.observe.metrics import Metrics
 from app.plugins import Plugins
 from app.recovery.tasks import SAME_MODEL, ask
@@ -31,8 +32,11 @@ class Service:
         self.requests_with_clients = 0
         self.metrics = Metrics(self.fleet)
         self.recent = RecentByKey()
+        self.kept = KeptRequests(fleet.store)
         self._tracers = tracing.from_environment()
-        self.observer = Observer(RequestLog(), self.metrics, self.recent, DailyUsage(fleet.store), *self._tracers)
+        self.observer = Observer(
+            RequestLog(), self.metrics, self.recent, self.kept, DailyUsage(fleet.store), *self._tracers
+        )
         self.refusals = Observer(RequestLog(), self.recent)  # of requests that are no inference, so are in no metric
         self._compacting = WeakValueDictionary[str, asyncio.Lock]()
         self.plugins = Plugins(fleet.config, functools.partial(ask, fleet, self.observer), self.metrics.plugin_failed)
@@ -57,7 +61,7 @@ class Service:
         """Raises ConfigError."""
         async with contextlib.aclosing(self):
             self.fleet.start()
-            await self.plugins.load()
+            await asyncio.gather(self.plugins.load(), self.kept.load())
             yield
 
     def reconfigure(self, config: Config) -> None:
@@ -89,6 +93,7 @@ class Service:
 
     async def aclose(self) -> None:
         await self.plugins.aclose()  # first, as hooks may still run tasks
+        await self.kept.aclose()
         await self.fleet.aclose()
         for tracer in self._tracers:
             await tracer.aclose()

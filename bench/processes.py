@@ -84,7 +84,7 @@ class Program:
                 self.process = subprocess.Popen(
                     command,
                     cwd=folder,
-                    env=environment() | (env or {}),
+                    env=environment() | {"XDG_STATE_HOME": str(folder / "state")} | (env or {}),
                     stdin=subprocess.DEVNULL,
                     stdout=log,
                     stderr=log,

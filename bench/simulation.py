@@ -77,7 +77,7 @@ class Box:
             target=Target(self.name, request.model),
             route=request.model,
             load=self.queue.load,
-            full=not self.queue.has_room(request.prompt),
+            full=not self.queue.has_room(request.model, request.prompt),
             speeds=self.stats[request.model].speeds,
             is_loaded=self.is_loaded(request.model),
             ahead=self.queue.work_ahead(request.key),

@@ -20,7 +20,7 @@ from bench.processes import ROOT, BenchError, Program, failwise, free_port
 from bench.report import Target, conclude, table
 from engines.chat.json import Json
 
-TURNS, QUESTIONS = 10, 8
+TURNS, QUESTIONS, BATCH = 10, 8, 12
 LEAST_GAP = 1.2  # on a busy machine more threads can be slower, and then there is nothing to gain
 TOOLS = [
     {"name": name, "description": f"{name} a file", "input_schema": {"type": "object", "properties": {}}}
@@ -139,9 +139,47 @@ async def _balance(folder: Path, rounds: int, threads: int) -> Target:
     return Target("fastest waits less than ordered", f"{ratio:.2f}x ({min(ratios):.2f} to {max(ratios):.2f})", met)
 
 
+async def _wait_beside_a_batch(url: str) -> float:
+    """The median of five chats, while another program keeps BATCH requests under way."""
+    draw = random.Random(1)
+
+    async def ask(http: aiohttp.ClientSession) -> float:
+        began = time.perf_counter()
+        messages = [{"role": "user", "content": f"{draw.randrange(10**6)}: Tell me a story."}]
+        await _ask(http, "/v1/chat/completions", messages=messages, max_tokens=12)
+        return time.perf_counter() - began
+
+    async def churn() -> None:
+        while True:
+            await ask(batch)
+
+    async with client.session(url) as batch, client.session(url) as person:
+        batch.headers["User-Agent"] = "batch/1"
+        workers = [asyncio.create_task(churn()) for _ in range(BATCH)]
+        await asyncio.sleep(2)
+        waits = [await ask(person) for _ in range(5)]
+        for worker in workers:
+            worker.cancel()
+        await asyncio.wait(workers)
+    return statistics.median(waits)
+
+
+async def _batch(folder: Path) -> Target:
+    async with _llama(folder, 1) as box:
+        direct = await _wait_beside_a_batch(box.url)
+    async with _llama(folder, 1) as box:
+        with failwise(folder, {"backends": [box.url]}) as proxy:
+            await _until_healthy(proxy)
+            through = await _wait_beside_a_batch(proxy.url)
+    table(
+        [f"A chat beside a batch of {BATCH}", "Wait"], [["direct", f"{direct:.1f} s"], ["failwise", f"{through:.1f} s"]]
+    )
+    return Target("With no settings, a chat waits less", f"{direct / through:.1f}x", through < direct)
+
+
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.waits", description=__doc__)
-    parser.add_argument("--only", choices=["prefix", "balance"], help="one of the two measures")
+    parser.add_argument("--only", choices=["prefix", "balance", "batch"], help="one of the measures")
     parser.add_argument("--rounds", type=int, default=3, help="for the balance (default: 3)")
     parser.add_argument("--threads", type=int, default=2, help="of the faster server (default: 2)")
     options = parser.parse_args(argv)
@@ -149,9 +187,11 @@ def main(argv: list[str]) -> int:
         parser.error("--rounds must be at least 1, and --threads at least 2")
     targets = []
     with tempfile.TemporaryDirectory(prefix="failwise-bench-") as folder:
-        if options.only != "balance":
+        if options.only in (None, "prefix"):
             targets.append(asyncio.run(_prefix(Path(folder))))
-        if options.only != "prefix":
+        if options.only in (None, "batch"):
+            targets.append(asyncio.run(_batch(Path(folder))))
+        if options.only in (None, "balance"):
             targets.append(asyncio.run(_balance(Path(folder), options.rounds, options.threads)))
     return conclude(targets)
 

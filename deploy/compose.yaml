@@ -12,6 +12,7 @@ services:
     volumes:
       # The folder, not the file: an editor replaces a file, and a mount of the file would keep the old one.
       - ./config:/etc/failwise:ro
+      - state:/var/lib/failwise # without it, a new container would open a daily cap again
     extra_hosts: ["host.docker.internal:host-gateway"]
     stop_grace_period: 70s # answers get 45 s and plugins 15 s
     read_only: true
@@ -35,4 +36,5 @@ secrets:
     environment: METRICS_KEY
 
 volumes:
+  state:
   prometheus:

@@ -34,6 +34,14 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture(autouse=True)
+def _own_folders(tmp_path_factory, monkeypatch):
+    """So that no test, and no process that it starts, meets the user's state or config."""
+    folder = tmp_path_factory.mktemp("home")
+    for name in ("STATE", "CONFIG"):
+        monkeypatch.setenv(f"XDG_{name}_HOME", str(folder / name.lower()))
+
+
+@pytest.fixture(autouse=True)
 def _log_level():
     """A command that is run in this process sets it."""
     level = logger.level

@@ -30,6 +30,7 @@ BODY_PAUSE = 30  # seconds with no byte of the body
 BODY_TIME = 300  # seconds for all of it
 QUOTED = re.compile(r"""(?<!\w)(['"]).*\1""", re.DOTALL)  # our messages put the client's own text in quotes
 QUOTE_A_BACKEND = (Reason.FORMAT_ERROR, Reason.UNSUPPORTED, Reason.CONTENT_POLICY)  # which may echo the prompt
+MAX_PRODUCT = 64  # characters
 MAX_KEPT = 400  # characters of a message
 HEADER_SAFE = "".join(map(chr, range(0x20, 0x7F)))
 
@@ -42,6 +43,7 @@ class Exchange:
     receive: Receive
     send: Send
     record: RequestRecord
+    address: str = ""  # the client's
     close: Callable[[], None] | None = None  # closes the connection, where the server has a way to
     caller: Caller = ANYONE
     admitted_under: Config | None = None
@@ -83,7 +85,9 @@ class Exchange:
             )
             challenge = {"www-authenticate": "Bearer"}
             raise ApiError(401, message, "invalid_api_key", "authentication_error", extra_headers=challenge)
-        self.caller = self.record.caller = replace(caller, may_pay=False) if self.turns_off("paid") else caller
+        product = self.headers.get("user-agent", "")[:MAX_PRODUCT].partition("/")[0]
+        may_pay = caller.may_pay and not self.turns_off("paid")
+        self.caller = self.record.caller = replace(caller, program=f"{self.address} {product}", may_pay=may_pay)
 
     async def raw_body(self) -> bytes | bytearray:
         """A body can take minutes to arrive, so the key is checked again if the config was edited meanwhile."""
@@ -208,6 +212,7 @@ class ExchangeMiddleware:
             receive=receive,
             send=send,
             record=record,
+            address=(scope.get("client") or [""])[0],
             close=scope.get(CLOSE_KEY),
         )
         cors = cors_headers(headers, self._service.config)

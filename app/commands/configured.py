@@ -53,7 +53,6 @@ def explains_config_errors(command: Command) -> Command:
 
 @contextlib.asynccontextmanager
 async def probed_fleet(config: Config) -> AsyncIterator[Fleet]:
-    """The fleet has no `state`, since opening that would make its file."""
-    async with contextlib.aclosing(Fleet(config.model_copy(update={"state": None}))) as fleet:
+    async with contextlib.aclosing(Fleet(config)) as fleet:
         await asyncio.gather(*(backend.probe() for backend in fleet.backends.values()))
         yield fleet

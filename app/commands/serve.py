@@ -8,6 +8,7 @@ import os
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -25,6 +26,7 @@ from app.fleet.fleet import Fleet
 from app.server.reload import Reloader, stamp_of
 from app.server.uvicorn import Server, allow_more_open_files, base_url, listen_on
 from app.service import Service
+from app.store.opening import default_state_file, open_default_store, open_store
 from engines.chat.json import Json
 
 MAX_SHOWN = 12  # models of one backend
@@ -87,7 +89,11 @@ async def _serve(
     config: Config, listener: socket.socket, style: str, reloader_for: Callable[[Service], Reloader]
 ) -> None:
     with _naming_the_line(config, "state"):
-        fleet = Fleet(config)
+        if config.state:
+            store = open_store(config.state, time.monotonic)
+        else:
+            store = open_default_store(default_state_file(config.listen.port), time.monotonic)
+    fleet = Fleet(config, store=store)
     service = Service(fleet)
     server = Server(service)
     async with server.lifespan():

@@ -13,23 +13,22 @@ from app.accounts.usage import Used, usage_table, used_in
 from app.commands.configured import add_config_argument, explains_config_errors
 from app.commands.printing import table
 from app.config import ConfigError, load_config
+from app.config.values import IN_MEMORY
 from app.core import logs
 from app.core.records import Tokens
-from app.store.opening import stored_counters
+from app.store.opening import default_state_file, stored_counters
 
 COLUMNS = ("day", *Used._fields)
 MOST_DAYS = 366
 FORMULA_SIGNS = ("=", "+", "-", "@")
-NO_STATE = (
-    "usage is kept only where the config has `state`. Add `state: state.db`, and restart failwise.\n"
-    "Until then, the status page shows today's usage since the last start."
-)
+NO_STATE = "`state: memory` keeps no usage. The status page shows today's, since the last start."
 
 Row = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_argument(parser)
+    parser.add_argument("--listen", metavar="HOST:PORT", help="as given to serve, since each port has its own file")
     parser.add_argument("--days", type=_days, default=7, metavar="N", help="how many UTC days; default: 7")
     parser.add_argument("--until", type=_day, metavar="YYYY-MM-DD", help="the last of them; default: today")
     form = parser.add_mutually_exclusive_group()
@@ -52,8 +51,9 @@ def _day(text: str) -> date:
 
 @explains_config_errors
 def run(args: argparse.Namespace) -> int:
-    state = load_config(args.config, to_serve=False).state
-    if not state:
+    config = load_config(args.config, listen=args.listen, to_serve=False)
+    state = config.state or str(default_state_file(config.listen.port))
+    if state == IN_MEMORY:
         raise ConfigError(NO_STATE)
     logs.configure("text")
     logs.logger.setLevel("ERROR")

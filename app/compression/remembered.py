@@ -1,4 +1,8 @@
-"""Remembered compactions. A client resends its whole history, so the shortened prefix is kept under its hash."""
+"""Remembered compactions. A client resends its whole history, so the shortened prefix is kept under its hash.
+
+That hash leaves out the system prompt, which some clients change on every turn. Release 0.1 stored them under one that
+holds it, and those are still found.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -9,17 +13,37 @@ import msgspec
 from msgspec.structs import replace
 
 from app.rewrite import fingerprint
-from app.rewrite.compaction import Compaction
+from app.rewrite.compaction import Compaction, digest_of_instructions
 from app.store.contract import Store, decoded
 from engines.chat.messages import Message
 from engines.chat.request import Request
-from engines.chat.size import message_tokens, value_tokens
+from engines.chat.roles import opening_instructions
+from engines.chat.size import history_tokens, message_tokens, value_tokens
 
 KEPT_FOR = 24 * 3600  # seconds after its last use
 SUMMARY_KEPT_FOR = 3600
 MAX_LENGTHS = 64
+ANY_INSTRUCTIONS = {"role": "system", "content": ""}
+CHANGED_CLOCK = 32  # estimated tokens by which a system prompt may shrink, and still count as the same
 NEGLIGIBLE = 0.02  # windows
 DENSEST = 3.3  # real tokens for each estimated one, at a token a byte
+
+
+class Index:
+    """The keys of one history's prefixes."""
+
+    def __init__(self, scope: object, messages: list[Message]) -> None:
+        self.seed = fingerprint.digest(scope, fingerprint.opening(messages))
+        self.lengths_key = (
+            f"lengths:{self.seed}"  # of the prefixes that were shortened, among histories with this opening
+        )
+        self.links: list[str] = []
+        self._messages = messages
+
+    async def chain(self) -> list[str]:
+        if not self.links:
+            self.links = await asyncio.to_thread(fingerprint.chain, self.seed, self._messages)  # images are large
+        return self.links
 
 
 class RememberedHistory:
@@ -32,22 +56,30 @@ class RememberedHistory:
         self._store = store
         self._locks = locks
         self._request = request
-        self._messages = request.messages
-        self._seed = fingerprint.digest(scope, fingerprint.opening(request.messages))
-        self._links: list[str] = []
+        self._messages = messages = request.messages
+        start = opening_instructions(messages)
+        self._instructions = messages[:start]
+        self._index = Index(scope, [ANY_INSTRUCTIONS] * start + messages[start:])
+        self._indexes = [self._index, Index(scope, messages)] if start else [self._index]
 
     async def recall(self, window: Callable[[], int]) -> Compaction | None:
         """The one that covers most. A conversation that was never shortened costs one look-up, and no hashing."""
-        known = await self._lengths()
+        values = await self._store.get([index.lengths_key for index in self._indexes])
+        for index, value in zip(self._indexes, values, strict=True):
+            if value and (found := await self._recall_from(index, _lengths_in(value), window)):
+                return found
+        return None
+
+    async def _recall_from(self, index: Index, known: list[int], window: Callable[[], int]) -> Compaction | None:
         lengths = sorted((n for n in known if 0 < n <= len(self._messages)), reverse=True)
         if not lengths:
             return None
-        links = await self._chain()
+        links = await index.chain()
         keys = [f"compaction:{links[n]}" for n in lengths]
         for key, length, value in zip(keys, lengths, await self._store.get(keys), strict=True):
             if value and (found := await asyncio.to_thread(self._suitable, value, length, window())):
                 self._store.touch(key, KEPT_FOR)
-                self._put_first(length, known)
+                self._put_first(index, length, known)
                 return found
         return None
 
@@ -58,17 +90,30 @@ class RememberedHistory:
     async def remember(self, compaction: Compaction) -> None:
         """Call it only when this history has been found not to fit."""
         length = self._overflowing_prefix(compaction)
-        links = await self._chain()
-        tools = value_tokens(self._request.body.get("tools"))
-        proven = replace(compaction, overflow_length=length, overflow_link=links[length], overflow_tools=tools)
+        links = await self._index.chain()
+        proven = replace(
+            compaction,
+            overflow_length=length,
+            overflow_link=links[length],
+            overflow_tools=value_tokens(self._request.body.get("tools")),
+            overflow_instructions=history_tokens(self._instructions),
+            instructions=digest_of_instructions(self._messages),
+        )
         self._store.put(f"compaction:{links[proven.covers]}", msgspec.json.encode(proven), KEPT_FOR)
-        self._put_first(proven.covers, await self._lengths())
+        [known] = await self._store.get([self._index.lengths_key])
+        self._put_first(self._index, proven.covers, _lengths_in(known))
 
     def proves_overflow(self, recalled: Compaction) -> bool:
-        """A user may take a long paste back, or a client may offer fewer tools, and then the history may fit again."""
-        length = recalled.overflow_length
+        """The history may fit again without a long paste, with fewer tools, or under a shorter system prompt."""
         has_as_many_tools = value_tokens(self._request.body.get("tools")) >= recalled.overflow_tools
-        return has_as_many_tools and 0 < length < len(self._links) and self._links[length] == recalled.overflow_link
+        has_as_long_a_start = history_tokens(self._instructions) >= recalled.overflow_instructions - CHANGED_CLOCK
+        links = (index.links[recalled.overflow_length : recalled.overflow_length + 1] for index in self._indexes)
+        return (
+            has_as_many_tools
+            and has_as_long_a_start
+            and recalled.overflow_length > 0
+            and [recalled.overflow_link] in links
+        )
 
     def _overflowing_prefix(self, compaction: Compaction) -> int:
         """The history, less those last messages that cannot have been the cause. Clients reword them."""
@@ -85,26 +130,20 @@ class RememberedHistory:
     @asynccontextmanager
     async def alone(self) -> AsyncIterator[None]:
         """Requests that differ at most in their last message take turns, so that the second can reuse the work."""
-        async with self._locks.setdefault((await self._chain())[max(1, len(self._messages) - 1)], asyncio.Lock()):
+        async with self._locks.setdefault((await self._index.chain())[max(1, len(self._messages) - 1)], asyncio.Lock()):
             yield
 
     async def once(self, prompt: list[Message], summarise: Callable[[], Awaitable[str]]) -> str:
         """A client that times out and asks again takes up the summarising where it stopped."""
-        key = f"summary:{await asyncio.to_thread(fingerprint.digest, self._seed, prompt)}"
+        key = f"summary:{await asyncio.to_thread(fingerprint.digest, self._index.seed, prompt)}"
         text = decoded((await self._store.get([key]))[0], str) or await summarise()
         self._store.put(key, msgspec.json.encode(text), SUMMARY_KEPT_FOR)
         return text
 
-    def _put_first(self, covers: int, lengths: list[int]) -> None:
+    def _put_first(self, index: Index, covers: int, lengths: list[int]) -> None:
         latest = [covers, *(n for n in lengths if n != covers)][:MAX_LENGTHS]
-        self._store.put(f"lengths:{self._seed}", msgspec.json.encode(latest), KEPT_FOR)
+        self._store.put(index.lengths_key, msgspec.json.encode(latest), KEPT_FOR)
 
-    async def _lengths(self) -> list[int]:
-        """Of the prefixes that were shortened, among the histories with this opening."""
-        [value] = await self._store.get([f"lengths:{self._seed}"])
-        return (decoded(value, list[int]) or [])[:MAX_LENGTHS]
 
-    async def _chain(self) -> list[str]:
-        if not self._links:
-            self._links = await asyncio.to_thread(fingerprint.chain, self._seed, self._messages)  # images are large
-        return self._links
+def _lengths_in(value: bytes | None) -> list[int]:
+    return (decoded(value, list[int]) or [])[:MAX_LENGTHS]

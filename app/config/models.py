@@ -232,7 +232,7 @@ class Config(Section):
     state: v.State = Field(
         default=None,
         repr=False,
-        description="A SQLite file such as state.db, beside the config; or a Redis or Valkey URL, for replicas.",
+        description="Unset, a file in your state folder. Or a SQLite file such as state.db, a Valkey URL, or memory.",
     )
 
     _document: Document = PrivateAttr(default_factory=Document)

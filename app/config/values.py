@@ -30,6 +30,7 @@ SECONDS_IN = {
 }
 SWITCH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 STATE_SCHEMES = ("redis", "rediss", "valkey", "valkeys")
+IN_MEMORY = "memory"
 STATE_FILE = r"^[^:]+\.(db|sqlite3?)$"  # narrow, so that a mistyped address does not become a file
 BUILT_IN_COMPRESSION = ("summarize", "trim", "off")
 CAP = "daily_tokens"
@@ -173,8 +174,11 @@ def is_state_file(state: str) -> bool:
     return bool(re.fullmatch(STATE_FILE, state)) and state.isprintable()
 
 
-def _state(value: object) -> str:
-    state = text(value)
+def _state(value: object) -> str | None:
+    if value is None or value == "":  # as from a variable that is not set
+        return None
+    if is_off(value) or (state := text(value)).lower() == IN_MEMORY:
+        return IN_MEMORY
     return state if is_state_file(state) else _state_url(state)
 
 
@@ -187,7 +191,7 @@ def _state_url(url: str) -> str:
     if not valid:
         schemes = ", ".join(STATE_SCHEMES)
         raise ValueError(
-            "needs a file whose name ends in .db, .sqlite or .sqlite3, "
+            "needs memory, a file whose name ends in .db, .sqlite or .sqlite3, "
             f"or a URL such as redis://host:6379 ({schemes}), with any password percent-encoded"
         )
     if not re.fullmatch(r"/?[0-9]*/?", parts.path):
@@ -252,11 +256,12 @@ Status = Annotated[int, BeforeValidator(_status), written_as({"type": "integer",
 Paid = Annotated[Payment | None, PlainValidator(_payment), written_as({"type": "boolean"}, _CAPPED)]
 CompressionEngine = Annotated[str, BeforeValidator(_compression_engine), written_as(_TEXT, _OFF)]
 State = Annotated[
-    Annotated[str, BeforeValidator(_state)] | None,
-    BeforeValidator(none_if_off),
+    str | None,
+    BeforeValidator(_state),
     written_as(
         {"type": "string", "pattern": f"^({'|'.join(STATE_SCHEMES)})://"},
         {"type": "string", "pattern": STATE_FILE},
+        {"const": IN_MEMORY},
         _OFF,
     ),
 ]

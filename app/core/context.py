@@ -17,6 +17,7 @@ STALE = -1  # a version that the fleet never has
 class Caller:
     id: str = ""  # a digest of the key, which scopes what is remembered for it
     name: str = ""  # the config's, where the key has one
+    program: str = ""  # its address, and the product in its User-Agent
     is_admin: bool = True
     weight: float = 1.0  # its share of a busy backend
     models: tuple[str, ...] | None = None  # patterns. None is every model

@@ -1,4 +1,8 @@
-"""How many requests may run on a backend at once. The rest wait here, in the order that `FairQueue` gives."""
+"""How many requests may run on a backend at once. The rest wait here, in the order that `FairQueue` gives.
+
+The operator's `max_concurrency` wins. Without it, each model has the slots that its engine tells or is seen to have,
+and models that the box cannot hold together take turns.
+"""
 
 import asyncio
 import math
@@ -10,10 +14,12 @@ from typing import Protocol
 
 from app.core.waiting import Interruptible, Signal
 from app.scheduling.fair_queue import MAX_WAITING, Claim, FairQueue
+from app.scheduling.slots import AssumedSlots
 from classifier import Failure
 
 OFFERED_TO = 8  # of the requests that wait for other backends, each time that room comes free
 LEAST_PATIENCE = 30  # seconds for which a loaded model may keep another waiting
+OVERLAP = 0.05  # seconds for which two requests must be under way together, to prove that they run so
 TURNS_LAST = 120  # seconds after the last failure in a crowd
 
 
@@ -28,6 +34,7 @@ class Slot:
     began: float = 0
     beside: float = 0  # seconds of other work that were running when it did
     needs_load: bool = False
+    has_output: bool = False
     peak_tokens: int = 0  # the most tokens known to have run at once beside it, its own included
     admitted: Signal = field(default_factory=Signal)
     wait: Interruptible | None = None  # what the request is waiting for on this backend
@@ -47,6 +54,10 @@ class Models(Protocol):
 
     def longest_load(self) -> float: ...
 
+    def slots(self, model: str) -> int | AssumedSlots | None: ...
+
+    def holds_together(self, models: set[str]) -> bool: ...
+
 
 class AdmissionQueue:
     def __init__(self, limit: int | None, clock: Callable[[], float], models: Models) -> None:
@@ -58,6 +69,8 @@ class AdmissionQueue:
         self.changed = Signal()  # there may now be room, or news of the backend
         self._clock = clock
         self._tokens = 0
+        self._running_models: Counter[str] = Counter()
+        self._in_slots: Counter[str] = Counter()  # running requests that take a slot, by model
         self._running_work = self._waiting_work = 0.0  # seconds
         self._moved_at = 0.0  # when a request last ended, or began alone
         self._budget = 0.0
@@ -74,9 +87,9 @@ class AdmissionQueue:
         return int(self._budget) if self._clock() < self._budget_until else None
 
     def refuses(self, key: str) -> bool:
-        """A full queue turns away the keys that fill it."""
+        """A full queue turns away the keys that fill it. One that the operator did not ask for turns nobody away."""
         counts = self.waiting.counts
-        return len(self.waiting) >= MAX_WAITING and counts[key] * len(counts) >= MAX_WAITING
+        return bool(self.limit) and len(self.waiting) >= MAX_WAITING and counts[key] * len(counts) >= MAX_WAITING
 
     def models_in_use(self) -> set[str]:
         return {slot.claim.model for slot in (*self.running, *self.waiting)}
@@ -89,7 +102,8 @@ class AdmissionQueue:
         waiting = len(self.waiting)
         turns = min(waiting, (counts[key] + 1) * len(counts)) - bool(own)
         running = self._running_left()
-        at_once = self.limit if self.limit and not self.has_room(0) else 1
+        is_full = bool(self.waiting) or not self._admits(0)
+        at_once = (self.limit or max(1, len(self.running))) if is_full else 1
         ahead = (running + (self._waiting_work * turns / waiting if waiting else 0)) / at_once
         return min(ahead, max(running / at_once, own.due - self._clock())) if own else ahead
 
@@ -101,8 +115,31 @@ class AdmissionQueue:
         elapsed = self._clock() - self._moved_at
         return max(work - elapsed, elapsed - work, work / (4 * len(self.running)))
 
-    def has_room(self, tokens: int) -> bool:
-        return not self.waiting and self._admits(tokens)
+    def has_room(self, model: str, tokens: int, *, takes_a_slot: bool = True) -> bool:
+        """Requests that wait only for another model's slots are in nobody's way."""
+        if self.waiting and any(self._may_start(head) for head in self.waiting.heads()):
+            return False
+        return self._admits(tokens) and self._has_a_slot(model, takes_a_slot) and self._fits_beside(model)
+
+    def note_output(self, slot: Slot) -> None:
+        """Call it at a request's first output.
+
+        An engine serves in order, so those that went before it are running too.
+        """
+        slot.has_output = True
+        slots = None if self.limit or not slot.claim.takes_a_slot else self._models.slots(slot.claim.model)
+        if isinstance(slots, AssumedSlots) and self._in_slots[slot.claim.model] > slots.figure:
+            others = [
+                each
+                for each in self.running
+                if each.claim.model == slot.claim.model and each.claim.takes_a_slot and each is not slot
+                if each.has_output or each.began < slot.began - OVERLAP
+            ]
+            asyncio.get_running_loop().call_later(OVERLAP, self._count_together, slots, others)
+
+    def _count_together(self, slots: AssumedSlots, others: list[Slot]) -> None:
+        slots.saw(1 + len(self.running.intersection(others)), self._clock())
+        self.admit_waiting()
 
     def enter(self, slot: Slot) -> None:
         """Admits it, or queues it. The caller leaves in any case, cancellation included."""
@@ -113,7 +150,9 @@ class AdmissionQueue:
         self._admit_in_order()
 
     def leave(self, slot: Slot) -> None:
-        held_others_up = bool(self.waiting) or self.budget is not None or not self._admits(0)
+        held_others_up = (
+            bool(self.waiting) or self.budget is not None or not self._may_start(slot) or not self._admits(0)
+        )
         if slot in self.running:
             self._release(slot)
         else:
@@ -128,7 +167,7 @@ class AdmissionQueue:
     def admit_waiting(self) -> None:
         """Room that is left over is offered to those who wait for other backends."""
         self._admit_in_order()
-        if self.has_room(0):
+        if not self.waiting and self._admits(0):
             self.changed.notify(OFFERED_TO)
 
     @contextmanager
@@ -162,11 +201,24 @@ class AdmissionQueue:
         budget = self.budget
         return budget is None or not self.running or self._tokens + tokens <= budget
 
+    def _may_start(self, slot: Slot) -> bool:
+        return self._has_a_slot(slot.claim.model, slot.claim.takes_a_slot)
+
+    def _has_a_slot(self, model: str, takes_a_slot: bool) -> bool:
+        if self.limit or not (takes_a_slot and self._in_slots[model] and (slots := self._models.slots(model))):
+            return True
+        return self._in_slots[model] < (slots.most(self._clock()) if isinstance(slots, AssumedSlots) else slots)
+
+    def _fits_beside(self, model: str) -> bool:
+        running = self._running_models
+        return bool(self.limit) or not running or model in running or self._models.holds_together({model, *running})
+
     def _admit_in_order(self) -> None:
         while self.waiting and self._admits(0):
             patience = max(LEAST_PATIENCE, 3 * self._models.longest_load()) if len(self.waiting) > 1 else 0
-            slot = self.waiting.next(self._models.is_loaded, patience, self._clock())
-            if not self._admits(slot.claim.tokens):  # nobody passes it, or a large one could wait for ever
+            slot = self.waiting.next(self._models.is_loaded, patience, self._clock(), self._may_start)
+            # Nobody passes it, or a large one, or one for another model, could wait for ever.
+            if not (slot and self._admits(slot.claim.tokens) and self._fits_beside(slot.claim.model)):
                 return
             self._admit(slot)
 
@@ -181,6 +233,8 @@ class AdmissionQueue:
             self._moved_at = slot.began
             self._running_work = 0
         self.running.add(slot)
+        self._running_models[claim.model] += 1
+        self._in_slots[claim.model] += claim.takes_a_slot
         self._waiting_work = self._waiting_work - claim.seconds if self.waiting else 0
         self._running_work += claim.seconds
         self._tokens += claim.tokens
@@ -190,6 +244,8 @@ class AdmissionQueue:
     def _release(self, slot: Slot) -> None:
         slot.peak_tokens = max(slot.peak_tokens, self._tokens)
         self.running.remove(slot)
+        self._running_models -= Counter([slot.claim.model])
+        self._in_slots -= Counter({slot.claim.model: slot.claim.takes_a_slot})
         self._tokens -= slot.claim.tokens
         self._running_work = self._running_work - slot.claim.seconds
         self._moved_at = self._clock()

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import httpx
 import msgspec
+from cachetools import LRUCache
 
 from app.config import BackendConfig
 from app.core.logs import log
@@ -17,11 +18,12 @@ from app.fleet.admission import AdmissionQueue
 from app.fleet.cache_misses import CacheMisses
 from app.fleet.target_stats import Residency, StatsByModel, believable_ratio
 from app.fleet.transport import CONNECT_TIMEOUT, NETWORK_ERRORS, as_upstream_error, is_local, lookup_time, read_up_to
+from app.scheduling.slots import AssumedSlots
 from classifier import Cause, Failure, Fault, OwnRule, Reason, UpstreamError, Verdict, classify
 from engines.chat.json import Json
 from engines.chat.request import Request
 from engines.chat.size import text_tokens
-from engines.inference.contract import Inventory, ModelInfo, ProbeResponse
+from engines.inference.contract import MAX_MODELS, Inventory, ModelInfo, ProbeResponse
 from engines.inference.registry import ENGINES, GENERIC, recognise
 from engines.inference.wire.contract import JSON
 
@@ -55,6 +57,7 @@ class Backend:
         self.misses = CacheMisses(clock)
         self.queue = AdmissionQueue(config.max_concurrency, clock, self)
         self._residency = Residency()
+        self._assumed_slots = LRUCache[str, AssumedSlots](MAX_MODELS)
         self.was_heard = False  # since the last probe: a box that is too busy for one is still alive
         self.has_filled_a_pool = False  # an error has shown that its requests share a cache
         self._clock = clock
@@ -111,6 +114,25 @@ class Backend:
 
     def asking_for(self, model: str) -> None:
         self._residency.asking_for(model, self.describe(model).loaded)
+
+    def slots(self, model: str) -> int | AssumedSlots | None:
+        if told := self.describe(model).slots:
+            return told
+        if default := self.engine.default_slots:
+            return self._assumed_slots.setdefault(model, AssumedSlots(default))
+        return None
+
+    def holds_together(self, models: set[str]) -> bool:
+        """True unless it has told that it cannot."""
+        inventory = self.inventory
+        if len(models) < 2 or not inventory:
+            return True
+        infos = [self.describe(name) for name in {inventory.aliases.get(model, model) for model in models}]
+        if len(infos) < 2 or all(info.loaded for info in infos):
+            return True
+        return len(infos) <= (inventory.most_loaded or math.inf) and sum(info.size for info in infos) <= (
+            inventory.memory_limit or math.inf
+        )
 
     def longest_load(self) -> float:
         return max((self.stats[model].speeds.load or 0 for model in self.queue.models_in_use()), default=0)
@@ -245,6 +267,7 @@ class Backend:
     def mark_down(self, why: Verdict) -> None:
         if self.up:
             self.queue.changed.notify()
+            self._assumed_slots.clear()  # it may come back with other settings
         self.up = False
         self.problem = why
         if self.down_since is None:

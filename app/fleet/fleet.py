@@ -20,7 +20,8 @@ from app.fleet.backend import Backend, Clock
 from app.fleet.observations import Observations
 from app.fleet.routing import Routes
 from app.fleet.transport import Connect, Transport
-from app.store.opening import open_store
+from app.store.contract import Store
+from app.store.memory import MemoryStore
 
 MAX_LOGGED = 12  # models
 CLOUD_INTERVALS = 60  # between two probes of a cloud that is up. Its list of models can be large
@@ -32,7 +33,10 @@ class ActiveRequest(Protocol):
 
 
 class Fleet:
-    def __init__(self, config: Config, connect: Connect = Transport, clock: Clock = time.monotonic) -> None:
+    def __init__(
+        self, config: Config, connect: Connect = Transport, clock: Clock = time.monotonic, store: Store | None = None
+    ) -> None:
+        """With no `store` it keeps nothing on disk, whatever the config says."""
         self.config = config
         self.clock = clock
         self.mask = Mask.of(config)
@@ -41,7 +45,7 @@ class Fleet:
         self._connect = connect
         self.backends = {name: self._new_backend(name, config) for name in config.backends}
         self._first_probes = [backend.probed for backend in self.backends.values()]
-        self.store = open_store(config.state, clock)
+        self.store = store or MemoryStore(clock)
         self.spending = Spending(self.store)
         self.keys = ClientKeys(config)
         self._serving: dict[ActiveRequest, None] = {}  # the oldest first
@@ -130,7 +134,7 @@ class Fleet:
 
     def routes(self) -> Routes:
         listings = {name: b.inventory.models for name, b in self.backends.items() if b.inventory and b.config.discover}
-        return Routes(self.config, listings)
+        return Routes(self.config, listings, {name for name, b in self.backends.items() if b.is_remote})
 
     async def resolve(self, lookup: Lookup) -> Route | None:
         """It waits for backends that are yet to be probed only if no target is known to be up."""

@@ -12,12 +12,19 @@ Listings = Mapping[str, Collection[str]]  # each discovering backend's model ids
 
 
 class Routes:
-    def __init__(self, config: Config, listings: Listings) -> None:
+    def __init__(self, config: Config, listings: Listings, remote: Collection[str]) -> None:
+        """`remote` has the backends that are off the premises."""
         self._config = config
         self._listings = listings
+        self._remote = remote
 
     def names(self) -> list[str]:
-        listed = (name for names in self._listings.values() for name in names)
+        listed = (
+            name
+            for backend, names in self._listings.items()
+            for name in names
+            if backend not in self._remote or not self._owner_of_alias(name)
+        )
         return list(dict.fromkeys([*self._config.models, *listed]))
 
     def find(self, lookup: Lookup) -> Route | None:
@@ -46,9 +53,13 @@ class Routes:
         """A client cannot write backend/model: that would reach models that the config does not offer."""
         if model := self._config.models.get(name):
             return self._configured(name, model)
-        if targets := self._listing(name):
+        targets = self._listing(name)
+        # A cloud that lists a name must not get the prompts that an alias sends to a local model.
+        if all(each.backend in self._remote for each in targets) and (owner := self._owner_of_alias(name)):
+            return self.for_client(owner)
+        if targets:
             return Route(name if any(each.model == name for each in targets) else targets[0].model, targets)
-        return self._aliased(name) or self._in_another_case(name)
+        return self._in_another_case(name)
 
     def _in_another_case(self, name: str) -> Route | None:
         """Ollama takes a name in any case, and tags such as Q4_K_M are often typed so."""
@@ -56,7 +67,7 @@ class Routes:
         known = next((each for each in self.names() if each.lower() in spellings), None)
         return self.for_client(known) if known else None
 
-    def _aliased(self, name: str) -> Route | None:
+    def _owner_of_alias(self, name: str) -> str | None:
         """The most exact alias wins, so that "claude-haiku-*" can stand beside "claude-*"."""
         matches = [
             (alias == name, len(alias), owner)
@@ -64,7 +75,7 @@ class Routes:
             for alias in model.aliases
             if len(name) <= MAX_NAME and (alias == name or fnmatchcase(name, alias))
         ]
-        return self.for_client(max(matches, key=lambda match: match[:2])[2]) if matches else None
+        return max(matches, key=lambda match: match[:2])[2] if matches else None
 
     def for_config(self, name: str) -> Route | None:
         """A name written in the config: a model's, which wins, or backend/model."""

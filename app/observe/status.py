@@ -6,27 +6,25 @@ tell of another's prompts. It does see each backend's load, memory and speeds, t
 
 import asyncio
 import time
+from collections import Counter
 from dataclasses import asdict
-from datetime import UTC, datetime
 from importlib.resources import files
-from itertools import zip_longest
 
 from app.accounts.spending import spent_table, utc_day
 from app.accounts.usage import used_on
 from app.core.context import ANYONE, Caller, Route, Target
 from app.core.masking import Mask
-from app.core.records import AttemptRecord, RequestRecord
 from app.diagnostics.advice import advice, wall_of
-from app.diagnostics.cures import FREE_MEMORY, cures
+from app.diagnostics.cures import cures
 from app.diagnostics.names import is_missing
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
-from app.observe.history import RETRYING, RUNNING, Recent, RequestSummary, unfinished
-from classifier import Cause, Verdict
+from app.observe.described import as_seen_by, describe_request, describe_verdict, rounded
+from app.observe.history import LISTED, RUNNING, Recent, unfinished
+from app.observe.kept import KeptRequests
 from engines.chat.json import Json
 
-ATTEMPTS_AT_EACH_END = 10
 RUNNING_LISTED = 50
 MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 PAGE_FILES = {
@@ -41,15 +39,20 @@ async def status(
     config_error: str | None,
     needs_restart: list[str],
     recent: Recent,
+    kept: KeptRequests,
     caller: Caller = ANYONE,
     request_id: str | None = None,
 ) -> Json:
     under_way = [record for record in fleet.under_way() if caller.is_admin or record.caller.name == caller.name]
-    running = [describe_request(unfinished(record, RUNNING), caller) for record in under_way[:RUNNING_LISTED]]
+    running = [describe_request(unfinished(record, RUNNING)) for record in under_way[:RUNNING_LISTED]]
     requests = recent.latest()
     if request_id is not None:
         requests = recent.find(request_id) or [unfinished(each, RUNNING) for each in under_way if each.id == request_id]
-    described = [describe_request(seen, caller) for seen in requests]  # before the await, in which one may end
+    described = list(map(describe_request, requests))  # before the await, in which one may end
+    if request_id is None:
+        described += _to_fill_up(described, kept.earlier(caller))
+    elif not described:
+        described = await kept.find(request_id, caller)
     day = utc_day()
     observations, used, spent = await asyncio.gather(
         fleet.observations(), used_on(fleet.store, day), fleet.store.counters(spent_table(day))
@@ -71,12 +74,21 @@ async def status(
         ],
         "models": [_route(fleet, route) for route in routes],
         "advice": [asdict(each) for each in advice(fleet, routes, observations, recent.troubles, caller)],
-        "running": running,
+        "running": [as_seen_by(caller, each) for each in running],
         "running_count": len(under_way),
         "hour": recent.hour.minutes(time.time()),
-        "requests": described,
+        "requests": [as_seen_by(caller, each) for each in described],
         "usage": None if used is None else [each._asdict() for each in used],
     }
+
+
+def _to_fill_up(listed: list[Json], earlier: list[Json]) -> list[Json]:
+    room = Counter(LISTED)
+    room.subtract(each["outcome"] for each in listed)
+    chosen = [
+        each for outcome in room for each in [one for one in earlier if one["outcome"] == outcome][: room[outcome]]
+    ]
+    return sorted(chosen, key=lambda each: each["time"], reverse=True)
 
 
 def _paid(backend: Backend, spent: dict[str, int] | None) -> Json | None:
@@ -93,7 +105,7 @@ def _backend(backend: Backend, routes: list[Route], observations: Observations, 
     return {
         "name": backend.name,
         "state": "up" if backend.up else "down" if problem else "starting",
-        "problem": problem and _verdict(problem, mask.words(problem.message)),
+        "problem": problem and describe_verdict(problem, mask.words(problem.message)),
         "engine": backend.engine.name if inventory else None,
         "draining": backend.config.drain,
         "idle": not (backend.queue.running or backend.queue.waiting),
@@ -118,21 +130,17 @@ def _target(backend: Backend, model: str, routes: list[Route], observations: Obs
         "set_aside": target in observations.ejected,
         "wall": wall,
         "cures": cures(backend, model, wall, routes) if wall else [],
-        "prefill_speed": _rounded(stats.speeds.prefill),
-        "decode_speed": _rounded(stats.speeds.decode),
-        "load_seconds": _rounded(stats.speeds.load),
-        "cache_share": _rounded(stats.cache_share),
-        "queued": _rounded(stats.queued),
+        "prefill_speed": rounded(stats.speeds.prefill),
+        "decode_speed": rounded(stats.speeds.decode),
+        "load_seconds": rounded(stats.speeds.load),
+        "cache_share": rounded(stats.cache_share),
+        "queued": rounded(stats.queued),
         "cache_misses": [
             {"turns": miss.turns, "prompt_tokens": miss.prompt_tokens, **asdict(miss.change)}
             for miss in backend.misses.lasting(model)
             if caller.is_admin or miss.key_name == caller.name
         ],
     }
-
-
-def _rounded(figure: float | None) -> float | None:
-    return None if figure is None else round(figure, 3)
 
 
 def _route(fleet: Fleet, route: Route) -> Json:
@@ -144,70 +152,3 @@ def _route(fleet: Fleet, route: Route) -> Json:
         "fallbacks": [fallback.name for fallback in route.fallbacks],
         "aliases": list(configured.aliases) if configured else [],
     }
-
-
-def describe_request(seen: RequestSummary, caller: Caller = ANYONE) -> Json:
-    renamed = {} if caller.is_admin else {"memory": "set_aside"}  # it would tell the size of another's prompt
-    record = seen.record
-    attempts = seen.record.attempts
-    seconds = time.monotonic() - record.began if seen.outcome in (RETRYING, RUNNING) else record.seconds
-    if len(attempts) > 2 * ATTEMPTS_AT_EACH_END:
-        attempts = attempts[:ATTEMPTS_AT_EACH_END] + attempts[-ATTEMPTS_AT_EACH_END:]
-    return {
-        "id": record.id,
-        "time": datetime.fromtimestamp(seen.arrived, UTC).isoformat(timespec="milliseconds"),
-        "path": record.path,
-        "key": record.caller.name or None,
-        "model": record.route or None,
-        "outcome": seen.outcome,
-        "status": record.status or None,
-        "reason": record.reason or None,
-        "seconds": round(seconds, 3),
-        "first_output": _rounded(record.first_output),
-        "task": record.task or None,
-        "message": record.message or None,
-        "prefix_changes": list(record.prefix_changes),
-        "shortening": asdict(record.shortening) if record.shortening and record.compressed else None,
-        "skipped": [{"target": target, "why": renamed.get(why, why)} for target, why in record.skipped.items()],
-        "timeline": _timeline(record, seconds),
-        "actions": list(dict.fromkeys(record.actions)),
-        "compressed": record.compressed or None,
-        "repaired": list(record.repaired),
-        "attempts": [_attempt(attempt) for attempt in attempts],
-    }
-
-
-def _timeline(record: RequestRecord, seconds: float) -> list[Json]:
-    """Spans that were not kept are one, called `omitted`."""
-    spans = record.phases
-    return [
-        {"start": round(span.start, 3), "seconds": round((after.start if after else seconds) - span.start, 3)}
-        | (
-            {"doing": "omitted", "target": None, "attempt": None}
-            if after and after.number > span.number + 1
-            else {"doing": span.doing, "target": span.target or None, "attempt": span.attempt}
-        )
-        for span, after in zip_longest(spans, spans[1:])
-    ]
-
-
-def _attempt(attempt: AttemptRecord) -> Json:
-    verdict = attempt.verdict
-    lasted = verdict and verdict.cause is Cause.MEMORY_CEILING and attempt.then == "give_up"
-    return {
-        "number": attempt.number,
-        "backend": attempt.backend,
-        "model": attempt.model,
-        "seconds": round(attempt.seconds, 3),
-        "chosen": attempt.chosen or None,
-        "queued": round(attempt.queued, 3),
-        "result": attempt.result,
-        "status": attempt.status,
-        "verdict": verdict and _verdict(verdict, verdict.message),  # masked when it was recorded
-        "then": attempt.then or None,
-        "note": attempt.note or (FREE_MEMORY if lasted else None),
-    }
-
-
-def _verdict(verdict: Verdict, detail: str) -> Json:
-    return {"reason": verdict.reason, "cause": verdict.cause, "rule": verdict.rule, "detail": detail}

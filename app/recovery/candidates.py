@@ -147,7 +147,11 @@ class Candidates:
             serves_conversation=queue.conversations[context.conversation] > bool(slot),
             load=queue.load - bool(slot),
             demand=demand,
-            full=not (slot.is_running if slot and has_place else queue.has_room(demand)),
+            full=not (
+                slot.is_running
+                if slot and has_place
+                else queue.has_room(target.model, demand, takes_a_slot=self._request.takes_a_slot)
+            ),
             has_place=has_place,
             speeds=stats.speeds,
             speeds_are_stale=stats.speeds_are_stale,

@@ -254,6 +254,7 @@ class Runner:
             self.context.config.timeouts,
         )
         slot.wait = attempt.watchdog
+        attempt.watchdog.on_first_output = lambda: slot.queue.note_output(slot)
         self.record.mended = attempt.mended
         return Sending(plan=plan, state=state, rendered=rendered, slot=slot, reservation=reservation, attempt=attempt)
 
@@ -439,6 +440,8 @@ class Runner:
                 arrived=state.arrived,
                 seconds=candidate.estimate.load + candidate.estimate.seconds,
                 key=context.caller.id,
+                program=context.caller.program,
+                takes_a_slot=context.request.takes_a_slot,
                 conversation=context.conversation,
                 is_half_answered=state.delivered.started,
                 weight=context.caller.weight,

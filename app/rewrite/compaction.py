@@ -9,10 +9,11 @@ from typing import Annotated
 
 import msgspec
 
+from app.rewrite import fingerprint
 from app.rewrite.prefix import added_before
 from engines.chat.messages import Message, calls_of, known_role, text_of
 from engines.chat.request import Request
-from engines.chat.roles import disorder
+from engines.chat.roles import disorder, in_order, opening_instructions
 from engines.context.units import in_marked_order
 
 MIN_OUTPUT = 1024  # tokens to leave for an answer
@@ -50,26 +51,36 @@ class Compaction(msgspec.Struct, frozen=True, kw_only=True):
     overflow_length: Annotated[int, msgspec.Meta(ge=0)] = 0
     overflow_link: str = ""
     overflow_tools: Annotated[float, msgspec.Meta(ge=0)] = 0  # the estimated tokens of the tools beside that prefix
+    overflow_instructions: Annotated[float, msgspec.Meta(ge=0)] = 0  # and of its system prompt
+    # The replacement opens with the client's system prompt as it came, so a later one can take its place.
+    has_plain_instructions: bool = False
+    instructions: str = ""  # a digest of that prompt. It is empty where the key's own hash covers it
 
     @classmethod
     def of(cls, whole: list[Message], short: list[Message], made: CompactionOrigin) -> "Compaction":
         """An untouched end is left out, as clients reword the question or add a reminder for one turn only."""
         reply = next((i for i in range(len(whole) - 2, 0, -1) if whole[i]["role"] == "assistant"), 0)
         tail = in_marked_order([SOME_QUESTION, *whole[reply:]])[1:] if reply else []
-        for skipped in (0,) if calls_of(whole[reply]) else (0, 1):
-            kept = tail[skipped:]
-            if kept and short[-len(kept) :] == kept:
-                return cls(
-                    replacement=short[: -len(kept)], covers=reply + skipped, question=_question(whole), made=made
-                )
-        return cls(replacement=short, covers=len(whole), question=_question(whole), made=made)
+        ends = [(tail[skipped:], reply + skipped) for skipped in ((0,) if calls_of(whole[reply]) else (0, 1))]
+        kept, covers = next((end for end in ends if end[0] and short[-len(end[0]) :] == end[0]), ([], len(whole)))
+        return cls(
+            replacement=short[: len(short) - len(kept)],
+            covers=covers,
+            question=_question(whole),
+            made=made,
+            has_plain_instructions=short[: opening_instructions(short)] == instructions_of(whole),
+            instructions=digest_of_instructions(whole),
+        )
 
     def applied_to(self, messages: list[Message]) -> list[Message]:
         return in_marked_order(self.unordered(messages))
 
     def unordered(self, messages: list[Message]) -> list[Message]:
         """For an engine: merging neighbours would make a long message part of the question that follows it."""
-        return self.replacement + messages[self.covers :]
+        if not self.has_plain_instructions:
+            return self.replacement + messages[self.covers :]
+        turns = self.replacement[opening_instructions(self.replacement) :]
+        return instructions_of(messages) + turns + messages[self.covers :]
 
     def suits(self, messages: list[Message], window: int) -> bool:
         """One that was made for a much smaller window would lose more than it must."""
@@ -79,7 +90,18 @@ class Compaction(msgspec.Struct, frozen=True, kw_only=True):
         keeps_question = question >= self.covers or question == self.question
         fragments = added_before(self.covers, messages)  # hashes ignore them, so the replacement's may be older
         keeps_fragments = not fragments or any(fragments in text_of(message) for message in self.replacement)
-        return is_sound and keeps_question and keeps_fragments and window <= MUCH_LARGER * self.made.window
+        keeps_instructions = self.has_plain_instructions or self.instructions in ("", digest_of_instructions(messages))
+        keeps_all = keeps_question and keeps_fragments and keeps_instructions
+        return is_sound and keeps_all and window <= MUCH_LARGER * self.made.window
+
+
+def instructions_of(messages: list[Message]) -> list[Message]:
+    """The system prompt, as one message in strict order, or none."""
+    return in_order([*messages[: opening_instructions(messages)], SOME_QUESTION])[:-1]
+
+
+def digest_of_instructions(messages: list[Message]) -> str:
+    return fingerprint.chain("", messages[: opening_instructions(messages)])[-1] or "none"
 
 
 def _question(messages: list[Message]) -> int:
@@ -99,7 +121,9 @@ class CompressedHistory:
     @classmethod
     def of(cls, request: Request, compaction: Compaction, *, proves_overflow: bool) -> "CompressedHistory":
         messages = compaction.applied_to(request.messages)
-        gone = _tally(request.messages[: compaction.covers]) - _tally(compaction.replacement)
+        gone = _tally(request.messages[: compaction.covers]) - _tally(
+            compaction.unordered(request.messages[: compaction.covers])
+        )
         return cls(
             messages=messages,
             estimated_tokens=request.with_messages(messages).estimated_tokens,

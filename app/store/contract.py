@@ -1,7 +1,7 @@
 """What every store offers. Every value expires, and may be gone at any time."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol, TypeVar
 
 import msgspec
@@ -11,11 +11,30 @@ COUNTERS_LAST = 400 * 24 * 3600  # seconds after the last addition
 T = TypeVar("T")
 
 
+class Records(Protocol):
+    """Unlike values, these are no cache: a save is awaited, and every replica then sees it. None is ever changed."""
+
+    async def save(self, kind: str, values: Mapping[str, bytes], seconds: float, most_bytes: int) -> bool:
+        """The oldest of that kind go, until it has at most so many bytes. False where they were not saved."""
+
+    async def fetch(self, keys: Sequence[str]) -> list[bytes | None] | None:
+        """None where the store cannot say."""
+
+    async def delete(self, keys: Sequence[str]) -> bool: ...
+
+    async def latest(self, kind: str, most: int) -> list[bytes]:
+        """The newest first."""
+
+
 class Store(Protocol):
     """A key is `kind:name`, and a value is JSON. Writes never wait, and no call raises."""
 
     problem: str | None  # why it is not sharing
     faults: Counter[str]
+    is_lasting: bool  # it outlives the process
+
+    @property
+    def records(self) -> Records: ...
 
     async def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
 

@@ -1,8 +1,9 @@
 """The store in memory. It serves alone, and as the local copy of a file or a server."""
 
+import itertools
 import zlib
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -37,10 +38,43 @@ class BoundedEntries(TLRUCache[str, Entry]):
             self.popitem()
 
 
+class MemoryRecords:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._kinds: defaultdict[str, OrderedDict[str, Entry]] = defaultdict(OrderedDict)  # the oldest first
+        self._sizes: Counter[str] = Counter()
+
+    async def save(self, kind: str, values: Mapping[str, bytes], seconds: float, most_bytes: int) -> bool:
+        records = self._kinds[kind]
+        for key, value in values.items():
+            if key not in records:
+                records[key] = Entry(packed(value), self._clock() + seconds)
+                self._sizes[kind] += len(key) + len(records[key].value)
+        while records and (self._sizes[kind] > most_bytes or next(iter(records.values())).until <= self._clock()):
+            await self.delete([next(iter(records))])
+        return True
+
+    async def fetch(self, keys: Sequence[str]) -> list[bytes | None] | None:
+        found = (next((each[key] for each in self._kinds.values() if key in each), None) for key in keys)
+        return [unpacked(entry.value) if entry and entry.until > self._clock() else None for entry in found]
+
+    async def delete(self, keys: Sequence[str]) -> bool:
+        for (kind, records), key in itertools.product(self._kinds.items(), keys):
+            if entry := records.pop(key, None):
+                self._sizes[kind] -= len(key) + len(entry.value)
+        return True
+
+    async def latest(self, kind: str, most: int) -> list[bytes]:
+        return [unpacked(entry.value) for entry in itertools.islice(reversed(self._kinds[kind].values()), most)]
+
+
 class MemoryStore:
+    is_lasting = False
+
     def __init__(self, clock: Callable[[], float], max_bytes: int = MAX_BYTES) -> None:
         self.problem: str | None = None
         self.faults: Counter[str] = Counter()
+        self.records = MemoryRecords(clock)
         self._clock = clock
         self._kinds = defaultdict[str, BoundedEntries](lambda: BoundedEntries(clock, MAX_ENTRIES, max_bytes))
         self._tables: TTLCache[str, dict[str, int]] = TTLCache(inf, COUNTERS_LAST, clock)
@@ -51,7 +85,7 @@ class MemoryStore:
     def value(self, key: str) -> bytes | None:
         if not (entry := self._kinds[kind_of(key)].get(key)):
             return None
-        return zlib.decompress(entry.value) if entry.value.startswith(PACKED) else entry.value
+        return unpacked(entry.value)
 
     def put(self, key: str, value: bytes, seconds: float) -> None:
         self._kinds[kind_of(key)].put(key, Entry(packed(value), self._clock() + seconds))
@@ -70,6 +104,8 @@ class MemoryStore:
         self._tables[table] = counts
 
     async def add_if_at_most(self, table: str, field: str, amount: int, most: int) -> bool | None:
+        if self.problem:  # it stands in for a file, which may hold the count
+            return None
         if self._tables.get(table, {}).get(field, 0) > most:
             return False
         self.add(table, field, amount)
@@ -89,3 +125,7 @@ def kind_of(key: str) -> str:
 def packed(value: bytes) -> bytes:
     is_worth_it = PACKED_FROM < len(value) <= PACKED_UP_TO and not value.startswith(PACKED)
     return zlib.compress(value, level=1) if is_worth_it else value
+
+
+def unpacked(value: bytes) -> bytes:
+    return zlib.decompress(value) if value.startswith(PACKED) else value

@@ -16,12 +16,14 @@ from valkey.asyncio import BlockingConnectionPool, Valkey
 from app.config import ConfigError
 from app.core.logs import log
 from app.store.contract import COUNTERS_LAST, decoded
-from app.store.memory import Entry
+from app.store.memory import Entry, packed, unpacked
 from app.store.write_behind import UNCHANGED, Batch
 
 PREFIX = "failwise:v1:"  # a new format of the values gets a new number
 COUNTERS = PREFIX + "counters:"
 BATCH = PREFIX + "batch:"
+RECORD = PREFIX + "record:"
+RECORDS = PREFIX + "records:"
 READ_TIMEOUT = 0.5
 SLOW = 0.2  # seconds
 SLOW_READS = 2  # so many reads in a row, each taking so long, and requests stop waiting for it
@@ -57,6 +59,29 @@ local old, rest = string.match(redis.call('GETRANGE', KEYS[1], -64, -1), '"until
 if not old or #old > #ARGV[1] then return 0 end
 redis.call('SETRANGE', KEYS[1], redis.call('STRLEN', KEYS[1]) - #old - #rest, ARGV[1] .. rest)
 return redis.call('PEXPIRE', KEYS[1], ARGV[2])
+"""
+# KEYS are a kind's index by age, its records' sizes, and its total. ARGV are the time, the seconds to last, the most
+# bytes, and then each key and value. A key's size is kept apart, as the key itself may expire.
+SAVE_RECORDS = """
+local now, lasts = tonumber(ARGV[1]), tonumber(ARGV[2])
+for i = 4, #ARGV, 2 do
+    local size = #ARGV[i] + #ARGV[i + 1]
+    redis.call('SET', ARGV[i], ARGV[i + 1], 'EX', lasts)
+    if redis.call('HSETNX', KEYS[2], ARGV[i], size) == 1 then
+        redis.call('ZADD', KEYS[1], now + i / 1e6, ARGV[i])
+        redis.call('INCRBY', KEYS[3], size)
+    end
+end
+while true do
+    local oldest = redis.call('ZRANGE', KEYS[1], 0, 0, 'WITHSCORES')
+    local is_over = tonumber(redis.call('GET', KEYS[3]) or 0) > tonumber(ARGV[3])
+    if not oldest[1] or not (is_over or tonumber(oldest[2]) + lasts < now) then break end
+    redis.call('DECRBY', KEYS[3], redis.call('HGET', KEYS[2], oldest[1]) or 0)
+    redis.call('HDEL', KEYS[2], oldest[1])
+    redis.call('ZREM', KEYS[1], oldest[1])
+    redis.call('DEL', oldest[1])
+end
+for i = 1, 3 do redis.call('EXPIRE', KEYS[i], lasts) end
 """
 
 
@@ -113,6 +138,22 @@ class ValkeyDriver:
             return None
         return {field.decode(errors="replace"): int(amount) for field, amount in counts.items()}
 
+    async def save_records(self, kind: str, values: Mapping[str, bytes], seconds: float, most_bytes: int) -> None:
+        keys = [f"{RECORDS}{kind}:{part}" for part in ("ages", "sizes", "total")]
+        pairs = [each for key, value in values.items() for each in (RECORD + key, packed(value))]
+        await self._run("EVAL", SAVE_RECORDS, len(keys), *keys, repr(time.time()), int(seconds), most_bytes, *pairs)
+
+    async def fetch_records(self, keys: Sequence[str]) -> list[bytes | None]:
+        return [value and unpacked(value) for value in await self._run("MGET", *(RECORD + key for key in keys))]
+
+    async def delete_records(self, keys: Sequence[str]) -> None:
+        """Their sizes count until they are the oldest."""
+        await self._run("DEL", *(RECORD + key for key in keys))
+
+    async def latest_records(self, kind: str, most: int) -> list[bytes]:
+        keys = await self._run("ZREVRANGE", f"{RECORDS}{kind}:ages", 0, most - 1)
+        return [unpacked(value) for value in await self._run("MGET", *keys) if value] if keys else []
+
     async def check(self) -> None:
         await self._run("PING")
 
@@ -134,7 +175,7 @@ class ValkeyDriver:
     async def aclose(self) -> None:
         await self._client.connection_pool.disconnect()
 
-    async def _run(self, *command: str | int) -> Any:
+    async def _run(self, *command: str | int | bytes) -> Any:
         async with asyncio.timeout(self.timeout):
             return await self._client.execute_command(*command)  # type: ignore[no-untyped-call]
 

@@ -18,7 +18,8 @@ from typing import NamedTuple, Protocol, TypeVar
 
 from app.core.logs import log
 from app.core.waiting import Signal, supervised, wait_for_any
-from app.store.memory import MAX_BYTES, BoundedEntries, Entry, MemoryStore
+from app.store.contract import Records
+from app.store.memory import MAX_BYTES, BoundedEntries, Entry, MemoryStore, kind_of
 
 CHECK_EVERY = 1.0  # seconds
 FORGOTTEN = b"null"  # a missing key could mean a server that has restarted, so forgetting leaves a mark
@@ -54,6 +55,14 @@ class Driver(Protocol):
 
     async def counters(self, table: str) -> dict[str, int] | None: ...
 
+    async def save_records(self, kind: str, values: Mapping[str, bytes], seconds: float, most_bytes: int) -> None: ...
+
+    async def fetch_records(self, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    async def delete_records(self, keys: Sequence[str]) -> None: ...
+
+    async def latest_records(self, kind: str, most: int) -> list[bytes]: ...
+
     async def check(self) -> None:
         """Called each second in which nothing is written."""
 
@@ -66,7 +75,13 @@ class Driver(Protocol):
 
 
 class WriteBehindStore:
-    def __init__(self, driver: Driver, clock: Callable[[], float]) -> None:
+    """It is its own `records`, which go straight to the driver."""
+
+    is_lasting = True
+
+    def __init__(self, driver: Driver, clock: Callable[[], float], only_in_memory: Collection[str] = ()) -> None:
+        """`only_in_memory` are kinds of value."""
+        self._only_in_memory = only_in_memory
         self.problem: str | None = None
         self.faults = driver.faults
         self._driver = driver
@@ -114,6 +129,24 @@ class WriteBehindStore:
     async def counters(self, table: str) -> dict[str, int] | None:
         return await self._ask(lambda: self._driver.counters(table), send_first=True)
 
+    @property
+    def records(self) -> Records:
+        return self
+
+    async def save(self, kind: str, values: Mapping[str, bytes], seconds: float, most_bytes: int) -> bool:
+        await self._ask(lambda: self._driver.save_records(kind, values, seconds, most_bytes))
+        return not self.problem
+
+    async def fetch(self, keys: Sequence[str]) -> list[bytes | None] | None:
+        return await self._ask(lambda: self._driver.fetch_records(keys))
+
+    async def delete(self, keys: Sequence[str]) -> bool:
+        await self._ask(lambda: self._driver.delete_records(keys))
+        return not self.problem
+
+    async def latest(self, kind: str, most: int) -> list[bytes]:
+        return await self._ask(lambda: self._driver.latest_records(kind, most)) or []
+
     async def aclose(self) -> None:
         if self._is_closed:
             return
@@ -134,8 +167,9 @@ class WriteBehindStore:
         return bool(self._unsent or self._unsent_counts or self._unconfirmed)
 
     def _send_later(self, key: str, value: bytes, seconds: float) -> None:
-        self._unsent.put(key, Entry(value, time.time() + seconds))
-        self._written.notify()
+        if kind_of(key) not in self._only_in_memory:
+            self._unsent.put(key, Entry(value, time.time() + seconds))
+            self._written.notify()
 
     async def _ask(self, question: Callable[[], Awaitable[T]], *, send_first: bool = False) -> T | None:
         """It is never asked twice, and not at all during an outage."""

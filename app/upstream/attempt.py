@@ -6,7 +6,7 @@ It gives the client's output as values. The watchdog is entered only around wait
 
 import contextlib
 import math
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable
 from dataclasses import dataclass
 
 import httpx
@@ -52,6 +52,7 @@ class Watchdog(Timeout):
         """`expects_bytes` is false where an engine may be quietly writing a tool call."""
         super().__init__(timeouts.output, NO_OUTPUT)
         self.first_output: float | None = None  # seconds after the start
+        self.on_first_output: Callable[[], None] | None = None
         self._began = self._now()
         self._silence = timeouts.silence if expects_bytes else math.inf
         self._tick = min(self._tick, timeouts.silence / 4)
@@ -83,6 +84,8 @@ class Watchdog(Timeout):
             self._since = self._last_byte
         if decoder.progress and self.first_output is None:
             self.first_output = self.elapsed
+            if self.on_first_output:
+                self.on_first_output()
         if decoder.finished:
             self._finished_at = min(self._finished_at, self._last_byte)
 

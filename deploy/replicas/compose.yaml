@@ -24,8 +24,9 @@ services:
   valkey:
     image: valkey/valkey:8
     restart: unless-stopped
-    # Nothing is saved to disk: it holds summaries of users' text, and all of it can be made again.
-    command: [valkey-server, --save, "", --maxmemory, 512mb, --maxmemory-policy, allkeys-lru, --requirepass, "${STATE_PASSWORD}"]
+    # It saves to disk, since a daily cap and stored responses must outlive its restart.
+    command: [valkey-server, --appendonly, "yes", --maxmemory, 1gb, --maxmemory-policy, allkeys-lru, --requirepass, "${STATE_PASSWORD}"]
+    volumes: ["state:/data"]
     logging: {driver: local}
 
   nginx:
@@ -36,3 +37,6 @@ services:
     volumes: ["./nginx.conf:/etc/nginx/nginx.conf:ro"]
     stop_grace_period: 70s
     logging: {driver: local}
+
+volumes:
+  state:

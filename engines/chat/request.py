@@ -26,6 +26,7 @@ class Endpoint(StrEnum):
     TRANSCRIPTIONS = "/v1/audio/transcriptions"
 
 
+SHORT_ANSWER = 4  # tokens
 MAX_STOPS = 64
 GENERATING = (Endpoint.CHAT, Endpoint.COMPLETIONS)
 
@@ -65,6 +66,11 @@ class Request:
     def generates(self) -> bool:
         """It is for generated text, so its size is that of one prompt, which must fit a window."""
         return self.endpoint in GENERATING
+
+    @property
+    def takes_a_slot(self) -> bool:
+        """It holds one of a model's slots for long enough to be worth a turn."""
+        return self.generates and (self.asked_output or SHORT_ANSWER) >= SHORT_ANSWER
 
     @property
     def is_guarded(self) -> bool:

@@ -51,6 +51,8 @@ class ModelInfo:
     lacks: frozenset[str] = frozenset()  # of tools, image, audio and file: what it is known not to take
     judges_fit: bool = False  # it refuses an overflow, though its engine's other models may be cut in silence
     wire: Wire | None = None  # where it is not its engine's usual one
+    slots: int | None = None  # requests that it runs at once, where the server tells
+    size: int = 0  # bytes of memory that it takes, where the server tells
     is_resizable: bool = False  # each request names the size to run it with, and `window` is the largest
     loaded_window: int | None = None  # the present size of such a model
     gpu_share: float = 0  # of such a model's memory
@@ -65,6 +67,7 @@ class Inventory:
     _: KW_ONLY
     memory_used: int | None = None
     memory_limit: int | None = None
+    most_loaded: int | None = None  # models at once
     unlisted: Mapping[str, ModelInfo] = field(default_factory=dict)  # models that it serves, and keeps off its list
     wants_a_key: bool = False  # for its status, though not for its list
     aliases: Mapping[str, str] = field(default_factory=dict)  # other names that it answers to, and the listed one
@@ -83,6 +86,7 @@ class Engine:
     refuses_overflow = False  # it is known to, so it can be left to judge what fits
     sample_size = 32_000  # characters of a prompt that it can count at little cost
     answers_while_busy = False  # so that a probe with no answer means that it is asleep
+    default_slots: int | None = None  # requests that a model runs at once, as it comes. None where that is many
     shares_its_cache = False  # its running requests may have one window between them
 
     def wire_for(self, model: ModelInfo) -> Wire:

@@ -12,7 +12,7 @@ from app.cli import main
 from app.core.context import Caller
 from app.core.records import AttemptRecord, RequestRecord, Tokens
 from app.store.memory import MemoryStore
-from app.store.sqlite import StateFile
+from app.store.state_file import StateFile
 from tests.support.process import eventually, free_port
 from tests.support.proxy import backend
 
@@ -53,7 +53,10 @@ def test_each_form_has_the_sums_and_names_stay_text(usage, monkeypatch):
     assert usage("--days", "2", "--until", "2020-03-01") == (0, "No usage from 2020-02-29 to 2020-03-01 (UTC).\n")
 
 
-@pytest.mark.parametrize(("config", "cause"), [("api_keys: []", "Add `state: state.db`"), (None, "cannot read")])
+@pytest.mark.parametrize(
+    ("config", "cause"),
+    [("api_keys: []", "missing or empty"), ("state: memory", "keeps no usage"), (None, "cannot read")],
+)
 def test_a_state_that_is_missing_or_down_is_told(usage, config, cause):
     status, said = usage(config=config)
     assert status == 2 and cause in said
@@ -82,7 +85,7 @@ def test_a_read_only_copy_stays_read_only(usage, tmp_path):
 
 async def test_the_doctor_tells_of_a_cap_in_memory_and_of_draining(box, doctor):
     a = await box()
-    _, said = await doctor(backends={"a": backend(a, drain=True, paid={"daily_tokens": 5})})
+    _, said = await doctor(backends={"a": backend(a, drain=True, paid={"daily_tokens": 5})}, state="memory")
     assert "cap is kept only in memory" in said and "it is draining" in said
     _, said = await doctor(backends={"a": backend(a, paid=True)})
     assert "only in memory" not in said and "draining" not in said

@@ -65,7 +65,7 @@ async def test_the_spelling_of_a_history_does_not_matter():
     memory = Memory()
     short = await memory.shortened(LONG)
     marked = [{**m, "content": [{"type": "text", "text": m["content"], "cache_control": {}}]} for m in LONG]
-    assert (await memory.recalled(marked))[:-2] == short[:-2]
+    assert (await memory.recalled(marked))[:-2] == [marked[0], *short[1:-2]]
 
 
 async def test_a_reworded_question_reuses_it_but_an_edited_history_misses():

@@ -39,7 +39,7 @@ def test_the_example_config_loads_with_no_variables():
 
 def test_compose_mounts_the_folder_that_the_image_reads():
     workdir = re.findall(r"(?m)^WORKDIR (.+)", (ROOT / "Dockerfile").read_text(encoding="utf-8"))[-1]
-    ((source, target, _),) = (volume.split(":") for volume in CONTAINER["volumes"])
+    source, target, _ = CONTAINER["volumes"][0].split(":")
     assert (DEPLOY / source).is_dir() and target == workdir
 
 

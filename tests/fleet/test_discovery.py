@@ -126,7 +126,18 @@ async def test_an_alias_yields_to_a_real_name_and_to_a_more_exact_alias(asked, r
         "small": {"targets": ["a/n"], "aliases": ["claude-haiku-*"]},
     }
     fleet, _, _ = await probed({"/v1/models": listing({"id": "claude-local"})}, models=models)
+    fleet.backends["a"].is_remote = False  # its mocked address is a public one
     assert getattr(fleet.routes().for_client(asked), "name", None) == route
+
+
+@pytest.mark.parametrize(("named", "route"), [({}, "big"), ({"claude-1": {}}, "claude-1")])
+async def test_an_alias_keeps_its_prompts_from_a_cloud_that_lists_the_name(named, route):
+    backends = {"a": {"url": "http://a.test", "paid": True}, "own": "http://own.test"}
+    models = {"big": {"targets": ["own/m"], "aliases": ["claude-*"]}, **named}
+    cloud = {"/v1/models": listing({"id": "claude-1"}, {"id": "other"})}
+    routes = (await probed(cloud, backends=backends, models=models))[0].routes()
+    assert routes.for_client("claude-1").name == route
+    assert routes.names() == [*models, "other"]
 
 
 async def test_a_routers_trained_window_is_not_the_real_one_and_an_alias_has_its_models():

@@ -3,8 +3,9 @@ import asyncio
 import pytest
 
 from app.core.waiting import Interruptible, wait_for_any
-from app.fleet.admission import LEAST_PATIENCE, TURNS_LAST, AdmissionQueue, Slot
+from app.fleet.admission import LEAST_PATIENCE, OVERLAP, TURNS_LAST, AdmissionQueue, Slot
 from app.scheduling.fair_queue import MAX_WAITING, Claim
+from app.scheduling.slots import AssumedSlots
 from classifier import Failure, UpstreamError
 
 
@@ -20,9 +21,15 @@ class OneAtATime:
     def longest_load(self):
         return 5
 
+    def slots(self, model):
+        return None
 
-def joined(queue, tokens=100, arrived=0, model="m", key=""):
-    slot = Slot(queue, Claim(model=model, tokens=tokens, arrived=arrived, seconds=1, key=key))
+    def holds_together(self, models):
+        return True
+
+
+def joined(queue, tokens=100, arrived=0, model="m", key="", **more):
+    slot = Slot(queue, Claim(model=model, tokens=tokens, arrived=arrived, seconds=1, key=key, **more))
     queue.enter(slot)
     return slot
 
@@ -65,11 +72,11 @@ def test_turns_let_small_requests_by_then_open_up_and_lapse():
     now = [0]
     queue = AdmissionQueue(None, lambda: now[0], OneAtATime())
     queue.limit_tokens(4096)
-    assert queue.has_room(10**6), "a request that is alone always runs"
+    assert queue.has_room("m", 10**6), "a request that is alone always runs"
     joined(queue, 2000)
-    assert (queue.has_room(2500), queue.has_room(300)) == (False, True)
+    assert (queue.has_room("m", 2500), queue.has_room("m", 300)) == (False, True)
     queue.raise_token_limit(1.25)
-    assert queue.has_room(2500)
+    assert queue.has_room("m", 2500)
     now[0] = TURNS_LAST
     assert queue.budget is None
 
@@ -90,7 +97,7 @@ async def test_room_that_nobody_here_wants_is_announced():
     queue.leave(joined(queue))
     async with asyncio.timeout(5):
         await wait_for_any([queue.changed])
-    assert queue.has_room(0)
+    assert queue.has_room("m", 0)
 
 
 def served(queue, now, count):
@@ -124,3 +131,53 @@ async def test_the_loaded_model_goes_first_for_a_bounded_time():
     order = "".join(claim.model for claim in served(queue, now, 100))
     assert order.index("n") == LEAST_PATIENCE + 1
     assert order.count("mn") + order.count("nm") <= 3
+
+
+async def order_of_admission(queue, slots):
+    order = []
+    while len(order) < len(slots):
+        order += sorted(queue.running, key=slots.index)
+        for slot in list(queue.running):
+            queue.leave(slot)
+        await asyncio.sleep(0)
+    return [slots.index(slot) for slot in order]
+
+
+async def test_programs_take_turns_within_a_key_and_gain_nothing_over_another_key():
+    queue = AdmissionQueue(1, lambda: 0, OneAtATime())
+    queue.waiting.charge = lambda claim, seconds, charge=queue.waiting.charge: charge(claim, max(0, seconds))
+    parties = [("a", "batch")] * 4 + [("a", "chat"), ("b", "one"), ("b", "one")]
+    slots = [joined(queue, arrived=n, key=key, program=program) for n, (key, program) in enumerate(parties)]
+    assert await order_of_admission(queue, slots) == [0, 5, 4, 6, 1, 2, 3]
+
+
+async def test_told_slots_are_for_each_model_and_turn_nobody_away():
+    box = OneAtATime()
+    box.slots = lambda model: 2
+    queue = AdmissionQueue(None, lambda: 0, box)
+    crowd = [joined(queue) for _ in range(MAX_WAITING + 3)]
+    others = [joined(queue, model="other"), joined(queue, takes_a_slot=False)]
+    assert (queue.running, queue.refuses("")) == ({*crowd[:2], *others}, False)
+
+
+async def test_models_that_do_not_fit_together_take_turns_in_batches():
+    box = OneAtATime()
+    box.holds_together = lambda models: False
+    queue = AdmissionQueue(None, lambda: 0, box)
+    slots = [joined(queue, arrived=n, model=model) for n, model in enumerate("mnmnmn")]
+    assert await order_of_admission(queue, slots) == [0, 2, 4, 1, 3, 5]
+
+
+@pytest.mark.parametrize(("first_has_ended", "figure"), [(False, 2), (True, 1)])
+async def test_an_assumed_figure_rises_only_when_the_extra_request_runs_beside_the_others(first_has_ended, figure):
+    box, assumed = OneAtATime(), AssumedSlots(1)
+    box.slots = lambda model: assumed
+    queue = AdmissionQueue(None, lambda: 0, box)
+    first, second, *_ = (joined(queue) for _ in range(9))
+    assert queue.running == {first, second}
+    queue.note_output(first)
+    queue.note_output(second)
+    if first_has_ended:  # its last bytes were read just after the other's first
+        queue.leave(first)
+    await asyncio.sleep(2 * OVERLAP)
+    assert (assumed.figure, len(queue.running)) == (figure, figure + 1)

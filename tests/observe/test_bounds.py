@@ -2,8 +2,8 @@
 
 from app.core.records import PHASES_AT_EACH_END, AttemptRecord, Outcome, RequestRecord
 from app.diagnostics.troubles import KEPT, LASTS, Troubles
+from app.observe.described import describe_request
 from app.observe.history import RUNNING, Hour, unfinished
-from app.observe.status import describe_request
 from classifier import Cause, Reason, Verdict
 
 

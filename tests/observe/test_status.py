@@ -9,8 +9,10 @@ import pytest
 
 from app.core.context import Target
 from app.core.records import AttemptRecord, Observer, Outcome, RequestRecord
+from app.observe.described import describe_request
 from app.observe.history import KEPT, LISTED, Recent
-from app.observe.status import describe_request, status
+from app.observe.kept import KeptRequests
+from app.observe.status import status
 from classifier import Reason, Verdict
 from engines.inference.contract import Inventory, ModelInfo
 from engines.inference.registry import ENGINES
@@ -88,7 +90,7 @@ async def test_a_wall_offers_only_cures_that_would_help(engine, other_loaded, ev
     observations.limit_memory(Target("a", "m"), wall / 2)
     observations.eject(Target("a", "other"))
 
-    walled, other = (await status(fleet, None, [], Recent()))["backends"][0]["models"]
+    walled, other = (await status(fleet, None, [], Recent(), KeptRequests(fleet.store)))["backends"][0]["models"]
     assert (walled["wall"], walled["set_aside"]) == (wall, False)
     assert walled["cures"][0].startswith("Free memory")
     assert re.findall(r"`(\w+: \w+)`", " ".join(walled["cures"])) == settings

@@ -1,6 +1,7 @@
 """State that release 7363e04 wrote opens whole. The file holds its keys and values, and the history that it sent."""
 
 import json
+import time
 from pathlib import Path
 
 import httpx
@@ -10,6 +11,7 @@ from app.config import Config
 from app.core.context import Target
 from app.fleet.fleet import Fleet
 from app.service import Service
+from app.store.opening import open_store
 from tests.support.chat import conversation
 from tests.support.process import eventually
 
@@ -31,7 +33,8 @@ async def test_its_compaction_memory_limit_and_affinity_are_used(redis):
         return httpx.Response(400, json=TOO_LONG) if asked[-1] == history else httpx.Response(200, json=ANSWER)
 
     config = {"backends": RELEASED["backends"], "state": redis.state, "api_keys": ["old-client-key"]}
-    service = Service(Fleet(Config.model_validate(config), lambda url: httpx.MockTransport(box)))
+    store = open_store(redis.state, time.monotonic)
+    service = Service(Fleet(Config.model_validate(config), lambda url: httpx.MockTransport(box), store=store))
     transport, key = httpx.ASGITransport(create_app(service)), {"x-api-key": "old-client-key"}
     async with service.running(), httpx.AsyncClient(transport=transport, base_url="http://here", headers=key) as client:
         await service.fleet.wait_until_probed()

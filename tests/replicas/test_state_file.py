@@ -14,7 +14,7 @@ from app.config import ConfigError
 from app.config.loader import load_config
 from app.store.memory import MAX_ENTRIES
 from app.store.opening import open_store
-from app.store.sqlite import CARRY_OVER, StateFile
+from app.store.state_file import CARRY_OVER, StateFile
 from tests.replicas.test_replicas import LONG, NEXT_TURN, load_on, some_more
 from tests.support.process import eventually
 
@@ -158,10 +158,11 @@ async def test_another_programs_file_in_its_place_is_untouched_and_the_count_wai
 def test_every_table_is_carried_over_and_a_sync_reaches_the_disk(file):
     with contextlib.closing(StateFile(file)) as state:
         assert state.db().execute("PRAGMA fullfsync").fetchall() == [(1,)]
-    assert {name for (name,) in sql(file, "SELECT name FROM sqlite_master WHERE type = 'table'")} == set(CARRY_OVER)
+    tables = {name for (name,) in sql(file, "SELECT name FROM sqlite_master WHERE type = 'table'")}
+    assert tables == {*CARRY_OVER, "record_sizes"}  # which triggers fill
 
 
-@pytest.mark.parametrize(("change", "cause"), [("user_version = 2", "format 2"), ("application_id = 7", "another")])
+@pytest.mark.parametrize(("change", "cause"), [("user_version = 3", "format 3"), ("application_id = 7", "another")])
 async def test_a_file_of_another_format_is_refused_and_untouched(file, change, cause):
     async with opened(file) as store:
         store.add("spent:day", "a", 1)

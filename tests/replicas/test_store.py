@@ -35,7 +35,7 @@ async def store(request, opened, tmp_path):
         yield opened(str(tmp_path / "state.db"))
         return
     if request.param != "shared":
-        yield opened(None if request.param == "memory" else f"redis://127.0.0.1:{free_port()}")
+        yield opened("memory" if request.param == "memory" else f"redis://127.0.0.1:{free_port()}")
         return
     server = await Redis(tmp_path).start()
     yield opened(server.state)
@@ -226,7 +226,7 @@ async def test_counters_add_up_and_a_burst_stops_at_the_limit(store):
 
 async def test_counts_in_memory_last_400_days():
     now = 0
-    store = open_store(None, lambda: now)
+    store = open_store("memory", lambda: now)
     store.add("spent:day", "a", 1)
     now = 399 * 86400
     assert await store.counters("spent:day") == {"a": 1}

@@ -61,7 +61,9 @@ async def get_status(exchange: TheExchange, request_id: str | None = None) -> Re
     service = exchange.service
     caller = exchange.caller
     recent = service.recent.seen_by(caller)
-    body = await status(service.fleet, service.config_faults, service.needs_restart, recent, caller, request_id)
+    body = await status(
+        service.fleet, service.config_faults, service.needs_restart, recent, service.kept, caller, request_id
+    )
     # As ASCII, since a backend's words can hold half a surrogate pair.
     return Response(json.dumps(body), headers=PAGE_HEADERS, media_type="application/json")
 

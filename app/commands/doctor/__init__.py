@@ -7,11 +7,12 @@ from app.commands.configured import add_serving_arguments, given_config, probed_
 from app.commands.doctor.backends import check_backend, check_sharing
 from app.commands.doctor.findings import Finding, Report, ok, problem, warning
 from app.commands.doctor.routes import check_aliases, check_routes, configured_targets
-from app.commands.doctor.setup import check_listen, check_plugins, check_state
+from app.commands.doctor.setup import check_default_state, check_listen, check_plugins, check_state
 from app.commands.doctor.trial import Trial
 from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
 from app.config import Config, ConfigError, find_config, load_config
 from app.config import NoBackends as NoBackends
+from app.config.values import IN_MEMORY
 from app.core import logs
 from app.core.masking import Mask
 from app.diagnostics.names import Reference, references
@@ -47,11 +48,12 @@ async def _examine(args: argparse.Namespace, report: Report) -> None:
     report.mask = Mask.of(config)
     about_plugins, task_models = await check_plugins(config)
     report.section("Config", [*findings, await check_listen(config.listen), *about_plugins])
-    if config.state:
-        report.section("Shared state", [await check_state(config.state)])
+    if config.state != IN_MEMORY:
+        finding = await check_state(config.state) if config.state else check_default_state(config)
+        report.section("State", [finding])
     if config.backends:
         async with probed_fleet(config) as fleet:
-            await _examine_fleet(fleet, task_models, report, args.tries, bool(config.state))
+            await _examine_fleet(fleet, task_models, report, args.tries, config.state != IN_MEMORY)
 
 
 async def _read_config(args: argparse.Namespace) -> tuple[Config, list[Finding]]:

@@ -153,5 +153,5 @@ def check_sharing(backend: BackendConfig, has_state: bool) -> Iterator[Finding]:
     if backend.paid and backend.paid.daily_tokens is not None and not has_state:
         yield warning(
             "its daily cap is kept only in memory, so a restart resets it",
-            "add this line to failwise.yaml:\nstate: state.db",
+            "take `state: memory` out of the config",
         )

@@ -3,15 +3,12 @@
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
 
-import httpx
-
 from app.commands.doctor.findings import Finding, ok, problem, warning
 from app.commands.printing import listed
 from app.core.context import Target
 from app.diagnostics.names import Reference, is_to_another_model, name_cure, unserved, unserved_cure
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.fleet.transport import is_local
 from engines.inference.registry import GENERIC
 
 MAX_NAMED = 3  # of the ids that take an alias's names
@@ -42,20 +39,20 @@ def check_routes(fleet: Fleet, used: list[Reference]) -> Iterator[Finding]:
 
 
 def check_aliases(fleet: Fleet) -> Iterator[Finding]:
-    """A listed id wins over an alias, so requests that were meant for a local model may go to a cloud."""
+    """An id that a local backend lists wins over an alias, and that backend may be a gateway to a cloud."""
     models = fleet.config.models
     for owner, alias in ((owner, alias) for owner, model in models.items() for alias in model.aliases):
         for backend in fleet.backends.values():
             if taken := [name for name in _taken_from(alias, backend) if name not in models]:
                 names = listed(taken, MAX_NAMED)
                 text = f"{owner}: the alias {alias} does not catch {names}, which {backend.name} lists and so answers"
-                yield warning(text, f"set `discover: false` on {backend.name}; targets and fallbacks still reach it")
+                yield warning(text, f"set `discover: false` on {backend.name}, or `paid` if it leads to a cloud")
 
 
 def _taken_from(alias: str, backend: Backend) -> list[str]:
     """A pattern is not meant for the models of one's own box. An unknown engine may be a gateway to a cloud."""
-    models = backend.inventory.models if backend.inventory and backend.config.discover else {}
-    is_own_box = backend.engine is not GENERIC and is_local(httpx.URL(backend.config.url).host)
+    models = backend.inventory.models if backend.inventory and backend.config.discover and not backend.is_remote else {}
+    is_own_box = backend.engine is not GENERIC
     return [
         name for name in models if name in (alias, f"{alias}:latest") or (not is_own_box and fnmatchcase(name, alias))
     ]

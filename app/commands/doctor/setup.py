@@ -7,6 +7,7 @@ import logging
 import os
 import time
 
+from app.accounts.spending import spent_table, utc_day
 from app.commands.doctor.findings import Finding, ok, problem, warning
 from app.commands.nearby import is_failwise, local_url
 from app.commands.tasks import load_tasks
@@ -14,9 +15,26 @@ from app.config import Config, ConfigError, Listen
 from app.core import logs
 from app.core.masking import Mask
 from app.server.uvicorn import listen_on
-from app.store.opening import open_store
+from app.store.opening import default_state_file, open_store
+from app.store.sqlite import counters_in_file
 
 STATE_WRITES_WITHIN = 0.5  # seconds
+
+
+def check_default_state(config: Config) -> Finding:
+    """It only looks: a file that was made here could belong to another user than the service's."""
+    path = default_state_file(config.listen.port)
+    nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
+    is_capped = any(each.paid and each.paid.daily_tokens is not None for each in config.backends.values())
+    try:
+        if not (os.access(nearest, os.W_OK) and (nearest == path or nearest.is_dir())):
+            raise ConfigError(f"{nearest} cannot be written to")
+        if nearest == path and path.stat().st_size:
+            counters_in_file(path, [spent_table(utc_day())])
+    except ConfigError as error:
+        text = f"{error}, so nothing outlives a restart{', and capped backends are closed' * is_capped}"
+        return (problem if is_capped else warning)(text, "mend that, or name a file with `state`")
+    return ok(f"kept in {path}" if nearest == path else f"`serve` will create {path}")
 
 
 async def check_state(url: str) -> Finding:

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 import msgspec
 
 from classifier import UpstreamError
-from engines.chat.json import Json, section
+from engines.chat.json import Json, count, section
 from engines.inference.contract import (
     Engine,
     Fetch,
@@ -60,6 +60,7 @@ class LlamaCpp(Engine):
     refuses_overflow = True
     sample_size = 250_000  # its reply lists every token, and must stay under 4 MiB at two tokens a character
     shares_its_cache = True
+    default_slots = 4
 
     def is_named_in(self, listing: ProbeResponse) -> bool:
         return listing.headers.get("server") == "llama.cpp" or super().is_named_in(listing)
@@ -73,13 +74,25 @@ class LlamaCpp(Engine):
         aliases = {alias: name for name, row in listed.items() for alias in _aliases(row) if alias not in listed}
         if props.get("role") == "router":
             models = {
-                name: ModelInfo(_routed_window(row), loaded=_is_loaded(row), continues=True, lacks=NO_FILES)
+                name: ModelInfo(
+                    _routed_window(row),
+                    loaded=_is_loaded(row),
+                    continues=True,
+                    lacks=NO_FILES,
+                    slots=slots_in(_command(row)),
+                )
                 for name, row in listed.items()
             }
-            return Inventory(models, aliases=aliases)
+            return Inventory(models, aliases=aliases, most_loaded=count(props.get("max_instances")))
         slot = as_window(section(props, "default_generation_settings").get("n_ctx"))
         models = {
-            name: ModelInfo(listed_window(row) or slot, loaded=True, continues=True, lacks=_lacks(props))
+            name: ModelInfo(
+                listed_window(row) or slot,
+                loaded=True,
+                continues=True,
+                lacks=_lacks(props),
+                slots=count(props.get("total_slots")),
+            )
             for name, row in listed.items()
         }
         return Inventory(models, next(iter(models.values())) if len(models) == 1 else None, aliases=aliases)
@@ -116,11 +129,20 @@ def _routed_window(row: Json) -> int | None:
     """A router's `context_length` is the trained window. Until a model runs, only its flags tell the real one."""
     if running := as_window(section(row, "meta").get("n_ctx")):
         return running
+    command = _command(row)
+    size = CONTEXT_FLAG.search(command)
+    parts = 1 if UNIFIED_FLAG.search(command) else slots_in(command) or 1
+    return as_window(int(size[1]) // parts) if size else None
+
+
+def _command(row: Json) -> str:
     flags = section(row, "status").get("args")
-    command = " ".join(map(str, flags)) if isinstance(flags, list) else ""
-    size, slots = CONTEXT_FLAG.search(command), SLOTS_FLAG.search(command)
-    is_divided = slots and not UNIFIED_FLAG.search(command)
-    return as_window(int(size[1]) // (int(slots[1]) if slots and is_divided else 1)) if size else None
+    return " ".join(map(str, flags)) if isinstance(flags, list) else ""
+
+
+def slots_in(command: str) -> int | None:
+    found = SLOTS_FLAG.search(command)
+    return int(found[1]) if found else None
 
 
 def _aliases(row: Json) -> list[str]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from urllib.parse import quote
 
 from engines.chat.json import Json, rows, section
-from engines.inference.adapters.llamacpp import slots_are_idle
+from engines.inference.adapters.llamacpp import slots_are_idle, slots_in
 from engines.inference.contract import (
     Engine,
     Fetch,
@@ -45,6 +45,7 @@ class LlamaSwap(Engine):
     wire = LlamaSwapWire()
     owner = "llama-swap"
     answers_while_busy = True
+    default_slots = 9  # with one more, its own limit, past which it answers 429
     shares_its_cache = True  # as the llama-server behind it does
 
     async def take_inventory(self, call: Fetch, listing: ProbeResponse) -> Inventory:
@@ -97,7 +98,9 @@ def _describe(row: Json, process: Json) -> ModelInfo:
     """The list says "loaded" of a model that is still starting. Peers, selectors and profiles have no process."""
     is_local = _own_fields(row).get("type") in (None, "model", "alias")
     loaded = process.get("state") == "ready" if is_local else None
-    return ModelInfo(listed_window(row), loaded=loaded, continues=bool(CONTINUES.search(str(process.get("cmd")))))
+    command = str(process.get("cmd"))
+    slots = slots_in(command) if LLAMA_SERVER.search(command) else None
+    return ModelInfo(listed_window(row), loaded=loaded, continues=bool(CONTINUES.search(command)), slots=slots)
 
 
 async def _running(call: Fetch) -> dict[str, Json]:

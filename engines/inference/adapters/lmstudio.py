@@ -3,7 +3,7 @@
 Nothing is unloaded here: it does not say whether another client is using a model, and it evicts by itself.
 """
 
-from engines.chat.json import Json, rows, section
+from engines.chat.json import Json, count, rows, section
 from engines.inference.contract import (
     Engine,
     Fetch,
@@ -31,6 +31,7 @@ class LmStudio(Engine):
     truncates_silently = True
     assumed_window = SMALLEST_DEFAULT_WINDOW
     shares_its_cache = True
+    default_slots = 4
 
     async def answers_as_itself(self, call: Fetch) -> bool:
         page = (await call("/api/v1/models")).json()
@@ -87,4 +88,9 @@ def _describe(row: Json) -> dict[str, ModelInfo]:
     }
     # Unless an instance has the key for its name, any of them might answer to it.
     named = {str(row.get("key")): min(filter(None, windows.values()), default=None), **windows}
-    return {name: ModelInfo(window, loaded=bool(windows), lacks=lacks) for name, window in named.items()}
+    told = [count(section(instance, "config").get("parallel")) for instance in rows(row, "loaded_instances")]
+    slots = sum(filter(None, told)) if all(told) else None
+    return {
+        name: ModelInfo(window, loaded=bool(windows), lacks=lacks, slots=slots or None)
+        for name, window in named.items()
+    }

@@ -32,6 +32,7 @@ class MlxLm(Engine):
     title = "mlx-lm"
     usual_ports = (8080,)
     wire = MlxLmWire()
+    default_slots = 32
 
     def is_named_in(self, listing: ProbeResponse) -> bool:
         """It names itself nowhere. Python's own server, these two headers and such bare rows are its mark."""

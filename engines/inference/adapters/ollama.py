@@ -69,6 +69,7 @@ class Ollama(Engine):
     wire = OllamaWire()
     owner = "library"
     answers_while_busy = True
+    default_slots = 1
     truncates_silently = True  # only before 0.12.6: later ones' models have `judges_fit`
     assumed_window = SMALLEST_DEFAULT_WINDOW
 

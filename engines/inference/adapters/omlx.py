@@ -48,6 +48,7 @@ class Omlx(Engine):
     wire = OmlxWire()
     owner = "omlx"
     answers_while_busy = True
+    default_slots = 8
     refuses_overflow = True
     sample_size = 1_000_000  # it only runs the tokenizer, and replies with a number
 
@@ -131,6 +132,7 @@ def _describe(row: Json, state: Json, version: tuple[int, ...]) -> ModelInfo:
         listed_window(row) if row else as_window(state.get("max_context_window")),
         loaded=bool(state["loaded"]) if "loaded" in state else None,
         continues=continues,
+        size=0 if state.get("source_model_id") else count(state.get("estimated_size")) or 0,  # a profile has no weights
         # It would drop the image, and describe one of its own.
         lacks=frozenset({"image"} if state.get("engine_type") == "batched" else ()),
     )

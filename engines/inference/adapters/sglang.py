@@ -3,7 +3,7 @@
 A probe must keep off two routes: GET /health generates a token, and GET /release_memory_occupation frees the weights.
 """
 
-from engines.chat.json import Json, section
+from engines.chat.json import Json, count, rows, section
 from engines.inference.adapters.vllm import Vllm, listed_windows
 from engines.inference.contract import Fetch, Inventory, ModelInfo, ProbeResponse, as_window
 from engines.inference.wire.openai import TemplateWire
@@ -45,10 +45,12 @@ class Sglang(Vllm):
             page.checked()
         settings = page.json()
         limit = as_window(settings.get("max_req_input_len"))  # below the listed window where the KV pool is small
+        replicas = rows(settings, "internal_states")
+        slots = sum(count(each.get("effective_max_running_requests_per_dp")) or 0 for each in replicas) or None
         refuses = settings.get("allow_auto_truncate") is not True
         return Inventory(
             {
-                name: ModelInfo(limit or window, loaded=True, continues=True, judges_fit=refuses)
+                name: ModelInfo(limit or window, loaded=True, continues=True, judges_fit=refuses, slots=slots)
                 for name, window in windows.items()
             }
         )

@@ -55,6 +55,7 @@ class Box(Settings):
         super().__init__(served, answer or Answer())
         self.key = key
         self.strict = True  # the chat template refuses roles out of order
+        self.slots: contextlib.AbstractAsyncContextManager[object] = contextlib.nullcontext()  # or a semaphore
         self.load_time = 0.0  # seconds to load a cold model
         self.overrides: dict[str, Reply] = {}  # by path, for the routes that are not inference
         self.requests: list[Received] = []  # inference, the latest `history` of them
@@ -119,7 +120,8 @@ class Box(Settings):
             if not self._is_authorized(request):
                 await wire.reply(self.engine.error(401, "Invalid API key"))
             elif is_inference:
-                await self._infer(request, wire)
+                async with self.slots:
+                    await self._infer(request, wire)
             else:
                 await wire.reply(self.overrides.get(request.path) or self.engine.side_route(request))
         except ConnectionError:
