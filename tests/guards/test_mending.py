@@ -130,6 +130,7 @@ def test_white_space_inside_a_string_is_not_endless():
         ({"line": "130", "force": "False", "ratio": "2"}, {"line": 130, "force": False, "ratio": 2}),
         ({"edits": '[{"line": "7"}]', "limit": "null"}, {"edits": [{"line": 7}], "limit": None}),
         ('{"path": 1.10}', {"path": "1.10"}),
+        ({"line": "1", "ratio": 0.5}, {"line": 1, "ratio": 0.5}),
         ({"path": {"a": 1}, "unit": "Kelvin"}, {"path": '{"a": 1}', "unit": "kelvin"}),
         ({"line": None, "limit": None, "any": None}, {"limit": None, "any": None}),
         ({"line": "1", "key": "42", "any": "7", "path": "8"}, {"line": 1, "key": "42", "any": "7", "path": "8"}),
@@ -152,6 +153,11 @@ def test_arguments_get_their_one_meaning(written, mended):
 def test_arguments_that_would_take_a_guess_go_as_they_came(written):
     reading = calling(call(written))
     assert (reading.choice.tool_calls, reading.borne) == ([call(written)], Fault.BAD_CALL)
+
+
+@pytest.mark.parametrize("written", ['{"any": 1}{"any": true}', '{"any": NaN}', "{}[]"])
+def test_arguments_with_no_one_meaning_are_refused(written):
+    assert calling(call(written)).flaw is Fault.BAD_CALL
 
 
 @pytest.mark.parametrize(
@@ -205,7 +211,11 @@ PIECES += ["<|im_end|>", "</s>", "<", "[", "\n", " ", "Hi", "and", ".", "`", "``
 TEXTS = st.lists(st.sampled_from(PIECES), max_size=9).map("".join)
 SETTINGS = st.fixed_dictionaries({"stream": st.booleans(), "finish": st.sampled_from(["stop", "length"])})
 VALUES = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.sampled_from(["7", "true", "null", "[]", "Kelvin", "kelvin", "a"]),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats(-9, 9)
+    | st.sampled_from(["7", "true", "null", "[]", "Kelvin", "kelvin", "a"]),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.just("line"), inner),
     max_leaves=4,
 )

@@ -107,18 +107,18 @@ def _letters(name: str) -> str:
 def _only_object(text: str) -> Json | None:
     """It may hold raw control characters, come again and again, follow an empty one, or be encoded twice."""
     decoder = json.JSONDecoder(strict=False, parse_float=WrittenFloat)
-    values: list[object] = []
+    values: list[Json] = []
     try:
         while (text := text.lstrip()) and len(values) < MOST_COPIES:
             value, end = decoder.raw_decode(text)
             values.append(decoder.decode(value) if isinstance(value, str) else value)
             text = text[end:]
-        fields = next(filter(None, values), {})
-        is_one = not text and all(each in ({}, fields) for each in values)
-        is_sound = arguments_of(json.dumps(fields)) is not None  # it holds no NaN, and is not too deep
+        meanings = {json.dumps(each, sort_keys=True) for each in values} - {"{}"}
     except (ValueError, RecursionError):
         return None
-    return fields if is_one and is_sound and isinstance(fields, dict) else None
+    if text or len(meanings) > 1 or any(arguments_of(each) is None for each in meanings):  # as with NaN
+        return None
+    return next(filter(None, values), {})
 
 
 def _unquoted(value: Any) -> Any:
