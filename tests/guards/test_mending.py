@@ -66,6 +66,9 @@ def test_each_familys_token_ends_the_turn(row):
     [
         ("\n<think>\nUse `</think>` here.\n</think>\n\n    indented", {}, ("\nUse `</think>` here.\n", "    indented")),
         ("<think>\n\n</think>\n\nHi", {}, ("\n\n", "Hi")),
+        ('<think>Say "Hi."</think>Hi.', {}, ('Say "Hi."', "Hi.")),
+        ("[THINK]Use `ls`[/THINK]Run it.", {}, ("Use `ls`", "Run it.")),
+        ('<think>\nsplit("</think>")</think>Hi', {}, ('\nsplit("</think>")', "Hi")),
         ("<think>Cut sho", {"finish": "length"}, ("Cut sho", "")),
         ("</think>\n\nHi", {}, ("", "Hi")),
         ("<|channel|>final<|message|>Hi<|return|>", {}, ("", "Hi")),

@@ -19,6 +19,7 @@ LONE_CLOSERS = tuple(dict.fromkeys(each.closer for each in THINKING if each.clos
 OPENINGS = (*BY_OPENER, *LEADS, *LONE_CLOSERS)
 LONE_CLOSER = re.compile(rf"(?<![ :])(?<!:\n)(?:{'|'.join(map(re.escape, LONE_CLOSERS))})")
 GOES_ON_AS_A_SENTENCE = re.compile(r"""\s+[a-z]|[ ]*[,.:;)`'"–—]|[ ]+\(""")
+OPENING_QUOTE = r"""[\s(\[{=,][`'"]"""
 SURELY_A_THOUGHT = 200  # characters on the opener's own line
 MOST_SPACE = 256  # characters, before a marker
 
@@ -33,7 +34,7 @@ class MarkedReasoning(Stage):
         self._held = Held()
         self._read: Reader | None = self._at_the_start
         self._markers = THINKING[0]
-        self._last = ""  # character of the reasoning
+        self._last = " "  # two characters of the reasoning
         self._choice = Choice()  # once it has ended
 
     @staticmethod
@@ -124,8 +125,8 @@ class MarkedReasoning(Stage):
     def _in_the_reasoning(self, has_ended: bool) -> list[Delta]:
         closer = self._markers.closer
         text = self._held.text
-        found = re.search(rf"""(?<![`'"]){re.escape(closer)}""", self._last + text)
-        if found and found.start() >= len(self._last):
+        unquoted = re.compile(f"(?<!{OPENING_QUOTE}){re.escape(closer)}")
+        if found := unquoted.search(self._last + text, len(self._last)):
             thought = self._reasoning(found.start() - len(self._last))
             return thought + self._drop_up_to_the_text(len(closer))
         unsure = next((size for size in range(len(closer) - 1, 0, -1) if text.endswith(closer[:size])), 0)
@@ -133,7 +134,7 @@ class MarkedReasoning(Stage):
 
     def _reasoning(self, size: int) -> list[Delta]:
         thought = [replace(each, field=REASONING_FIELDS[0]) for each in self._held.take(size)]
-        self._last = joined(thought)[-1:] or self._last
+        self._last = (self._last + joined(thought))[-2:]
         return thought
 
     def _drop_up_to_the_text(self, size: int) -> list[Delta]:
