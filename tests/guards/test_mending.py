@@ -73,6 +73,9 @@ def test_each_familys_token_ends_the_turn(row):
         ("</think>\n\nHi", {}, ("", "Hi")),
         ("<|channel|>final<|message|>Hi<|return|>", {}, ("", "Hi")),
         ("A thought.\n</think>\n\nHi", {"stream": False}, ("A thought.\n", "Hi")),
+        ("A thought.\n</think>\n\nyes", {"stream": False}, ("A thought.\n", "yes")),
+        ("</think>\n\nimport os", {}, ("", "import os")),
+        ("I will look.\n\n<|im_end|>", {"calls": [call()]}, ("", "I will look.\n\n")),
         ("It is Lisbon. </s>", {}, ("", "It is Lisbon. ")),
         ('Perhaps {"a": 2}?\n</think>\n{"a": 1}', ANY_JSON, ('Perhaps {"a": 2}?\n', '{"a": 1}')),
         ('Here it is:\n{"a": [1]}\nAnything else?', ANY_JSON, ("", '{"a": [1]}')),
@@ -111,10 +114,27 @@ def test_what_has_one_meaning_is_mended(text, fields, result):
         '{"text": "He said \\"no.<eos>\\n"}',
         '<s class="a">Old.</s>',
         "a < b, and [x] <y",
+        "The closing tag is:\n\n</think>\n\nThat is all.",
+        "The closing tag is **</think>**.",
+        "Use <code></think></code> there.",
+        "|Tag|</think>|\n|a|b|",
+        "It ends with\n</think>\n\nand then it answers.",
+        "Use <code><eos></code> there.",
+        "It is this one.\n\n<|im_end|>\n\nIt marks the end.",
+        "Gemma has:\n<pad>\n<eos>\n<bos>",
+        "Roles:\n<|assistant|>\n<|user|>\n<|system|>",
     ],
 )
 def test_talk_of_markers_stays(text, stream):
     assert said(text, stream=stream) == ("", text)
+
+
+@pytest.mark.parametrize(
+    ("role", "begun", "text"),
+    [("assistant", "```\n", "Hi.<|im_end|>\nMore\n```"), ("user", "Finish this: <s>Old", "Old price</s>\nNew price")],
+)
+def test_a_token_stays_in_what_the_prompt_has_opened(role, begun, text):
+    assert said(text, messages=[{"role": "user", "content": "Go on."}, {"role": role, "content": begun}]) == ("", text)
 
 
 def test_what_the_clients_own_stop_cut_is_no_fault():

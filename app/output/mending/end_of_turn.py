@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from app.output.call_formats.quoting import is_quoted
 from app.output.held import Held
-from app.output.mending.markers import TURN_ENDS, starts_of
+from app.output.mending.markers import LOOKED_BACK, TURN_ENDS, is_introduced, starts_of
 from app.output.stage import Ending, Mending, Stage, StageContext
 from engines.chat.answer import CONTENT, Choice, Delta
 
@@ -20,14 +20,13 @@ TOKEN_OR_ITS_START = re.compile(
     rf"{'|'.join(map(re.escape, BY_TOKEN))}|(?:{'|'.join(map(re.escape, sorted(starts_of(BY_TOKEN))))})\Z"
 )
 AFTER_A_SENTENCE = re.compile(r"""(?:[^\s(\[{=:,/|+\\<_-]|(?<!\d)\.\s+|[!?。！？…}\]`>]\s+)\Z""")
-LOOKED_BACK = 16  # characters
 
 
 class EndOfTurn(Stage):
     def __init__(self, context: StageContext) -> None:
         super().__init__(context)
         self._before = io.StringIO(newline="")
-        self._before.write(context.delivered.to_continue)
+        self._before.write(context.request.prefill + context.delivered.to_continue)
         self._start = ""
         self._held = Held()
         self._has_ended = False
@@ -87,11 +86,12 @@ class EndOfTurn(Stage):
 
     def _ends_the_turn(self, token: str, *, after_calls: bool = False) -> bool:
         before = self._before.getvalue()
-        if self._context.prompt_holds(token) or any(each in before for each in BY_TOKEN[token].unless_after):
+        openers = BY_TOKEN[token].unless_after
+        if any(map(self._context.prompt_holds, (token, *openers))) or any(each in before for each in openers):
             return False
-        if not before.strip():
-            return after_calls
-        return bool(AFTER_A_SENTENCE.search(before[-LOOKED_BACK:])) and not is_quoted(before)
+        if not before.strip() or before.endswith("\n\n"):  # as a paragraph of its own, it is being shown
+            return after_calls and not is_quoted(before)
+        return bool(AFTER_A_SENTENCE.search(before[-LOOKED_BACK:])) and not (is_introduced(before) or is_quoted(before))
 
     def _end(self) -> None:
         self._has_ended = True

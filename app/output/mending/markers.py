@@ -1,5 +1,6 @@
 """The markers and tokens of the model families, as their chat templates write them."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -60,7 +61,7 @@ TURN_ENDS = (
     TurnEnd("Llama 3", "<|eot_id|>", ("<|start_header_id|>",)),
     TurnEnd("Llama 4", "<|eot|>", ("<|header_start|>",)),
     TurnEnd("Llama 3, Granite", "<|end_of_text|>", ("<|start_of_role|>",)),
-    TurnEnd("Llama 2, Mistral, Zephyr", "</s>", ("<s>", "<s ")),  # also struck-out HTML
+    TurnEnd("Llama 2, Mistral, Zephyr", "</s>", ("<s>", "<s ", "<S>")),  # also struck-out HTML
     TurnEnd("Phi-3", "<|end|>", ("<|user|>",)),
     TurnEnd("gpt-oss", "<|return|>"),
     TurnEnd("GLM", "<|user|>", ("<|system|>",)),
@@ -78,6 +79,16 @@ TURN_ENDS = (
     TurnEnd("EXAONE", "[|endofturn|]", ("[|user|]",)),
     TurnEnd("MiniMax M2", "[e~[", ("]~b]",)),
 )
+
+
+# A colon, emphasis or a tag that has just opened, or the line before in a list of tokens.
+INTRODUCTION = re.compile(r"(?::\s*|(?:^|\s)[*_~]+|<\w+>\s*|\n<\|\w+\|>\n)\Z")
+LOOKED_BACK = 32  # characters
+
+
+def is_introduced(before: str) -> bool:
+    """Whether this text shows the reader the marker that follows it."""
+    return bool(INTRODUCTION.search(before[-LOOKED_BACK:]))
 
 
 def starts_of(markers: Iterable[str]) -> frozenset[str]:

@@ -9,7 +9,7 @@ from app.output.call_formats.quoting import is_quoted
 from app.output.held import Held
 from app.output.json_text import JSON_OPENINGS
 from app.output.mending.end_of_turn import BY_TOKEN
-from app.output.mending.markers import LEADS, THINKING
+from app.output.mending.markers import LEADS, THINKING, is_introduced
 from app.output.stage import Ending, Mending, Stage, StageContext
 from engines.chat.answer import CONTENT, CUT_SHORT, Choice, Delta, joined
 from engines.chat.messages import REASONING_FIELDS
@@ -17,7 +17,7 @@ from engines.chat.messages import REASONING_FIELDS
 BY_OPENER = {each.opener: each for each in THINKING}
 LONE_CLOSERS = tuple(dict.fromkeys(each.closer for each in THINKING if each.closer not in BY_TOKEN))
 OPENINGS = (*BY_OPENER, *LEADS, *LONE_CLOSERS)
-LONE_CLOSER = re.compile(rf"(?<![ :])(?<!:\n)(?:{'|'.join(map(re.escape, LONE_CLOSERS))})")
+LONE_CLOSER = re.compile(rf"(?<![ |-])(?:{'|'.join(map(re.escape, LONE_CLOSERS))})")
 GOES_ON_AS_A_SENTENCE = re.compile(r"""\s+[a-z]|[ ]*[,.:;)`'"–—]|[ ]+\(""")
 OPENING_QUOTE = r"""[\s(\[{=,][`'"]"""
 SURELY_A_THOUGHT = 200  # characters on the opener's own line
@@ -96,7 +96,7 @@ class MarkedReasoning(Stage):
         rest = text.lstrip().removeprefix(next(filter(text.lstrip().startswith, OPENINGS)))
         if not (rest[:MOST_SPACE].strip() or has_ended or len(rest) > MOST_SPACE):
             return []
-        if GOES_ON_AS_A_SENTENCE.match(rest[:MOST_SPACE]) or not (rest[:MOST_SPACE].strip() or self._choice.tool_calls):
+        if _is_in_a_sentence("", rest[:MOST_SPACE]) or not (rest[:MOST_SPACE].strip() or self._choice.tool_calls):
             self._read = None
             return []
         return self._drop_up_to_the_text(len(text) - len(rest))
@@ -163,8 +163,15 @@ class MarkedReasoning(Stage):
             return []
         before = text[: found.start()]
         after = text[found.end() :]
-        is_prose = GOES_ON_AS_A_SENTENCE.match(after) or not (after.strip() or self._choice.tool_calls)
+        is_prose = is_introduced(before) or _is_in_a_sentence(before, after)
+        ends_the_answer = not (after.strip() or self._choice.tool_calls)
         is_paired = any(each.opener in before for each in THINKING)
-        if is_prose or is_paired or is_quoted(before) or self._context.prompt_holds(found[0]):
+        if is_prose or ends_the_answer or is_paired or is_quoted(before) or self._context.prompt_holds(found[0]):
             return []
         return self._reasoning(len(before)) + self._drop_up_to_the_text(len(found[0]))
+
+
+def _is_in_a_sentence(before: str, after: str) -> bool:
+    """After a whole sentence and a blank line, an answer may begin in lower case."""
+    is_apart = after.startswith("\n\n") and before.rstrip()[-1:] in ("", *".!?。")
+    return bool(GOES_ON_AS_A_SENTENCE.match(after)) and not is_apart
