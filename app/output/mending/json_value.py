@@ -18,7 +18,7 @@ from engines.chat.answer import CONTENT, CUT_SHORT, Choice, Delta
 ENDLESS_SPACE = 1024  # characters in a row, outside a string. A grammar allows any number
 SUSPECT_SPACE = 96
 BRACKET = re.compile(r"[{}\[\]]")
-FENCED_BLOCK = re.compile(r"```(?:json[c5]?)?\s*+(.*?)\s*```", re.DOTALL | re.IGNORECASE)
+FENCED_BLOCK = re.compile(r"```(?:json[c5]?)?\s*+(.*[^\s`])\s*+```", re.DOTALL | re.IGNORECASE)
 
 
 class JsonValue(Stage):
@@ -93,7 +93,7 @@ class JsonValue(Stage):
         if text.count(FENCE) == 2 and (block := FENCED_BLOCK.search(text)):
             outside = text[: block.start()] + text[block.end() :]
             places.append(None if "{" in outside else slice(*block.span(1)))
-        if first := BRACKET.search(text):
+        if (first := BRACKET.search(text)) and not _is_punctuation(text, first.start()):
             places.append(slice(first.start(), max(text.rfind("}"), text.rfind("]")) + 1))
         if found := next((place for place in places if place and values_of([text[place]])), None):
             return None if is_cut and found is not places[0] else found
@@ -111,3 +111,9 @@ class JsonValue(Stage):
             return Ending(self._held.take(), choice)
         self._context.note_mending(Mending.JSON)
         return Ending([*self._held.drop(), Delta(thought, CONTENT, choice.index)], choice)
+
+
+def _is_punctuation(text: str, start: int) -> bool:
+    """Brackets inside a sentence with no string in them, such as a footnote's `[1]`, are a part of it."""
+    is_in_a_sentence = text[:start].rstrip(" ")[-1:] not in ("", ":", "\n")
+    return is_in_a_sentence and '"' not in text[start : max(text.rfind("}"), text.rfind("]"))]
