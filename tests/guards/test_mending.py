@@ -23,6 +23,9 @@ PROPERTIES = {
     "limit": {"anyOf": [{"type": "integer"}, {"type": "null"}]},
     "edits": {"type": "array", "items": {"$ref": "#/$defs/Edit"}},
     "any": {},
+    "optional": {"anyOf": [{}, {"type": "null"}]},
+    "pair": {"type": "array", "prefixItems": [{"type": "string"}], "items": {"type": "integer"}},
+    "map": {"patternProperties": {"^s": {"type": "string"}}, "additionalProperties": {"type": "integer"}},
 }
 EDIT = {"type": "object", "properties": {"line": {"type": "integer"}}}
 SCHEMA = {"type": "object", "properties": PROPERTIES, "$defs": {"Edit": EDIT}}
@@ -179,6 +182,11 @@ def test_arguments_get_their_one_meaning(written, mended):
 def test_arguments_that_would_take_a_guess_go_as_they_came(written):
     reading = calling(call(written))
     assert (reading.choice.tool_calls, reading.borne) == ([call(written)], Fault.BAD_CALL)
+
+
+@pytest.mark.parametrize("sound", [{"optional": "null"}, {"pair": ["7", 1]}, {"map": {"s": "7"}}])
+def test_a_sound_value_stays_beside_one_that_is_mended(sound):
+    assert calling(call(sound | {"line": "1"})).choice.tool_calls == [call(sound | {"line": 1})]
 
 
 @pytest.mark.parametrize("written", ['{"any": 1}{"any": true}', '{"any": NaN}', "{}[]"])

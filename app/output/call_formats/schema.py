@@ -13,6 +13,8 @@ from engines.chat.json import Json, section
 
 MAX_BRANCHES = 256  # also ends a cycle of references
 KINDS = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object", type(None): "null"}
+ANY_TYPE = {"type": ["string", *KINDS.values()]}
+TYPING_KEYWORDS = frozenset({"type", "enum", "const", "$ref", "anyOf", "oneOf", "allOf"})
 
 
 class WrittenFloat(float):
@@ -48,7 +50,7 @@ def _each_value(value: Any, branches: list[Json], root: Json, convert: Convert, 
     if depth > DEEPEST_ARGUMENT:
         return value
     if isinstance(value, list):
-        inner = _branches([branch.get("items") for branch in branches], root)
+        inner = _branches([branch.get("items") for branch in branches if "prefixItems" not in branch], root)
         return [_each_value(each, inner, root, convert, depth + 1) for each in value]
     if not isinstance(value, dict):
         return value
@@ -88,7 +90,11 @@ def _allows(branches: list[Json], kind: str) -> bool:
 
 
 def _of_member(branches: list[Json], key: str) -> list[Any]:
-    return [section(branch, "properties").get(key, branch.get("additionalProperties")) for branch in branches]
+    """No pattern is run, so beside one it is not known which keys are additional."""
+    return [
+        section(each, "properties").get(key, None if "patternProperties" in each else each.get("additionalProperties"))
+        for each in branches
+    ]
 
 
 def _from_text(text: str, branches: list[Json]) -> Any:
@@ -113,7 +119,13 @@ def _branches(schemas: list[Any], root: Json) -> list[Json]:
             break
         inner = [each for key in ("anyOf", "oneOf", "allOf") for each in _listed(schema.get(key))[:MAX_BRANCHES]]
         found += [each for each in (*inner, _referred(schema.get("$ref"), root)) if each and isinstance(each, dict)]
+        if "type" not in schema and any(map(_has_no_type, _listed(schema.get("anyOf"))[:MAX_BRANCHES])):
+            found.append(ANY_TYPE)
     return found
+
+
+def _has_no_type(schema: Any) -> bool:
+    return schema is True or (isinstance(schema, dict) and TYPING_KEYWORDS.isdisjoint(schema))
 
 
 def _referred(reference: Any, root: Json) -> Json | None:
