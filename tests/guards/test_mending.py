@@ -209,6 +209,8 @@ def test_tool_choice_holds():
     assert calling(call(), tool_choice=named, **both).flaw is Fault.BAD_CALL
     assert calling(call(), text="Hello.", tool_choice="none").choice.tool_calls == []
     assert calling(call(), call(id="b"), parallel_tool_calls=False).choice.tool_calls == [call()]
+    only = calling(call(), call(name="other", id="b"), tool_choice=named, parallel_tool_calls=False, **both)
+    assert only.choice.tool_calls == [call(name="other", id="b")]
     prose = Reading("Hello there.", tools=[tool("a")], tool_choice="required")
     assert (prose.early, prose.borne, prose.sent) == ("", Fault.BAD_CALL, "Hello there.")
     assert Reading("Hello there.", tools=[tool("a")], tool_choice="auto").borne is None

@@ -83,7 +83,10 @@ class CallMending(Stage):
         if not self._request.guards:
             return calls
         distinct = {(call["id"], *call["function"].values()): call for call in calls if not _is_blank(call)}
-        kept = list(distinct.values())[: 1 if self._request.body.get("parallel_tool_calls") is False else None]
+        kept = list(distinct.values())
+        if self._request.body.get("parallel_tool_calls") is False:
+            allowed = [call for call in kept if self._request.tool_choice.allows(call["function"]["name"])]
+            kept = (allowed or kept)[:1]
         if len(kept) < len(calls):
             self._context.note_mending(Mending.EXTRA_CALL)
         return kept
