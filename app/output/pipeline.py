@@ -135,7 +135,9 @@ class Pipeline:
             return finished
         if invalid.complaint and len(choices) == 1:
             has_lost_its_call = invalid.complaint.problem == UNREADABLE_CALL and not choices[0].tool_calls
-            self.complaint = (answer.choices[0] if has_lost_its_call else choices[0]), invalid.complaint
+            said = answer.choices[0] if has_lost_its_call else choices[0]
+            is_begun = any(last["role"] == "assistant" for last in self._context.request.messages[-1:])
+            self.complaint = said, invalid.complaint._replace(can_be_told=not is_begun)
         self.best_effort = finished if invalid.is_usable else None
         if invalid.failure.fault is Fault.BAD_CALL:
             self._whole_text = joined(each for each in unsent if each.field == CONTENT).removesuffix(invalid.call_text)

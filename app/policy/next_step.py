@@ -102,7 +102,7 @@ def edits_for(state: RecoveryState, plan: AttemptPlan) -> tuple[Edit, ...]:
 def correction_for(state: RecoveryState, plan: AttemptPlan) -> Correct | None:
     """None where the window has no room for it: it is no reason to shorten a history."""
     correction, window = state.correction, plan.candidate.window
-    if not correction or state.delivered.to_continue:
+    if not (correction and correction.complaint.can_be_told) or state.delivered.to_continue:
         return None
     tokens = state.tokens(plan.candidate, plan.compressed) + history_tokens(correction.messages)
     return None if window and tokens >= window else correction

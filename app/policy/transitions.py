@@ -27,6 +27,7 @@ from engines.chat.answer import Answer
 MAX_EXTENSIONS = 5
 MAX_REPAIRS = 16  # for each target
 LEAST_UNASKED_OUTPUT = 256  # tokens. A limit that only a cap has set is no reason to shorten a history
+TEMPLATE_FAILED = 500  # the status with which some engines refuse messages, and so perhaps a correction
 NO_RETRIES: dict[str, Any] = {"verdict": None, "tries": 0, "round": -1}
 
 T = TypeVar("T")
@@ -65,6 +66,8 @@ def _failed(state: RecoveryState, failed: Failed) -> RecoveryState:
         return state.with_target(candidate, repairs=(*target.repairs, *failed.repairs), **NO_RETRIES)
     if state.correction and verdict.reason in (Reason.CONTEXT_OVERFLOW, *BAD_REQUEST) and not failed.had_output:
         return replace(state, correction=None)  # the request was taken without it
+    if state.correction and failed.failure and failed.failure.status == TEMPLATE_FAILED:
+        state = replace(state, correction=None)
     state = state.with_target(
         candidate, verdict=verdict, cannot_continue=target.cannot_continue or failed.cannot_continue
     )

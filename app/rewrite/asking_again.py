@@ -38,8 +38,6 @@ class Correct:
         return [{"role": "assistant", "content": said or "…"}, {"role": "user", "content": told}]
 
     def apply(self, request: Request) -> Request:
-        if request.messages[-1]["role"] == "assistant":  # the client's own start of the answer must stay last
-            return request
         return request.with_messages([*request.messages, *self.messages])
 
 

@@ -15,6 +15,7 @@ class Complaint(NamedTuple):
     problem: str
     call: Json | None = None  # the one at fault, where it can be shown as a call
     ignored_choice: bool = False  # the engine did not heed `tool_choice`
+    can_be_told: bool = True  # not after the client's own start of the answer, which must stay last
 
 
 def unknown_tool(name: str, tools: Iterable[str]) -> str:

@@ -54,6 +54,19 @@ async def test_a_correction_that_is_refused_shortens_nothing(box, serve):
     assert (arguments(reply), a.requests[-1].messages) == ('{"line": 1}', QUESTION)
 
 
+async def test_a_correction_that_the_box_fails_on_is_left_out(box, serve):
+    a = await box(answer=in_turn(Answer("", tool_calls=[ToolCall("read", '{"line": one}')]), GOOD))
+    a.fail(error(500, "Something went wrong"), None, lambda request: len(request.messages) > 1)
+    assert arguments(await (await serve(a)).chat(tools=TOOLS)) == '{"line": 1}'
+
+
+async def test_after_a_prefill_another_sample_takes_the_place_of_a_correction(box, serve):
+    a = await box(answer=in_turn(bad("x"), GOOD))
+    begun = [*QUESTION, {"role": "assistant", "content": "Well,"}]
+    await (await serve(a)).chat(begun, tools=TOOLS, temperature=0)
+    assert [(each.messages, each.body["temperature"]) for each in a.requests] == [(begun, 0), (begun, 0.6)]
+
+
 async def test_json_that_breaks_its_schema_is_corrected(box, serve):
     a = await box("omlx", answer=in_turn(Answer('{"line": "1"}'), Answer('{"line": 1}')))
     wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": SCHEMA}}
