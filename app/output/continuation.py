@@ -152,7 +152,7 @@ class CallsOnly(Stage):
 
     @staticmethod
     def applies_to(context: StageContext) -> bool:
-        return context.delivered.needs_only_calls
+        return context.delivered.needs_only_calls or context.text_before is not None
 
     def feed(self, deltas: list[Delta]) -> list[Delta]:
         return []
@@ -160,5 +160,6 @@ class CallsOnly(Stage):
     def finish(self, choice: Choice) -> Ending:
         if not choice.whole_calls:
             raise InvalidAnswer(Fault.BAD_CALL, "asked again for a tool call, the model made none")
-        rest = self._context.delivered.next_text
+        delivered = self._context.delivered
+        rest = delivered.next_text if delivered.text else self._context.text_before
         return Ending([Delta(rest)] if rest else [], choice)

@@ -137,7 +137,9 @@ class Pipeline:
             has_lost_its_call = invalid.complaint.problem == UNREADABLE_CALL and not choices[0].tool_calls
             said = answer.choices[0] if has_lost_its_call else choices[0]
             is_begun = any(last["role"] == "assistant" for last in self._context.request.messages[-1:])
-            self.complaint = said, invalid.complaint._replace(can_be_told=not is_begun)
+            # A model that is corrected tends to speak of it, to a user who has seen nothing.
+            text_before = said.text if invalid.is_usable and invalid.complaint.call else None
+            self.complaint = said, invalid.complaint._replace(can_be_told=not is_begun, text_before=text_before)
         self.best_effort = finished if invalid.is_usable else None
         if invalid.failure.fault is Fault.BAD_CALL:
             self._whole_text = joined(each for each in unsent if each.field == CONTENT).removesuffix(invalid.call_text)

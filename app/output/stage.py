@@ -64,6 +64,7 @@ class StageContext:
     _: KW_ONLY
     wire: Wire = field(default_factory=OpenAIWire)
     delivered: Delivered = field(default_factory=Delivered)  # by earlier attempts
+    text_before: str | None = None  # by an attempt whose call this one corrects
     continues: bool = False  # this model goes on from an answer that has begun
     resumes: bool = False  # another attempt may follow this one, even after output
     continuable: bool = False  # and some target may be able to continue its text

@@ -12,6 +12,7 @@ from app.fleet.backend import Backend
 from app.fleet.target_stats import MIN_RATIO
 from app.output.pipeline import Finished
 from app.output.stage import StageContext
+from app.policy.next_step import correction_for
 from app.policy.state import RecoveryState
 from app.policy.steps import Answered, AttemptPlan
 from app.policy.window import MOST_UNDERESTIMATED
@@ -78,10 +79,12 @@ def stage_context(
     may_be_cut = candidate.cuts_silently and sent.generates and window == info.window
     # A cut shows only in the count at the end, so near the window the client is sent nothing until then.
     is_doubtful = may_be_cut and state.tokens(candidate, plan.compressed) > DOUBTFUL_FIT * (window or math.inf)
+    correction = correction_for(state, plan)
     return StageContext(
         ApplySettings(candidate.settings).apply(context.request),
         wire=backend.engine.wire_for(info),
         delivered=state.delivered,
+        text_before=correction.complaint.text_before if correction else None,
         continues=info.continues,
         resumes=context.config.stream.resume,
         continuable=candidate.continuable,

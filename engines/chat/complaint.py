@@ -16,6 +16,7 @@ class Complaint(NamedTuple):
     call: Json | None = None  # the one at fault, where it can be shown as a call
     ignored_choice: bool = False  # the engine did not heed `tool_choice`
     can_be_told: bool = True  # not after the client's own start of the answer, which must stay last
+    text_before: str | None = None  # where only a better call is wanted, the text that the call came after
 
 
 def unknown_tool(name: str, tools: Iterable[str]) -> str:

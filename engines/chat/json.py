@@ -41,7 +41,7 @@ def as_json(value: object) -> str:
 def is_too_deep(value: object) -> bool:
     level = [value]
     depth = 0
-    while level := gc.get_referents(*level):  # the next level down, found in C
+    while depth <= MAX_DEPTH and (level := gc.get_referents(*level)):  # the next level down, found in C
         depth += 1
     return depth > MAX_DEPTH
 

@@ -46,6 +46,15 @@ async def test_the_second_correction_goes_elsewhere_and_then_the_first_call_to_t
     assert (arguments(reply), len(a.requests), len(b.requests)) == ('{"line": "x"}', 2, 1)
 
 
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize("calls", [[], GOOD.tool_calls])
+async def test_what_a_model_says_about_its_correction_never_reaches_the_client(box, serve, stream, calls):
+    first = Answer("Reading.", tool_calls=bad("x").tool_calls)
+    a = await box(answer=lambda request: first if request.messages == QUESTION else Answer("Sorry.", tool_calls=calls))
+    assert (await answer(await serve(a), stream, tools=TOOLS))[0] == "Reading."
+    assert len(a.requests) == (2 if calls else 3)
+
+
 async def test_a_correction_that_is_refused_shortens_nothing(box, serve):
     a = await box("llamacpp", answer=in_turn(bad("x"), GOOD))
     overflow = error(400, "too long", type="exceed_context_size_error", n_prompt_tokens=8200, n_ctx=8192)
