@@ -56,14 +56,8 @@ def test_a_call_that_the_model_was_shown_stays_text(call):
     assert read(call, request_for(call.replace("1", "2")))[1] == [WRITE]
 
 
-def test_an_unfinished_tools_tag_may_be_a_list_of_tools():
-    call = CALLS["tools-tag"]
-    assert stays(call[: call.rindex("1")])
-
-
-@pytest.mark.parametrize("name", [name for name in CALLS if name != "tools-tag"])
-def test_an_unfinished_call_is_a_flaw_unless_the_limit_cut_it(name):
-    call = CALLS[name]
+@each_format
+def test_an_unfinished_call_is_a_flaw_unless_the_limit_cut_it(call):
     cut = call[: call.rindex("1")]
     assert read(f"So:\n{cut}") == ("So:\n", [], "fatal") and read(call + cut) == ("", [], "fatal")
     assert stays(cut, finish="length") and stays(cut, request_for(f"Repeat {cut}"))
