@@ -137,3 +137,20 @@ def test_the_verdict_and_the_bytes_do_not_depend_on_the_split(text, sizes, has_t
     whole, split = Reading([text], **tools), Reading(parts, **tools)
     assert (split.flaw, split.borne, split.sent) == (whole.flaw, whole.borne, whole.sent)
     assert split.flaw or split.sent == text
+
+
+@pytest.mark.parametrize(
+    ("question", "is_honest"),
+    [
+        ("Write 400 lines for my packing list.", True),
+        ("Number them from 1 to 400.", True),
+        ("Lines 1-400, please.", True),
+        ("写400行", True),
+        ("Ticket ABC-400 asks what to pack.", False),
+        ("What should I pack for room 400?", False),
+        ("See #400 and tell me what to pack.", False),
+    ],
+)
+def test_only_a_count_in_the_question_excuses_a_list_that_only_counts(question, is_honest):
+    text = "".join(f"{n}. A warm coat for the cold evenings\n" for n in range(1, 400))
+    assert (Reading(text, question, finish="length", size=50).flaw is None) == is_honest

@@ -26,6 +26,11 @@ ANY_NUMBER = re.compile(NUMBER, re.IGNORECASE)
 SO_MANY_TIMES = re.compile(rf"(?:{NUMBER})[\s-]?(?:\w{{1,20}} )?(?:{TIMES})", re.IGNORECASE)
 TIMES_SO_MANY = re.compile(rf"(?<!\w)(?<!\d )[x×](?:{NUMBER})(?!\w)", re.IGNORECASE)
 SO_MANY_THINGS = re.compile(rf"(?:{NUMBER})[\s-]?(?:\w{{1,20}} ){{0,2}}(?:{THINGS})", re.IGNORECASE)
+# Before a word, or at the end of a range. One that is joined to a name, or ends a sentence, is a label or a fact.
+SO_MANY = re.compile(rf"(?<![a-z][-_#])(?<![a-z#])(?:{NUMBER})[ -]?[^\W\d]", re.IGNORECASE)
+UP_TO = re.compile(
+    rf"(?:\b(?:to|until|through|from|bis|hasta|até|à|до) |\d ?(?:[-–]|\.\.) ?|到)(?:{NUMBER})", re.IGNORECASE
+)
 GRID = re.compile(r"(?<!\d)(\d{1,3}) ?(?:x|×|by) ?(\d{1,3})(?!\d)", re.IGNORECASE)
 REPEATING = re.compile(r"\brepe[at]|\bsame (?:line|sentence|word|text)|\bfiller|\bover and over", re.IGNORECASE)
 IN_QUOTES = re.compile(r"""["'`“«„「]([^"'`“”«»„「」\n]{1,200})["'`”»“」]""")
@@ -50,9 +55,11 @@ class AskedFor:
         cells = [rows * columns for rows, columns in grids if max(rows, columns) <= LARGEST_GRID]
         return MISCOUNT * max([*map(_value, SO_MANY_THINGS.finditer(self._asked)), *cells], default=0)
 
-    @property
-    def any_number(self) -> int:
-        return MISCOUNT * self._numbers[0]
+    @cached_property
+    def items(self) -> int:
+        """The most that a numbered list may have been asked to hold."""
+        counts = (_value(match) for pattern in (SO_MANY, UP_TO) for match in pattern.finditer(self._asked))
+        return MISCOUNT * max(counts, default=0)
 
     @cached_property
     def speaks_of_repeating(self) -> bool:

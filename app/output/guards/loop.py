@@ -164,12 +164,12 @@ class LoopGuard(Stage):
             self._judge_counted(IN_CODE if finder.is_in_code or not _is_prose(lines.unit) else IN_PROSE)
 
     def _judge_counted(self, longest: int) -> None:
-        """Any number that the user named may be how many were asked for. A form's blank lines are honest too."""
+        """A form's blank lines are honest, and so are as many as the user asked for."""
         lines = self._counted[self._latest]
         if not lines.unit or lines.length < longest or BLANK.search(lines.unit) or not _has_words(lines.unit):
             return
         copies = lines.length // len(lines.unit)
-        if copies >= FEWEST_COPIES and copies > self._asked_for.any_number:
+        if copies >= FEWEST_COPIES and copies > self._asked_for.items:
             raise InvalidAnswer(Fault.LOOP, f"the {self._latest} repeats one item {copies} times, with a counter")
 
     def _copies_asked(self, cycle: Cycle) -> int:
