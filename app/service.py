@@ -30,6 +30,7 @@ class Service:
         self.fleet = fleet
         self.started = int(time.time())
         self.requests_with_clients = 0
+        self.has_stored_a_response = False
         self.metrics = Metrics(self.fleet)
         self.recent = RecentByKey()
         self.kept = KeptRequests(fleet.store)

@@ -11,7 +11,7 @@ from app.api import refusals
 from app.api.detached import DetachedRequests, DetachPolicy
 from app.api.errors import ApiError, ClientGone
 from app.api.exchange import ExchangeMiddleware
-from app.api.routers import generation, models, operations, relayed
+from app.api.routers import generation, llamacpp, models, ollama, operations, relayed, responses
 from app.service import Service
 
 
@@ -35,11 +35,11 @@ def create_app(service: Service, detach_policy: DetachPolicy | None = None) -> F
     )
     app.state.detached = detached
     app.add_middleware(ExchangeMiddleware, service=service)
-    for router in (generation.router, relayed.router, models.router):
+    for router in (generation.router, responses.router, relayed.router, models.router):
         app.include_router(router, prefix="/v1")
         app.include_router(router, include_in_schema=False)  # as llama-server has them
     app.include_router(operations.checks, prefix="/v1", include_in_schema=False)
-    for router in operations.ROUTERS:
+    for router in (ollama.router, llamacpp.router, *operations.ROUTERS):
         app.include_router(router)
     app.add_exception_handler(ApiError, refusals.on_api_error)
     app.add_exception_handler(ClientGone, refusals.on_client_gone)

@@ -51,7 +51,7 @@ def _spellings(origin: str) -> list[str]:
 def preflight_headers(headers: Mapping[str, str]) -> dict[str, str]:
     """For a browser that asks first."""
     return {
-        "access-control-allow-methods": "GET, POST",
+        "access-control-allow-methods": "GET, POST, DELETE",
         "access-control-allow-headers": headers.get("access-control-request-headers", ""),
         "access-control-allow-private-network": "true",
         "access-control-max-age": PREFLIGHT_SECONDS,

@@ -14,7 +14,7 @@ import msgspec
 from app.policy.verdicts import ALL_DRAINING, KEY_WITHDRAWN
 from app.recovery.runner import GaveUp
 from classifier import Cause, Fault, Reason, Verdict
-from engines.chat.json import Json, is_too_deep, json_object
+from engines.chat.json import Json, is_too_deep, json_object, without_none
 
 DEFAULT_WAIT = 15
 MAX_WAIT = 60
@@ -60,6 +60,7 @@ class ApiError(Exception):
     param: str | None = None
     retry_after: int | None = None
     original: Json | None = None  # a backend's own error, to be passed on as it came
+    counts: Json = field(default_factory=dict)  # of an overflow, under llama-server's names
     extra_headers: Mapping[str, str] = field(default_factory=dict)
 
     def naming(self, request_id: str) -> "ApiError":
@@ -77,7 +78,7 @@ class ApiError(Exception):
 
     def openai_body(self) -> Json:
         error = {"message": self.message, "type": self.kind, "param": self.param, "code": self.code}
-        return self.original or {"error": {**error, "status_code": self.status}}
+        return self.original or {"error": {**error, "status_code": self.status, **self.counts}}
 
 
 def bad_request(message: str, param: str | None = None) -> ApiError:
@@ -131,7 +132,8 @@ def _overflow(verdict: Verdict) -> ApiError:
         counts = f": {max(verdict.prompt_tokens, window)} tokens > {window} maximum" if verdict.prompt_tokens else ""
         figures = f"{counts}. This model's maximum context length is {window} tokens."
     message = f"prompt is too long{figures} Please reduce the length of the messages."
-    return ApiError(400, message, OVERFLOW_CODE, param="messages")
+    told = without_none({"n_prompt_tokens": verdict.prompt_tokens, "n_ctx": window})
+    return ApiError(400, message, OVERFLOW_CODE, param="messages", counts=told)
 
 
 def _output_budget(verdict: Verdict) -> ApiError:

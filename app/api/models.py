@@ -27,10 +27,12 @@ async def find_route(fleet: Fleet, lookup: Lookup) -> Route:
     raise ApiError(404, message, "model_not_found", param="model")
 
 
-async def only_model(fleet: Fleet, caller: Caller) -> str:
-    """For a request that names none. Raises ApiError unless exactly one is served."""
+async def only_model(fleet: Fleet, caller: Caller, engine: str = "") -> str:
+    """For a request that names none. Raises ApiError unless exactly one is served, or one by this engine."""
     await fleet.wait_until_probed()
-    names = [route.name for route in fleet.routes().offered_to(caller)]
+    routes = fleet.routes().offered_to(caller)
+    its = [each for each in routes if any(fleet.backends[at.backend].engine.name == engine for at in each.targets)]
+    names = [route.name for route in its or routes]
     if len(names) == 1:
         return names[0]
     if not names:

@@ -1,5 +1,6 @@
 """The exception handlers: an error before any output, in the shape that the route's clients read."""
 
+import re
 from collections.abc import Callable, Mapping
 
 import msgspec
@@ -9,14 +10,29 @@ from starlette.responses import Response
 
 from app.api.cors import check_origin, check_origin_and_host
 from app.api.dialects.base import Dialect
+from app.api.dialects.llamacpp import LlamaCppDialect
 from app.api.dialects.messages import MessagesDialect
+from app.api.dialects.ollama.dialect import OllamaChat
 from app.api.errors import ApiError
 from app.api.exchange import Exchange, encoded_headers
 from app.config import Config
 from app.core.logs import release_frames
 from app.observe.status import PAGE_FILES
 
-ERROR_SHAPES = dict.fromkeys(("/messages", "/messages/count_tokens"), MessagesDialect.error_body)
+LLAMA_SERVERS_ROUTES = re.compile(
+    r"/(completion|infill|(de)?tokenize|apply-template|props|slots|lora-adapters|embedding|models/(un)?load)(/|$)"
+)
+# For a path that is not served, the first that matches its start.
+ADVICE = {
+    r"/v1/v1/": "The SDK adds /v1 itself, so leave it out of the base URL.",
+    r"/(v1|api)/api/": "An Ollama client's address is only the host and the port.",
+    r"/.*/(chat/completions|completions|responses|embeddings|models)$": "An OpenAI client's base URL ends in /v1.",
+    r"/.*/messages$": "An Anthropic client's base URL is only the host and the port.",
+    r"/api/": "Of Ollama's API it serves chat, generate, embed, embeddings, tags, show, ps and version.",
+    f"/v1{LLAMA_SERVERS_ROUTES.pattern}": "llama-server's own routes have no /v1.",
+    LLAMA_SERVERS_ROUTES.pattern: "That is one server's own affair, so send it to the llama-server itself.",
+    r"/(?!v1(/|$))": "An OpenAI client's base URL ends in /v1.",
+}
 # What a wrong method must pass to get its 405, on the routes that need no key.
 CHECKS: dict[str, Callable[[Mapping[str, str], Config], object]] = {
     **dict.fromkeys(("/health", "/ready", "/v1/health", "/v1/ready"), check_origin),
@@ -27,13 +43,20 @@ CLIENT_CLOSED = 499  # nobody reads it
 
 
 def refusal(exchange: Exchange, error: ApiError) -> Response:
-    shape = ERROR_SHAPES.get(exchange.path, Dialect.error_body)
-    body = msgspec.json.encode(shape(error.naming(exchange.record.id)))
+    body = msgspec.json.encode(_dialect_of(exchange.path).error_body(error.naming(exchange.record.id)))
     response = Response(body, error.status, media_type="application/json")
     response.raw_headers += encoded_headers(error.headers() | exchange.reply_headers())
     if not exchange.is_inference:
         _record(exchange, error)
     return response
+
+
+def _dialect_of(path: str) -> type[Dialect]:
+    if path.startswith("/api/") and not path.startswith("/api/v1/"):
+        return OllamaChat
+    if path.endswith(("/messages", "/messages/count_tokens")):
+        return MessagesDialect
+    return LlamaCppDialect if LLAMA_SERVERS_ROUTES.match(path) else Dialect
 
 
 def _record(exchange: Exchange, error: ApiError) -> None:
@@ -75,5 +98,5 @@ async def on_unknown_route(http: HttpRequest, error: Exception) -> Response:
         allow = {"allow": ", ".join(sorted(allowed.split(", ")))}
         message = f"{path} takes a {'POST' if 'POST' in allowed else 'GET'}."
         return refusal(exchange, ApiError(405, message, "unknown_route", extra_headers=allow))
-    hint = "" if f"{path}/".startswith("/v1/") else " An OpenAI client's base URL ends in /v1."
+    hint = next((f" {advice}" for start, advice in ADVICE.items() if re.match(start, path)), "")
     return refusal(exchange, ApiError(404, f"failwise does not serve {http.method} {path}.{hint}", "unknown_route"))

@@ -7,6 +7,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 import msgspec
 from starlette.types import Send
@@ -23,11 +24,16 @@ from engines.inference.wire.contract import JSON
 LONGEST_QUIET = 15  # seconds, once a stream has begun
 HEARTBEATS_BEFORE_SPACES = 3
 JSON_HEADERS = {"content-type": JSON, "x-accel-buffering": "no"}
-STREAM_HEADERS = {"content-type": "text/event-stream", "cache-control": "no-cache", "x-accel-buffering": "no"}
+STREAM_HEADERS = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+
+Reshape = Callable[[Relayed], Relayed]
 
 
 class Writer:
-    def __init__(self, send: Send, exchange: Exchange, runner: Runner, dialect: Dialect | None) -> None:
+    def __init__(
+        self, send: Send, exchange: Exchange, runner: Runner, dialect: Dialect | None, reshape: Reshape | None
+    ) -> None:
+        self._reshape = reshape
         self.exchange = exchange
         self.has_output = False
         self._send = send
@@ -69,13 +75,17 @@ class Writer:
         self.has_output = True
         self._has_ended = True
         if isinstance(answer, Relayed):
-            await self._write_whole(answer)
+            await self._write_whole(self._reshape(answer) if self._reshape else answer)
         elif self._stream:
-            await self._write(self._opening(self._stream) + self._stream.ending(answer), more=False)
+            last = self._opening(self._stream) + self._stream.ending(answer)
+            await self._stream.before_last_write()
+            await self._write(last, more=False)
         else:
             assert self._dialect
             self._dialect.model = self._model
-            await self._write_whole(Relayed(msgspec.json.encode(self._dialect.whole(answer))))
+            whole = msgspec.json.encode(self._dialect.whole(answer))
+            await self._dialect.before_last_write()
+            await self._write_whole(Relayed(whole))
 
     async def fail(self, error: ApiError) -> None:
         stream = self._stream
@@ -84,7 +94,10 @@ class Writer:
             await self._write(bytes(refusal(self.exchange, error).body))
             await self.exchange.cut()
         elif stream and (self._has_started or stream.streams_error(error)):
-            await self._write(self._opening(stream) + stream.failure(error.naming(self.exchange.record.id)), more=False)
+            told = stream.failure(error.naming(self.exchange.record.id))
+            await self._write(self._opening(stream) + told, more=stream.cuts_after_an_error)
+            if stream.cuts_after_an_error:
+                await self.exchange.cut()
         else:
             await refusal(self.exchange, error)({"type": "http"}, self.exchange.receive, self._send)
 
@@ -100,7 +113,8 @@ class Writer:
         self._writing += 1
         try:
             if not self._has_started:
-                await self._start(STREAM_HEADERS if self._stream else JSON_HEADERS)
+                stream = self._stream
+                await self._start({"content-type": stream.stream_type, **STREAM_HEADERS} if stream else JSON_HEADERS)
             # The middleware has nothing to add to the middle of a body, and each layer would cost a call.
             send = self.exchange.send if more else self._send
             await send({"type": "http.response.body", "body": data, "more_body": more})

@@ -157,6 +157,9 @@ class TaskConfig(Section):
 class LimitsConfig(Section):
     max_body_mb: v.Megabytes = Field(default=64, description="The largest request body, in megabytes.")
     max_requests: v.Count = Field(default=2048, description="Requests under way at once. More get a quick 503.")
+    stored_responses_mb: v.MegabytesOrNone = Field(
+        default=256, description="Room for stored responses, in megabytes. The oldest go first, and 0 stores none."
+    )
 
 
 class RuleConfig(Section):

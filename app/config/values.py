@@ -250,6 +250,12 @@ SecondsOrZero = Annotated[
     float, Field(ge=0), BeforeValidator(_seconds), written_as({"type": "number", "minimum": 0}, _TIME)
 ]
 Megabytes = Annotated[float, Field(gt=0), BeforeValidator(_megabytes), written_as(_POSITIVE)]
+MegabytesOrNone = Annotated[
+    float,
+    Field(ge=0),
+    BeforeValidator(lambda value: 0 if is_off(value) else _megabytes(value)),
+    written_as({"type": "number", "minimum": 0}, _OFF),
+]
 Count = Annotated[int, Field(gt=0), BeforeValidator(whole_number), written_as(_COUNT)]
 OptionalCount = Annotated[Count | None, BeforeValidator(none_if_off), written_as(_COUNT, _OFF)]
 Status = Annotated[int, BeforeValidator(_status), written_as({"type": "integer", "minimum": 200, "maximum": 599})]

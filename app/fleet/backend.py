@@ -21,7 +21,7 @@ from app.fleet.transport import CONNECT_TIMEOUT, NETWORK_ERRORS, as_upstream_err
 from app.scheduling.slots import AssumedSlots
 from classifier import Cause, Failure, Fault, OwnRule, Reason, UpstreamError, Verdict, classify
 from engines.chat.json import Json
-from engines.chat.request import Request
+from engines.chat.request import Endpoint, Request
 from engines.chat.size import text_tokens
 from engines.inference.contract import MAX_MODELS, Inventory, ModelInfo, ProbeResponse
 from engines.inference.registry import ENGINES, GENERIC, recognise
@@ -140,6 +140,11 @@ class Backend:
     def may_continue(self, model: str) -> bool:
         """One that has never answered may turn out to."""
         return self.inventory is None or self.describe(model).continues
+
+    def may_serve(self, route: Endpoint) -> bool:
+        """Of an engine's own routes. Their output cannot be limited, so a cap rules them out."""
+        is_capped = self.config.paid and self.config.paid.daily_tokens is not None
+        return not is_capped and (route in self.engine.own_routes or not (self.inventory or self.up))
 
     def cuts_silently(self, model: str) -> bool:
         return self.engine.truncates_silently and not self.describe(model).judges_fit

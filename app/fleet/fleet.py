@@ -134,7 +134,16 @@ class Fleet:
 
     def routes(self) -> Routes:
         listings = {name: b.inventory.models for name, b in self.backends.items() if b.inventory and b.config.discover}
-        return Routes(self.config, listings, {name for name, b in self.backends.items() if b.is_remote})
+        remote = {name for name, backend in self.backends.items() if backend.is_remote}
+        return Routes(self.config, listings, remote, self._lone_model() if listings else None)
+
+    def _lone_model(self) -> str | None:
+        """A llama-server with one model takes any name. So does failwise, where it stands for nothing else."""
+        if self.config.models or len(self.backends) > 1:
+            return None
+        [backend] = self.backends.values()
+        inventory = backend.inventory
+        return next(iter(inventory.models)) if inventory and inventory.any_name and backend.engine.own_routes else None
 
     async def resolve(self, lookup: Lookup) -> Route | None:
         """It waits for backends that are yet to be probed only if no target is known to be up."""

@@ -12,8 +12,9 @@ Listings = Mapping[str, Collection[str]]  # each discovering backend's model ids
 
 
 class Routes:
-    def __init__(self, config: Config, listings: Listings, remote: Collection[str]) -> None:
-        """`remote` has the backends that are off the premises."""
+    def __init__(self, config: Config, listings: Listings, remote: Collection[str], any_name: str | None) -> None:
+        """`remote` has the backends that are off the premises. `any_name` is the model that every name means."""
+        self._any_name = any_name
         self._config = config
         self._listings = listings
         self._remote = remote
@@ -54,6 +55,8 @@ class Routes:
         if model := self._config.models.get(name):
             return self._configured(name, model)
         targets = self._listing(name)
+        if not targets and (bare := name.removesuffix(":latest")) != name and bare in self.names():
+            return self.for_client(bare)
         # A cloud that lists a name must not get the prompts that an alias sends to a local model.
         if all(each.backend in self._remote for each in targets) and (owner := self._owner_of_alias(name)):
             return self.for_client(owner)
@@ -63,8 +66,8 @@ class Routes:
 
     def _in_another_case(self, name: str) -> Route | None:
         """Ollama takes a name in any case, and tags such as Q4_K_M are often typed so."""
-        spellings = (name.lower(), f"{name.lower()}:latest")
-        known = next((each for each in self.names() if each.lower() in spellings), None)
+        bare = name.lower().removesuffix(":latest")
+        known = next((each for each in self.names() if each.lower() in (bare, f"{bare}:latest")), self._any_name)
         return self.for_client(known) if known else None
 
     def _owner_of_alias(self, name: str) -> str | None:

@@ -17,7 +17,7 @@ from app.rewrite.repairs.table import Repair, repairs_for_lack_of
 from app.scheduling.candidate import Candidate
 from app.scheduling.ranking import Workload, ranked
 from engines.chat.json import Json
-from engines.chat.request import Request
+from engines.chat.request import LLAMA_SERVERS_OWN, Request
 
 UNCOUNTED_LEEWAY = 1.2  # windows
 ANSWER_ROOM = 256  # tokens that a running request is reckoned to need beyond its prompt
@@ -63,7 +63,10 @@ class Candidates:
 
     async def _needs_of(self, target: Target, settings: ApplySettings, state: RecoveryState) -> Needs:
         observations = self._observations
-        lacks = observations.backends[target.backend].describe(target.model).lacks
+        backend = observations.backends[target.backend]
+        if self._request.endpoint in LLAMA_SERVERS_OWN:
+            return NO_NEEDS if backend.may_serve(self._request.endpoint) else Needs(lacks="llama-server's own routes")
+        lacks = backend.describe(target.model).lacks
         told = repairs_for_lack_of(lacks) if lacks and (self._request.has_media or "tools" in lacks) else []
         own = state.targets.get(target, UNTRIED).repairs
         repairs = tuple(dict.fromkeys((*told, *observations.repairs.get(target, ()), *own)))

@@ -148,6 +148,9 @@ class Attempt:
                         data = await _next_bytes(body, decoder, self.watchdog)
                         self._backend.was_heard = True
                         deltas = decoder.feed(data)
+                        if decoder.notices:
+                            yield list(decoder.notices)
+                            decoder.notices = ()
                         if (data is None or decoder.done) and decoder.finished:
                             break  # these deltas go with the answer
                         if deltas and (ready := self._pipeline.feed(deltas)):

@@ -11,6 +11,7 @@ from engines.chat.json import Json, count, section
 
 CONTENT = "content"
 CALL = "tool_calls"  # the field of a fragment of a call's arguments, which is read but never sent on
+NOTICE = "notice"  # the field of news beside the answer, whose `extra` has fields for the top of a chunk
 CUT_SHORT = ("length", "content_filter")  # finish reasons that explain an unfinished answer
 
 
@@ -25,7 +26,7 @@ class Delta(Struct, frozen=True, gc=False):
 
     @property
     def is_reasoning(self) -> bool:
-        return self.field not in (CONTENT, "", CALL)
+        return self.field not in (CONTENT, "", CALL, NOTICE)
 
 
 class Choice(Struct, frozen=True, kw_only=True):

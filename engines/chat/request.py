@@ -24,11 +24,19 @@ class Endpoint(StrEnum):
     RERANK = "/v1/rerank"
     SPEECH = "/v1/audio/speech"
     TRANSCRIPTIONS = "/v1/audio/transcriptions"
+    COMPLETION = "/completion"
+    INFILL = "/infill"
+    TOKENIZE = "/tokenize"
+    DETOKENIZE = "/detokenize"
+    APPLY_TEMPLATE = "/apply-template"
+    PROPS = "/props"
 
 
 SHORT_ANSWER = 4  # tokens
 MAX_STOPS = 64
 GENERATING = (Endpoint.CHAT, Endpoint.COMPLETIONS)
+NATIVE_COMPLETIONS = (Endpoint.COMPLETION, Endpoint.INFILL)  # relayed as they are, so no window is kept to
+LLAMA_SERVERS_OWN = tuple(each for each in Endpoint if not each.startswith("/v1/"))
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +78,8 @@ class Request:
     @property
     def takes_a_slot(self) -> bool:
         """It holds one of a model's slots for long enough to be worth a turn."""
-        return self.generates and (self.asked_output or SHORT_ANSWER) >= SHORT_ANSWER
+        is_native = self.endpoint in NATIVE_COMPLETIONS
+        return (self.generates or is_native) and (self.asked_output or SHORT_ANSWER) >= SHORT_ANSWER
 
     @property
     def is_guarded(self) -> bool:

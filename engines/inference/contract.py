@@ -8,6 +8,7 @@ from typing import Protocol
 
 from classifier import Failure, Fault, UpstreamError
 from engines.chat.json import Json, json_object, rows, section
+from engines.chat.request import Endpoint
 from engines.inference.wire.contract import Wire
 from engines.inference.wire.openai import OpenAIWire
 
@@ -87,6 +88,7 @@ class Engine:
     sample_size = 32_000  # characters of a prompt that it can count at little cost
     answers_while_busy = False  # so that a probe with no answer means that it is asleep
     default_slots: int | None = None  # requests that a model runs at once, as it comes. None where that is many
+    own_routes: tuple[Endpoint, ...] = ()  # beyond the OpenAI-compatible ones
     shares_its_cache = False  # its running requests may have one window between them
 
     def wire_for(self, model: ModelInfo) -> Wire:

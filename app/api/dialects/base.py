@@ -17,6 +17,9 @@ from engines.chat.size import text_tokens, value_tokens
 class Dialect(ABC):
     """One request's translation. It knows nothing of retries: it is given one unbroken answer, or an error."""
 
+    stream_type = "text/event-stream"
+    cuts_after_an_error = False  # some of its clients would take a stream that ends in one for whole
+
     def __init__(self, body: Json) -> None:
         """Checks the client's body, and leaves what goes upstream in `request`. Raises ApiError."""
         self.request = body
@@ -33,6 +36,9 @@ class Dialect(ABC):
     def streams_error(self, error: ApiError) -> bool:
         """Whether a streaming client must get this error as an event, even before any output."""
         return False
+
+    async def before_last_write(self) -> None:  # noqa: B027
+        """It comes after `whole` or `ending`."""
 
     @abstractmethod
     def whole(self, answer: Answer) -> Json:

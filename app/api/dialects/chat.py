@@ -8,9 +8,9 @@ import msgspec
 from app.api.body import check_shape, optional, required
 from app.api.dialects.base import Dialect, data_event, tokens_of
 from app.api.errors import ApiError, bad_request
-from engines.chat.answer import CONTENT, Answer, Choice, Delta, new_id
+from engines.chat.answer import CONTENT, NOTICE, Answer, Choice, Delta, new_id
 from engines.chat.json import Json
-from engines.chat.request import chat_size
+from engines.chat.request import Endpoint, Request, chat_size
 from engines.chat.size import longest_input
 
 
@@ -38,6 +38,7 @@ class ChatDialect(Dialect):
         self._id = new_id(self.id_prefix)
         self._created = int(time.time())
         self._opened = {0}
+        self._timings: Json = {}  # the latest, where the client asked for them with each token
         self._text_chunk: tuple[str | None, bytes, bytes] = None, b"", b""  # its model, and what is around its text
 
     def _check(self, body: Json) -> None:
@@ -88,7 +89,10 @@ class ChatDialect(Dialect):
         return b"".join([self._delta_chunk(delta) for delta in deltas])
 
     def _delta_chunk(self, delta: Delta) -> bytes:
-        if delta.field != CONTENT or delta.index or delta.extra or delta.logprobs or not delta.text:
+        if delta.field == NOTICE and (told := delta.extra):
+            self._timings = {"timings": told["timings"]} if "timings" in told else {}
+            return self._chunk({}, top=told) if told != self._timings else b""
+        if delta.field != CONTENT or delta.index or delta.extra or delta.logprobs or self._timings or not delta.text:
             return self._any_delta_chunk(delta)
         if self._text_chunk[0] is not self.model:  # nearly every chunk differs from the last only in its text
             before, _, after = self._any_delta_chunk(Delta("\0")).rpartition(b'"\\u0000"')
@@ -99,7 +103,7 @@ class ChatDialect(Dialect):
         fields = {delta.field: delta.text} if delta.text else {}
         if delta.extra:
             fields.update(delta.extra)
-        return self._chunk(fields, delta.index, {"logprobs": delta.logprobs} if delta.logprobs else None)
+        return self._chunk(fields, delta.index, {"logprobs": delta.logprobs} if delta.logprobs else None, self._timings)
 
     def heartbeat(self) -> bytes:
         return self._chunk({CONTENT: ""})  # a comment would not reset every client's timer
@@ -109,7 +113,10 @@ class ChatDialect(Dialect):
         for choice in answer.choices:
             self._make_ids_new(choice.tool_calls)
             calls = enumerate(choice.whole_calls)
-            events += [self._chunk({"tool_calls": [{"index": i, **call}]}, choice.index) for i, call in calls]
+            events += [
+                self._chunk({"tool_calls": [{"index": i, **call}]}, choice.index, None, self._timings)
+                for i, call in calls
+            ]
             finish = {**choice.extra, "finish_reason": choice.finish_reason}
             events.append(self._chunk({}, choice.index, finish, answer.extra))
         if self._wants_usage:
@@ -154,6 +161,9 @@ class CompletionsDialect(ChatDialect):
     def _check(self, body: Json) -> None:
         if not isinstance(body.get("prompt"), str | list):
             raise bad_request("prompt must be a string or an array.", "prompt")
+
+    def as_request(self, *, streams: bool) -> Request:
+        return Request(Endpoint.COMPLETIONS, self.request, longest_input(self.request["prompt"]), streams=streams)
 
     def _history(self) -> list[Json]:
         return []

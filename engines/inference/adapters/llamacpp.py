@@ -9,6 +9,7 @@ import msgspec
 
 from classifier import UpstreamError
 from engines.chat.json import Json, count, section
+from engines.chat.request import LLAMA_SERVERS_OWN, Endpoint, Request
 from engines.inference.contract import (
     Engine,
     Fetch,
@@ -20,8 +21,12 @@ from engines.inference.contract import (
     listed_window,
     wait_until_unloaded,
 )
+from engines.inference.wire.contract import Decoder, Encoded
+from engines.inference.wire.llamacpp import OwnReplyDecoder, OwnStreamDecoder
 from engines.inference.wire.openai import TemplateWire
+from engines.inference.wire.stream import StreamDecoder
 
+ASKED_FOR_BY = {"prompt_progress": "return_progress", "timings": "timings_per_token"}
 NO_FILES = frozenset({"file"})
 CONTEXT_FLAG = re.compile(r" (?:-c|--ctx-size) (\d{1,10})\b")
 SLOTS_FLAG = re.compile(r" (?:-np|--parallel) ([1-9]\d{0,4})\b")
@@ -37,6 +42,19 @@ class LlamaCppWire(TemplateWire):
     continues_json = True
     stream_fields = MappingProxyType({"return_progress": True})
     prefill_progress = re.compile(rb'"prompt_progress": ?\{[^}]{0,200}"processed": ?(\d{1,12})')
+
+    def encode(self, request: Request, model: str, *, continues: bool = False) -> Encoded:
+        if request.endpoint is Endpoint.PROPS:
+            return Encoded(f"{request.endpoint}?{urlencode({'model': model})}", None)
+        return super().encode(request, model, continues=continues)
+
+    def decoder(self, request: Request, model: str, encoded: Encoded, content_type: str) -> Decoder:
+        if request.endpoint in LLAMA_SERVERS_OWN:
+            return OwnStreamDecoder(request) if request.streams else OwnReplyDecoder()
+        decoder = super().decoder(request, model, encoded, content_type)
+        if isinstance(decoder, StreamDecoder) and request.streams:
+            decoder.wanted_notices = tuple(name for name, flag in ASKED_FOR_BY.items() if request.body.get(flag))
+        return decoder
 
     def streams_the_same(self, body: Json) -> bool:
         # Some builds repeat a prefill in a whole reply and others do not. A stream has no logprob for the last token.
@@ -61,6 +79,7 @@ class LlamaCpp(Engine):
     sample_size = 250_000  # its reply lists every token, and must stay under 4 MiB at two tokens a character
     shares_its_cache = True
     default_slots = 4
+    own_routes = LLAMA_SERVERS_OWN
 
     def is_named_in(self, listing: ProbeResponse) -> bool:
         return listing.headers.get("server") == "llama.cpp" or super().is_named_in(listing)

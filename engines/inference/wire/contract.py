@@ -17,7 +17,7 @@ GRAMMAR_FIELDS = ("grammar", "structured_outputs", "guided_json", "guided_regex"
 @dataclass(frozen=True, slots=True)
 class Encoded:
     path: str
-    data: bytes
+    data: bytes | None  # None for a GET
     content_type: str = JSON
     streams: bool = False  # the reply is asked for as a stream
 
@@ -30,6 +30,7 @@ class Decoder(ABC):
     finished = False  # the answer is whole, though its usage may follow
     done = False  # nothing more is worth reading
     usage: Json | None = None  # as the backend told it
+    notices: tuple[Delta, ...] = ()  # for the client at once. Whoever sends them clears it
 
     @property
     def said(self) -> str:

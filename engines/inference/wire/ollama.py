@@ -17,11 +17,8 @@ from engines.inference.wire.stream import StreamDecoder
 
 PATHS = {Endpoint.CHAT: "/api/chat", Endpoint.COMPLETIONS: "/api/generate"}
 SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
-NATIVE_SAMPLING = (
-    "top_k",
-    "min_p",
-    "repeat_penalty",
-)  # its compatible routes ignore these, even if they are no numbers
+# Its compatible routes ignore these, even if they are no numbers.
+NATIVE_SAMPLING = ("top_k", "min_p", "typical_p", "repeat_penalty", "repeat_last_n")
 LEVELS = {"minimal": "low", "xhigh": "high"}  # efforts that it has no name for
 NANOSECONDS_IN_A_MILLISECOND = 1e6
 
@@ -44,6 +41,7 @@ class NativeWire(Wire):
         fields = {
             "model": model,
             **(_chat(request) if request.messages else {"prompt": _prompt(body), "suffix": body.get("suffix")}),
+            "raw": None if request.messages else body.get("raw"),
             "think": self._think(request),
             "options": self._options(request),
             "truncate": False,

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import msgspec
 
 from classifier import Failure, Fault, UpstreamError
-from engines.chat.answer import CALL, CONTENT, Answer, Choice, Delta, joined, merge
+from engines.chat.answer import CALL, CONTENT, NOTICE, Answer, Choice, Delta, joined, merge
 from engines.chat.json import Json
 from engines.chat.messages import REASONING_FIELDS
 from engines.inference.wire.contract import MAX_ANSWER, Decoder
@@ -88,6 +88,8 @@ class Draft:
 
 
 class StreamDecoder(Decoder):
+    wanted_notices: tuple[str, ...] = ()  # fields at the top of a chunk that the client asked for
+
     def __init__(
         self,
         choices: int = 1,
@@ -161,6 +163,7 @@ class StreamDecoder(Decoder):
         if (
             event.is_error
             or self.failure
+            or self.wanted_notices
             or len(event.data) > ORDINARY_EVENT
             or not (self.progress and 0 in self._drafts)
         ):
@@ -198,6 +201,8 @@ class StreamDecoder(Decoder):
         return decode_completion(event.data)
 
     def _read_chunk(self, chunk: Json) -> None:
+        if told := {name: chunk[name] for name in self.wanted_notices if name in chunk}:
+            self.notices = (*self.notices, Delta("", NOTICE, extra=told))
         choices = expect(chunk.get("choices"), list, "choices") or ()
         for choice in choices:
             self._read_choice(expect(choice, dict, "a choice") or {})

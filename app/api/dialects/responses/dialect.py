@@ -1,12 +1,12 @@
 """One request's translation, and the response object around its items."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import replace
 
 from app.api.body import optional
 from app.api.dialects.base import Dialect, broken_answer, calls_in, spoken
-from app.api.dialects.responses.input import InputReader, compaction_item
+from app.api.dialects.responses.input import InputReader, as_stored, compaction_item, input_items
 from app.api.dialects.responses.output import (
     INCOMPLETE_REASONS,
     REASONING,
@@ -25,13 +25,16 @@ from engines.chat.answer import Answer, Delta, new_id
 from engines.chat.json import Json
 from engines.chat.request import Request
 
+Save = Callable[[Json, list[Json]], Awaitable[None]]  # takes a response, and its input
+
 
 class ResponsesDialect(Dialect):
-    def __init__(self, body: Json) -> None:
+    def __init__(self, body: Json, earlier: Sequence[Json] = (), save: Save | None = None) -> None:
+        """`earlier` has the items that it inherits. With no `save`, nothing is stored."""
         refuse_storage(body)
         self._toolbox = Toolbox()
         self._toolbox.add(optional(body, "tools", list), "tools")
-        history = InputReader(body, self._toolbox)
+        history = InputReader(body, earlier, self._toolbox)
         body = body | {name: (optional(body, name, dict) or {}) | its for name, its in history.settings.items()}
         self._compacts = history.wants_compaction
         fields = generation_fields(body)
@@ -42,10 +45,13 @@ class ResponsesDialect(Dialect):
         # A client that asks for a summary shows only that, so the reasoning goes there.
         thinking = REASONING if optional(reasoning, "summary", str, "reasoning") in (None, "none") else SUMMARY
         self._voices = {"thinking": thinking, "text": TEXT, "refusal": REFUSAL}
-        self._settings = echoed(body)
-        self._id = new_id("resp_")
+        self._settings = echoed(body) | {"store": bool(save)}
+        self._stem = new_id("")
+        self._save = save
+        self._input = input_items(body)
+        self._final: Json = {}
         self._created = int(time.time())
-        self._events = Events()
+        self._events = Events(self._stem)
 
     def streams_error(self, error: ApiError) -> bool:
         return error.code == OVERFLOW_CODE  # older Codex versions know it only inside response.failed
@@ -79,6 +85,11 @@ class ResponsesDialect(Dialect):
     def ending(self, answer: Answer) -> bytes:
         return self._lifecycle(self._finished(answer))
 
+    async def before_last_write(self) -> None:
+        if self._save:
+            items = [as_stored(item, f"item_{self._stem}i{place}") for place, item in enumerate(self._input)]
+            await self._save(self._final, items)
+
     def failure(self, error: ApiError) -> bytes:
         """The open item is never told as done, or the client would keep it as part of the history."""
         told = {"code": error.code, "message": error.message, "type": error.kind, "param": error.param}
@@ -103,13 +114,14 @@ class ResponsesDialect(Dialect):
                 raise broken_answer("the model wrote no summary")
             self._events.add(compaction_item(choice.text))
         ending = {"incomplete_details": {"reason": reason}} if reason else {"completed_at": int(time.time())}
-        return self._response(status, output=self._events.items, usage=usage, **ending)
+        self._final = self._response(status, output=self._events.items, usage=usage, **ending)
+        return self._final
 
     def _lifecycle(self, response: Json) -> bytes:
         self._events.tell(response["status"], response=response)
         return self._events.take()
 
     def _response(self, status: str, **known: object) -> Json:
-        head = {"id": self._id, "object": "response", "created_at": self._created, "model": self.model}
+        head = {"id": f"resp_{self._stem}", "object": "response", "created_at": self._created, "model": self.model}
         empty: Json = {"output": [], "error": None, "incomplete_details": None, "usage": None, "completed_at": None}
         return {**head, "status": status, **empty, **known, **self._settings}

@@ -5,11 +5,10 @@ For the client's own compaction the model writes a summary, which the client kee
 
 import mimetypes
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from app.api.body import MAX_MESSAGES, optional, required
 from app.api.dialects.fields import not_empty, objects, one_of, unsupported, unsupported_type
-from app.api.dialects.responses.settings import NOT_STORED
 from app.api.dialects.responses.tools import CUSTOM, FUNCTION, SEARCH_TOOL, Tool, Toolbox
 from app.api.dialects.translation import (
     ASK_FOR_A_SUMMARY,
@@ -20,7 +19,6 @@ from app.api.dialects.translation import (
     tool_call,
 )
 from app.api.errors import bad_request
-from engines.chat.answer import new_id
 from engines.chat.json import Json, arguments_of, as_json, without_none
 from engines.chat.labels import REFERENCE, content_of, labelled, tool_result
 from engines.chat.messages import BREAK, Message, part_text, text_part
@@ -49,21 +47,16 @@ SUMMARY_MARK = "failwise-summary:"
 class InputReader:
     """One message for each item. Joining a reply's items, and putting roles in order, come later."""
 
-    def __init__(self, body: Json, toolbox: Toolbox) -> None:
+    def __init__(self, body: Json, earlier: Sequence[Json], toolbox: Toolbox) -> None:
         self._toolbox = toolbox
         self.wants_compaction = False
         self.settings: Json = {}  # top-level fields that its items have changed
         self._is_older = self._is_latest = False  # where the item being read stands to the user's latest message
         instructions = optional(body, "instructions", str)
-        items = body.get("input")
-        if isinstance(items, str):
-            items = [{"role": "user", "content": items}]
-        if not isinstance(items, list):
-            raise bad_request("input must be a string or an array.", "input")
-        if len(items) > MAX_MESSAGES:
-            raise bad_request(f"input has more than {MAX_MESSAGES} items.", "input")
         self.messages: list[Message] = [{"role": "system", "content": instructions}] if instructions else []
-        placed = list(objects(items, "input"))
+        placed = [*objects(earlier, "previous_response"), *objects(input_items(body), "input")]
+        if len(placed) > MAX_MESSAGES:
+            raise bad_request(f"input has more than {MAX_MESSAGES} items, with those that it inherits.", "input")
         latest = latest_message([_speaker(item) for item, _ in placed])
         for number, (item, where) in enumerate(placed):
             self._is_older = number < latest.start
@@ -75,16 +68,14 @@ class InputReader:
             self.messages.append({"role": "user", "content": ASK_FOR_A_SUMMARY})
 
     def _read(self, item: Json, where: str) -> list[Message]:
-        kind = optional(item, "type", str, where) or (
-            "item_reference" if item.keys() - {"type"} == {"id"} else "message"
-        )
+        kind = optional(item, "type", str, where) or "message"
         if kind in READERS:
             return READERS[kind](self, item, where)
         if kind in HOSTED_RECORDS:
             return []
-        if self._is_older and kind != "item_reference":
+        if self._is_older:
             return [_quoted(item)]
-        raise unsupported_type(kind, where, NOT_STORED if kind == "item_reference" else "chat has no such item")
+        raise unsupported_type(kind, where, "chat has no such item")
 
     def message(self, item: Json, where: str) -> list[Message]:
         role = one_of(item.get("role"), ROLES, f"{where}.role")
@@ -158,6 +149,32 @@ READERS: dict[str, Callable[[InputReader, Json, str], list[Message]]] = {
     "compaction_trigger": InputReader.compaction_trigger,
     "compaction": InputReader.summary,
 }
+
+
+def input_items(body: Json) -> list[Json]:
+    items = body.get("input")
+    if items is None and body.get("previous_response_id"):
+        return []
+    if isinstance(items, str):
+        return [{"role": "user", "content": items}]
+    if not isinstance(items, list):
+        raise bad_request("input must be a string or an array.", "input")
+    if len(items) > MAX_MESSAGES:
+        raise bad_request(f"input has more than {MAX_MESSAGES} items.", "input")
+    return [item for item, _ in objects(items, "input")]
+
+
+def is_reference(item: Json) -> bool:
+    return item.get("type") == "item_reference" or (not item.get("type") and item.keys() - {"type"} == {"id"})
+
+
+def as_stored(item: Json, new_id: str) -> Json:
+    """In the full form that `input_items` gives. It keeps an id of its own."""
+    full = {"type": "message", **without_none(item), "id": item["id"] if isinstance(item.get("id"), str) else new_id}
+    if full["type"] != "message" or not isinstance(full["content"], str):
+        return full
+    part = {"type": "output_text", "annotations": []} if item["role"] == "assistant" else {"type": "input_text"}
+    return {"status": "completed", **full, "content": [part | {"text": item["content"]}]}
 
 
 def _speaker(item: Json) -> object:
@@ -251,7 +268,7 @@ PART_READERS = {"input_image": _image, "input_file": _file, "encrypted_content":
 
 
 def compaction_item(summary: str) -> Json:
-    return {"id": new_id("cmp_"), "type": "compaction", "encrypted_content": SUMMARY_MARK + summary}
+    return {"id": "cmp_", "type": "compaction", "encrypted_content": SUMMARY_MARK + summary}
 
 
 def summary_of_item(item: Json, where: str) -> str:

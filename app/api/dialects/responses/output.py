@@ -58,15 +58,16 @@ SUMMARY = Voice(
 
 
 def call_item(call: ToolCall, toolbox: Toolbox) -> Json:
+    """Its id is only the prefix, until `Events.add`."""
     tool = toolbox.called(call.name)
     common = {"call_id": new_id("call_"), "status": "completed"}
     if tool.kind == SEARCH:
         search = {"execution": "client", "arguments": call.fields}
-        return {"id": new_id("tsc_"), "type": "tool_search_call", **common, **search}
+        return {"id": "tsc_", "type": "tool_search_call", **common, **search}
     common |= {"name": tool.name, "namespace": tool.namespace} if tool.namespace else {"name": tool.name}
     if tool.kind == CUSTOM:
-        return {"id": new_id("ctc_"), "type": "custom_tool_call", **common, "input": _custom_input(call)}
-    return {"id": new_id("fc_"), "type": "function_call", **common, "arguments": call.arguments}
+        return {"id": "ctc_", "type": "custom_tool_call", **common, "input": _custom_input(call)}
+    return {"id": "fc_", "type": "function_call", **common, "arguments": call.arguments}
 
 
 def _custom_input(call: ToolCall) -> str:
@@ -101,7 +102,9 @@ class OpenItem:
 
 
 class Events:
-    def __init__(self) -> None:
+    def __init__(self, stem: str) -> None:
+        """`stem` is what the response's id has after its prefix."""
+        self._stem = stem
         self._items: list[Json] = []
         self._open: OpenItem | None = None
         self._numbers = itertools.count()
@@ -127,8 +130,8 @@ class Events:
 
     def _begin(self, voice: Voice) -> OpenItem:
         self.close("completed")
-        item_id = new_id(voice.id_prefix)
         index = len(self._items)
+        item_id = f"{voice.id_prefix}{self._stem}o{index}"
         place = {"item_id": item_id, "output_index": index, f"{voice.parts_field}_index": 0}
         self.tell("output_item.added", output_index=index, item=voice.item_with(item_id, None, "in_progress"))
         self.tell(f"{voice.part_event}.added", **place, part=voice.part_with(""))
@@ -149,6 +152,7 @@ class Events:
         """An item that is whole already."""
         self.close("completed")
         index = len(self._items)
+        item = item | {"id": f"{item['id']}{self._stem}o{index}"}
         if item["type"] in STREAMED_FIELDS:
             name, event = STREAMED_FIELDS[item["type"]]
             self.tell("output_item.added", output_index=index, item={**item, name: "", "status": "in_progress"})

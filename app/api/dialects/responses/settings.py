@@ -4,11 +4,9 @@ from app.api.body import optional, required
 from app.api.dialects.fields import one_of, sampling, unsupported
 from engines.chat.json import Json, section, without_none
 
-NOT_STORED = "failwise stores nothing, so send the whole conversation in input"
 NEEDS_STORAGE = {
-    "previous_response_id": NOT_STORED,
-    "conversation": NOT_STORED,
-    "background": "failwise stores nothing, so wait for the response or stream it",
+    "conversation": "failwise stores only responses, so use previous_response_id",
+    "background": "wait for the response, or stream it",
     "prompt": "failwise stores no templates, so send the text in instructions",
 }
 DEFAULTS: Json = {
@@ -25,13 +23,11 @@ FIXED: Json = {
     "frequency_penalty": 0.0,
     "max_tool_calls": None,
     "presence_penalty": 0.0,
-    "previous_response_id": None,
     "service_tier": "default",
-    "store": False,
     "top_logprobs": 0,
     "truncation": "disabled",
 }
-LABELS = ("prompt_cache_key", "safety_identifier")
+LABELS = ("previous_response_id", "prompt_cache_key", "safety_identifier")
 FUNCTION_FIELDS: Json = dict.fromkeys(("description", "parameters", "strict"))
 
 
