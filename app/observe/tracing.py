@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 FLUSH_TIME = 1  # seconds, at the stop
 OPERATIONS = {
     "completions": "text_completion",
-    "embeddings": "embeddings",
+    "completion": "text_completion",
+    "generate": "text_completion",
+    "infill": "text_completion",
+    "embed": "embeddings",
     "messages": "chat",
     "responses": "chat",
 }

@@ -3,6 +3,7 @@ import json
 import logging
 import os
 import re
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -11,7 +12,6 @@ import pytest
 import yaml
 
 from app.cli import main
-from app.commands.connect.clients import CLIENTS
 from tests.support.process import clean_environment, free_port
 from tests.support.proxy import backend
 from tests.support.simulator import TEXT
@@ -110,7 +110,7 @@ async def test_the_settings_parse_and_hold_this_setup(box, connect, client):
 
 
 @pytest.mark.parametrize("keys", [[], [KEY]])
-@pytest.mark.parametrize("client", sorted(CLIENTS.keys() - EXPECTED.keys()))
+@pytest.mark.parametrize("client", ["anthropic", "ollama", "openai"])
 async def test_a_script_made_from_a_running_failwise_gets_an_answer(box, serve, connect, monkeypatch, client, keys):
     proxy = await serve(await box("omlx", {"coder": 8192}), api_keys=keys)
     if keys:
@@ -120,8 +120,21 @@ async def test_a_script_made_from_a_running_failwise_gets_an_answer(box, serve, 
     _, script, _ = await connect(client, "--listen", proxy.url)
     assert KEY not in script
     environment = {"FAILWISE_KEY": KEY} if keys else {}
-    command = [sys.executable, "-c", script]
+    command = [sys.executable, "-c", script[script.index("# In Python") :]]
     assert await asyncio.to_thread(subprocess.check_output, command, env=environment, text=True) == f"{TEXT}\n"
+
+
+async def test_home_assistant_is_given_a_name_that_the_tags_list(box, serve, connect):
+    proxy = await serve(await box("omlx", {"coder": 8192}))
+    _, out, _ = await connect("home-assistant", "--listen", proxy.url)
+    [tag] = (await proxy.http.get("/api/tags")).json()["models"]
+    assert out.splitlines()[1:] == [f"URL: {proxy.url}", f"Model: {tag['model']}"]
+
+
+async def test_a_name_stays_a_string_in_javascript_and_in_a_command(box, connect):
+    config = {"backends": {"a": backend(await box())}, "models": {NAME: "a/m"}}
+    assert json.loads(re.search(r"failwise\((.*)\), prompt", (await connect("ai-sdk", **config))[1])[1]) == NAME
+    assert shlex.split((await connect("ollama", **config))[1].splitlines()[1])[1:] == ["ollama", "run", NAME]
 
 
 async def test_the_model_is_chosen_among_those_found_nearby(box, connect, usual_ports):

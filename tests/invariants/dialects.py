@@ -57,6 +57,14 @@ def _read_responses(documents):
     return Heard("".join(streamed or whole), calls, endings, _errors(responses))
 
 
+def _read_ollama(documents):
+    parts = [each.get("message", {}) for each in documents]
+    calls = [call["function"]["arguments"] for part in parts for call in part.get("tool_calls", ())]
+    endings = _endings((each.get("done_reason") for each in documents), "length")
+    errors = [{"message": message} for message in _errors(documents)]
+    return Heard("".join(part.get("content", "") for part in parts), calls, endings, errors)
+
+
 DIALECTS = {
     "chat": Dialect(
         "/v1/chat/completions",
@@ -76,5 +84,10 @@ DIALECTS = {
         "/v1/responses",
         lambda messages, tools: {"input": messages, "tools": [{"type": "function", **TOOL}] * tools},
         _read_responses,
+    ),
+    "ollama": Dialect(
+        "/api/chat",
+        lambda messages, tools: {"messages": messages, "tools": [{"type": "function", "function": TOOL}] * tools},
+        _read_ollama,
     ),
 }

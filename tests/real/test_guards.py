@@ -12,7 +12,7 @@ IN_A_RUT = [{"role": "user", "content": "Tell me about the night."}, {"role": "a
 
 async def test_a_loop_is_stopped_and_the_box_freed(llama, serve):
     server = await llama("-np", 1, window=8192)
-    proxy = await serve(server)
+    proxy = await serve(server, stream={"resume": False})  # or it would go on, and fall into the rut again
     proxy.http.timeout = 600
     streamed = await proxy.stream(IN_A_RUT, "smol", temperature=0, max_tokens=7000)
     assert (len(streamed.text) < 600, streamed.finish_reasons) == (True, [])

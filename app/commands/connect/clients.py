@@ -136,6 +136,46 @@ def anthropic(setup: Setup) -> list[Part]:
     return [_script(setup, "Anthropic", setup.url, call, "reply.content[-1].text")]
 
 
+def ollama(setup: Setup) -> list[Part]:
+    """OLLAMA_HOST is not exported, as an `ollama serve` in that shell would try to listen there."""
+    key = f", headers={{'Authorization': 'Bearer ' + os.environ[{KEY_VARIABLE!r}]}}" if setup.needs_key else ""
+    lines = [
+        *(["import os"] if setup.needs_key else []),
+        "from ollama import Client",
+        "",
+        f"client = Client(host={setup.url!r}{key})",
+        f"print(client.chat({setup.model!r}, [{{'role': 'user', 'content': 'Hello'}}]).message.content)",
+    ]
+    script = Part("In Python", "\n".join(lines))
+    if setup.needs_key:
+        return [script._replace(where="In Python. The ollama command cannot send a key")]
+    return [Part("As a command", f"OLLAMA_HOST={shlex.quote(setup.url)} ollama run {shlex.quote(setup.model)}"), script]
+
+
+def home_assistant(setup: Setup) -> list[Part]:
+    """It pulls a model that is not listed, so the name is spelt as /api/tags has it."""
+    fields = {
+        "URL": setup.url,
+        "API key": f"the value of {KEY_VARIABLE}" if setup.needs_key else None,
+        "Model": setup.model if ":" in setup.model else f"{setup.model}:latest",
+    }
+    text = "\n".join(f"{name}: {value}" for name, value in _known(fields).items())
+    return [Part("In Settings > Devices & services > Add integration > Ollama", text)]
+
+
+def ai_sdk(setup: Setup) -> list[Part]:
+    key = f"process.env.{KEY_VARIABLE}" if setup.needs_key else json.dumps(ANY_KEY)
+    lines = [
+        'import { createOpenAI } from "@ai-sdk/openai";',
+        'import { generateText } from "ai";',
+        "",
+        f"const failwise = createOpenAI({{ baseURL: {json.dumps(setup.api_url)}, apiKey: {key} }});",
+        f'const {{ text }} = await generateText({{ model: failwise({json.dumps(setup.model)}), prompt: "Hello" }});',
+        "console.log(text);",
+    ]
+    return [Part("In JavaScript", "\n".join(lines))]
+
+
 CLIENTS: dict[str, Callable[[Setup], list[Part]]] = {
     "codex": codex,
     "claude-code": claude_code,
@@ -145,6 +185,9 @@ CLIENTS: dict[str, Callable[[Setup], list[Part]]] = {
     "open-webui": open_webui,
     "openai": openai,
     "anthropic": anthropic,
+    "ollama": ollama,
+    "home-assistant": home_assistant,
+    "ai-sdk": ai_sdk,
 }
 
 
