@@ -1,6 +1,7 @@
 """No request starves in a small simulated fleet, and the check notices a queue that lets one starve."""
 
 import math
+from operator import attrgetter
 
 import pytest
 
@@ -29,7 +30,7 @@ async def test_a_seed_gives_the_same_run():
 
 @pytest.mark.parametrize("field", ["arrived", "tokens"])
 async def test_a_queue_in_order_of_arrival_or_size_is_caught(monkeypatch, field):
-    monkeypatch.setattr(FairQueue, "_turn", lambda _, slot: getattr(slot.claim, field))
+    monkeypatch.setattr(FairQueue, "_first", lambda _, slots: min(slots, key=attrgetter(f"claim.{field}")))
     assert (await simulated()).starved()
 
 
