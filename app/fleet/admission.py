@@ -33,8 +33,9 @@ class Slot:
     due: float = 0  # when it was expected to start
     began: float = 0
     beside: float = 0  # seconds of other work that were running when it did
+    ahead: int = 0  # requests that held its model's slots then
     needs_load: bool = False
-    has_output: bool = False
+    output_since: float | None = None
     peak_tokens: int = 0  # the most tokens known to have run at once beside it, its own included
     admitted: Signal = field(default_factory=Signal)
     wait: Interruptible | None = None  # what the request is waiting for on this backend
@@ -126,20 +127,34 @@ class AdmissionQueue:
 
         An engine serves in order, so those that went before it are running too.
         """
-        slot.has_output = True
-        slots = None if self.limit or not slot.claim.takes_a_slot else self._models.slots(slot.claim.model)
-        if isinstance(slots, AssumedSlots) and self._in_slots[slot.claim.model] > slots.figure:
+        slot.output_since = self._clock()
+        if (slots := self._assumed_slots(slot.claim)) and self._in_slots[slot.claim.model] > slots.figure:
             others = [
                 each
                 for each in self.running
                 if each.claim.model == slot.claim.model and each.claim.takes_a_slot and each is not slot
-                if each.has_output or each.began < slot.began - OVERLAP
+                if each.output_since is not None or each.began < slot.began - OVERLAP
             ]
             asyncio.get_running_loop().call_later(OVERLAP, self._count_together, slots, others)
 
     def _count_together(self, slots: AssumedSlots, others: list[Slot]) -> None:
         slots.saw(1 + len(self.running.intersection(others)), self._clock())
         self.admit_waiting()
+
+    def _note_answer(self, slot: Slot) -> None:
+        """An answer that is not streamed has no first output. A request that ends at once was refused, or not sent."""
+        now = self._clock()
+        if not (slots := self._assumed_slots(slot.claim)):
+            return
+        if slot.output_since is not None and now - slot.output_since >= OVERLAP:
+            slots.answered_gradually(now)
+        elif now - slot.began >= OVERLAP and not slot.needs_load:
+            others_wait = any(head.claim.model == slot.claim.model for head in self.waiting.heads())
+            slots.answered_at_once(now - slot.began, slot.ahead, others_wait=others_wait)
+
+    def _assumed_slots(self, claim: Claim) -> AssumedSlots | None:
+        slots = self._models.slots(claim.model) if claim.takes_a_slot and not self.limit else None
+        return slots if isinstance(slots, AssumedSlots) else None
 
     def enter(self, slot: Slot) -> None:
         """Admits it, or queues it. The caller leaves in any case, cancellation included."""
@@ -155,6 +170,7 @@ class AdmissionQueue:
         )
         if slot in self.running:
             self._release(slot)
+            self._note_answer(slot)
         else:
             self.waiting.remove(slot)
             self._waiting_work -= slot.claim.seconds
@@ -207,7 +223,7 @@ class AdmissionQueue:
     def _has_a_slot(self, model: str, takes_a_slot: bool) -> bool:
         if self.limit or not (takes_a_slot and self._in_slots[model] and (slots := self._models.slots(model))):
             return True
-        return self._in_slots[model] < (slots.most(self._clock()) if isinstance(slots, AssumedSlots) else slots)
+        return self._in_slots[model] < (slots.most if isinstance(slots, AssumedSlots) else slots)
 
     def _fits_beside(self, model: str) -> bool:
         running = self._running_models
@@ -226,6 +242,7 @@ class AdmissionQueue:
         claim = slot.claim
         slot.began = self._clock()
         slot.beside = self._running_left()
+        slot.ahead = self._in_slots[claim.model]
         slot.needs_load = not self._models.is_loaded(claim.model)
         self._models.asking_for(claim.model)
         self.waiting.admitted(slot)

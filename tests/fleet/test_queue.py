@@ -1,4 +1,8 @@
 import asyncio
+import heapq
+import random
+import statistics
+from collections import deque
 
 import pytest
 
@@ -181,3 +185,38 @@ async def test_an_assumed_figure_rises_only_when_the_extra_request_runs_beside_t
         queue.leave(first)
     await asyncio.sleep(2 * OVERLAP)
     assert (assumed.figure, len(queue.running)) == (figure, figure + 1)
+
+
+@pytest.mark.parametrize("spread", [0, 0.5])
+@pytest.mark.parametrize(("real_slots", "least", "most"), [(1, 2, 4), (8, 8, 16), (32, 32, 64)])
+async def test_answers_that_come_at_once_fill_a_box_but_leave_the_queue_here(real_slots, least, most, spread):
+    box, assumed, now, draw = OneAtATime(), AssumedSlots(1), [0], random.Random(1)
+    box.slots = lambda model: assumed
+    box.is_loaded = lambda model: True
+    queue = AdmissionQueue(None, lambda: now[0], box)
+    unsent = deque(joined(queue, arrived=n) for n in range(1000))
+    free_at, ends, at_the_box = [0] * real_slots, {}, []
+    for _ in range(600):
+        while unsent[0].is_running:
+            end = max(now[0], heapq.heappop(free_at)) + draw.uniform(1 - spread, 1 + spread)
+            heapq.heappush(free_at, end)
+            ends[unsent.popleft()] = end
+        at_the_box.append(len(ends))
+        slot = min(ends, key=ends.get)
+        now[0] = slot.output_since = ends.pop(slot)
+        queue.leave(slot)
+        queue.admit_waiting()
+    assert least <= statistics.mean(at_the_box[200:]) <= most
+
+
+async def test_a_request_that_was_told_of_room_is_admitted_however_much_later():
+    box, assumed, now = OneAtATime(), AssumedSlots(1), [0]
+    box.slots = lambda model: assumed
+    queue = AdmissionQueue(None, lambda: now[0], box)
+    for together in (2, 3):
+        assumed.saw(together, 0)
+    for _ in range(4):
+        joined(queue)
+    assert queue.has_room("m", 0)
+    now[0] = 60
+    assert joined(queue).is_running

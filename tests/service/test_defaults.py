@@ -17,7 +17,7 @@ from app.store.opening import default_state_file
 from tests.support.chat import answer, conversation, error
 from tests.support.process import eventually
 from tests.support.proxy import backend
-from tests.support.simulator import Answer, Cut, EmptyTurn, Frozen, Loop, MemoryRefusal
+from tests.support.simulator import Answer, Cut, EmptyTurn, Frozen, Loop, MemoryRefusal, SlowPrefill
 
 
 async def restart(proxy, how=signal.SIGTERM):
@@ -102,6 +102,16 @@ async def test_a_compaction_serves_under_a_new_system_prompt_but_a_much_shorter_
     assert (await ask(f"It is 09:00. {house}"))[1]
     assert await ask(f"It is 9:01. {house}") == (1, True)
     assert await ask("It is 9:02.") == (1, False)
+
+
+@pytest.mark.parametrize("headers", [{}, {"x-failwise-guards": "off"}], ids=["a short stream", "one piece"])
+async def test_a_box_that_tells_no_slots_is_filled_by_answers_that_come_at_once(box, serve, headers):
+    a = await box("ollama", answer=Answer("Yes."))
+    a.slots = asyncio.Semaphore(8)
+    a.fail(SlowPrefill(0.3), times=None)
+    proxy = await serve(a)
+    await asyncio.gather(*(proxy.chat(headers=headers) for _ in range(30)))
+    assert a.peak == 8
 
 
 CAP = 40_000
