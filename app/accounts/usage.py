@@ -12,7 +12,7 @@ from app.accounts.spending import utc_day
 from app.core.records import AttemptRecord, RequestRecord, Tokens
 from app.store.contract import Store, decoded
 from engines.chat.answer import Answer
-from engines.chat.json import Json, count
+from engines.chat.json import Json, count, section
 from engines.chat.size import text_tokens
 
 
@@ -26,18 +26,25 @@ class Used(NamedTuple):
 
 
 def has_counts(usage: Json | None) -> bool:
-    return any(count((usage or {}).get(name)) for name in ("prompt_tokens", "completion_tokens", "total_tokens"))
+    """A count of the prompt alone does not tell what was billed."""
+    told = usage or {}
+    is_whole = count(told.get("prompt_tokens")) and told.get("completion_tokens") == 0
+    return bool(is_whole or count(told.get("completion_tokens")) or count(told.get("total_tokens")))
 
 
 def tokens_used(usage: Json | None, estimated_prompt: int, said: Callable[[], str]) -> Tokens:
     """What one attempt used: as the backend counted it, or else estimated."""
-    if not has_counts(usage):
-        return Tokens(estimated_prompt, 0, round(text_tokens(said())))
     told = Answer([], usage)
+    if not has_counts(usage):
+        return Tokens(told.tokens("prompt_tokens") or estimated_prompt, told.cached_tokens, round(text_tokens(said())))
+    output = told.output_tokens
+    thinking = count(section(usage or {}, "completion_tokens_details").get("reasoning_tokens")) or 0
+    if thinking > output:  # so it was counted apart
+        output += thinking
     total = told.tokens("total_tokens") or 0
-    prompt = told.tokens("prompt_tokens") or max(0, total - told.output_tokens) or estimated_prompt
+    prompt = told.tokens("prompt_tokens") or max(0, total - output) or estimated_prompt
     # Some providers count thinking only in the total.
-    return Tokens(prompt, told.cached_tokens, max(told.output_tokens, total - prompt))
+    return Tokens(prompt, told.cached_tokens, max(output, total - prompt))
 
 
 class DailyUsage:

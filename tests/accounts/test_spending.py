@@ -70,8 +70,17 @@ def test_a_batch_reserves_all_its_inputs():
     assert Request(Endpoint.EMBEDDINGS, {"input": ["x" * 330] * 10}, 100).total_tokens == pytest.approx(1000)
 
 
-def test_thinking_that_only_the_total_counts_is_charged():
-    usage = {"prompt_tokens": 20, "completion_tokens": 424, "total_tokens": 1016}
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"total_tokens": 1016},
+        {"completion_tokens_details": {"reasoning_tokens": 572}},
+        {"total_tokens": 1016, "completion_tokens_details": {"reasoning_tokens": 572}},
+        {"completion_tokens": 996, "completion_tokens_details": {"reasoning_tokens": 572}},
+    ],
+)
+def test_thinking_is_charged_once_wherever_it_is_counted(more):
+    usage = {"prompt_tokens": 20, "completion_tokens": 424} | more
     assert tokens_used(usage, 999, str) == Tokens(20, 0, 996)
 
 
@@ -91,6 +100,7 @@ def reply(text, **fields):
         (httpx.Response(504), RESERVED),
         (httpx.ReadError("reset"), RESERVED),
         (reply("Hello."), RESERVED),
+        (reply("Hello.", usage={"prompt_tokens": 90}), RESERVED),
         (reply("Hello.", usage=USAGE), 790),
         (reply("!" * 400, usage=USAGE), 790),
     ],
