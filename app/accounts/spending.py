@@ -22,7 +22,8 @@ from engines.chat.size import BYTES_PER_TOKEN
 DEFAULT_OUTPUT_LIMIT = 32_768  # tokens, for a request that sets none
 LEAST_OUTPUT_LIMIT = 256  # an answer that is cut sooner is not worth its prompt
 COUNTS = ("n", "best_of", *OUTPUT_LIMITS)
-ALIVE_FOR = 120  # seconds after a process last reserved. Later, what it still holds counts as spent
+ALIVE_FOR = 5  # seconds after a process last renewed its lease. Later, what it still holds counts as spent
+RENEW_EVERY = 1
 
 
 def utc_day() -> str:
@@ -34,12 +35,33 @@ def spent_table(day: str) -> str:
     return f"spent:{day}"
 
 
+class Lease:
+    """Tells other processes that this one is alive, for as long as it has tokens reserved."""
+
+    def __init__(self, store: Store) -> None:
+        self.process = uuid.uuid4().hex[:12]
+        self._store = store
+        self._tokens = 0
+        self._renewal: asyncio.TimerHandle | None = None
+
+    def add(self, tokens: int) -> None:
+        self._tokens += tokens
+        if not self._renewal:
+            self._renew()
+
+    def _renew(self) -> None:
+        self._renewal = None
+        if self._tokens:
+            self._store.put(f"alive:{self.process}", b"true", ALIVE_FOR)
+            self._renewal = asyncio.get_running_loop().call_later(RENEW_EVERY, self._renew)
+
+
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Reservation:
     store: Store
     table: str
     backend: str
-    process: str
+    lease: Lease
     tokens: int = 0
     output_limit: int | None = None  # the attempt must be sent with it
 
@@ -49,13 +71,14 @@ class Reservation:
 
     def mark_pending(self, tokens: int) -> None:
         if tokens:
-            self.store.add(self.table, f"{self.backend}/{self.process}", tokens)
+            self.lease.add(tokens)
+            self.store.add(self.table, f"{self.backend}/{self.lease.process}", tokens)
 
 
 class Spending:
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._process = uuid.uuid4().hex[:12]
+        self._lease = Lease(store)
 
     async def reserve(
         self, backend: str, cap: int | None, request: Request, most_output: int | None = None
@@ -67,9 +90,7 @@ class Spending:
         it is a reason to wait.
         """
         table = spent_table(utc_day())
-        reservation = functools.partial(
-            Reservation, store=self._store, table=table, backend=backend, process=self._process
-        )
+        reservation = functools.partial(Reservation, store=self._store, table=table, backend=backend, lease=self._lease)
         if cap is None:
             return reservation()
         if loose := [name for name in COUNTS if not isinstance(request.body.get(name), int | None)]:
@@ -95,14 +116,13 @@ class Spending:
         if counts is None:
             raise _store_is_down()
         pending = {field.rpartition("/")[2]: n for field, n in counts.items() if n and field.startswith(f"{backend}/")}
-        ours = pending.pop(self._process, 0)
+        ours = pending.pop(self._lease.process, 0)
         alive = await self._store.get([f"alive:{process}" for process in pending]) if pending else []
         theirs = sum(tokens for tokens, is_alive in zip(pending.values(), alive, strict=True) if is_alive)
         return max(0, counts.get(backend, 0) - ours - theirs)
 
     async def _hold(self, reservation: Reservation, most_before: int) -> bool:
         """It is marked as pending first, so that nobody takes it for spent."""
-        self._store.put(f"alive:{self._process}", b"true", ALIVE_FOR)
         reservation.mark_pending(reservation.tokens)
         adding = asyncio.ensure_future(
             self._store.add_if_at_most(reservation.table, reservation.backend, reservation.tokens, most_before)

@@ -1,5 +1,6 @@
 """The cap: what is reserved, what is charged, and when a request waits."""
 
+import asyncio
 import contextlib
 from dataclasses import replace
 
@@ -64,6 +65,20 @@ async def test_what_a_dead_process_had_reserved_is_spent():
     await reserve(Spending(store), 5000, 100, 1, 4000)
     clock.now += ALIVE_FOR + 1
     assert (await reserve(Spending(store), 5000, 100, 1, 4000)).output_limit == 5000 - 4330 - 100
+
+
+async def test_a_process_is_taken_for_alive_as_long_as_it_holds_room(monkeypatch):
+    monkeypatch.setattr("app.accounts.spending.RENEW_EVERY", 0)
+    clock = Clock()
+    store = MemoryStore(clock)
+    held = await reserve(Spending(store), 5000, 100, 1, 4000)
+    clock.now += 100 * ALIVE_FOR
+    await asyncio.sleep(0.01)
+    assert await refusal(Spending(store), 5000, 100, 1, 4000) is Fault.CAP_RESERVED
+    held.settle(200)
+    clock.now += ALIVE_FOR + 1
+    await asyncio.sleep(0.01)
+    assert await store.get([f"alive:{held.lease.process}"]) == [None]
 
 
 def test_a_batch_reserves_all_its_inputs():
