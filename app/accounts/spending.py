@@ -15,12 +15,14 @@ from dataclasses import dataclass
 
 from app.store.contract import Store
 from classifier import Failure, Fault, UpstreamError
-from engines.chat.json import count
+from engines.chat.json import as_json, count
+from engines.chat.messages import is_media, parts_of
 from engines.chat.request import OUTPUT_LIMITS, Request, largest_limit
 from engines.chat.size import BYTES_PER_TOKEN
 
 DEFAULT_OUTPUT_LIMIT = 32_768  # tokens, for a request that sets none
 LEAST_OUTPUT_LIMIT = 256  # an answer that is cut sooner is not worth its prompt
+MOST_FOR_MEDIA = 50_000  # tokens. gpt-4o-mini bills up to 48,169 for an image
 COUNTS = ("n", "best_of", *OUTPUT_LIMITS)
 ALIVE_FOR = 5  # seconds after a process last renewed its lease. Later, what it still holds counts as spent
 RENEW_EVERY = 1
@@ -103,7 +105,8 @@ class Spending:
         if unspent < 0 or (answers and allowed < min(wanted, LEAST_OUTPUT_LIMIT)):
             raise UpstreamError.by(Fault.CAPPED, f"not sent: it would pass the daily cap of {cap:,} tokens")
         output = answers * allowed
-        held = reservation(tokens=round(max(1, prompt) * BYTES_PER_TOKEN) + output, output_limit=allowed or None)
+        most_prompt = round(max(1, prompt) * BYTES_PER_TOKEN) + _most_for_media(request)
+        held = reservation(tokens=most_prompt + output, output_limit=allowed or None)
         if not await self._hold(held, most_before=cap - prompt - output):
             raise UpstreamError.by(
                 Fault.CAP_RESERVED, f"not sent: other requests hold the rest of the daily cap of {cap:,}"
@@ -139,6 +142,12 @@ class Spending:
         return was_added
 
 
+def _most_for_media(request: Request) -> int:
+    """A file is billed by its pages, so it holds a token for each byte."""
+    media = (part for message in request.messages for part in parts_of(message) if is_media(part))
+    return sum(MOST_FOR_MEDIA + (len(as_json(part)) if "file" in part else 0) for part in media)
+
+
 def _give_back(reservation: Reservation, adding: "asyncio.Future[bool | None]") -> None:
     if not adding.cancelled() and adding.result():
         reservation.settle(0)
@@ -147,4 +156,4 @@ def _give_back(reservation: Reservation, adding: "asyncio.Future[bool | None]") 
 
 
 def _store_is_down() -> UpstreamError:
-    return UpstreamError.by(Fault.CAPPED, "not sent: the store cannot say how much of the daily cap is used")
+    return UpstreamError.by(Fault.CAPPED, "not sent: the state cannot say how much of the daily cap is used")

@@ -105,7 +105,7 @@ def final_error(failed: GaveUp) -> ApiError:
             message = "While the request waited, its API key was removed or lost the right to this model."
             return ApiError(403, message, "key_withdrawn", "permission_error")
         case Reason.BILLING if verdict.fault is Fault.CAPPED:  # clients take a 402 to be for ever
-            return overloaded("the daily cap of this model's paid host does not allow this request")
+            return overloaded("the daily cap of this model's paid host does not allow this request, or cannot be read")
         case Reason.OVERLOADED:
             why = OVERLOADS.get(verdict.cause or Cause.BUSY, "the inference host is busy")
             return overloaded(why, verdict.wait)

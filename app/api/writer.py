@@ -94,8 +94,8 @@ class Writer:
             await self._write(bytes(refusal(self.exchange, error).body))
             await self.exchange.cut()
         elif stream and (self._has_started or stream.streams_error(error)):
-            told = stream.failure(error.naming(self.exchange.record.id))
-            await self._write(self._opening(stream) + told, more=stream.cuts_after_an_error)
+            told = self._opening(stream) + stream.failure(error.naming(self.exchange.record.id))
+            await self._write(told, more=stream.cuts_after_an_error)
             if stream.cuts_after_an_error:
                 await self.exchange.cut()
         else:

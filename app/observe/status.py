@@ -57,6 +57,7 @@ async def status(
     observations, used, spent = await asyncio.gather(
         fleet.observations(), used_on(fleet.store, day), fleet.store.counters(spent_table(day))
     )
+    spent = None if fleet.store.problem and not fleet.store.is_lasting else spent
     table = fleet.routes()
     mask = fleet.mask
     routes = [route for route in map(table.for_client, table.names()) if route]

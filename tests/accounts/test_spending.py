@@ -49,6 +49,17 @@ async def test_too_little_for_a_useful_answer_is_not_spent():
     assert await refusal(Spending(MemoryStore(Clock())), 300, 100, 1, None) is Fault.CAPPED
 
 
+async def test_an_image_holds_the_most_that_one_is_billed_so_that_a_burst_of_them_waits():
+    spending = Spending(MemoryStore(Clock()))
+    shown = chat_request(
+        [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}], max_tokens=9
+    )
+    held = await spending.reserve("cloud", 40_000, shown)
+    assert await refusal(spending, 40_000, 800, 1, 9) is Fault.CAP_RESERVED
+    held.settle(900)
+    assert await spending.reserve("cloud", 40_000, shown)
+
+
 async def test_room_that_is_only_reserved_is_waited_for_on_every_replica():
     store = MemoryStore(Clock())
     one, other = Spending(store), Spending(store)

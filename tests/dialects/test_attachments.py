@@ -104,8 +104,6 @@ def test_an_unknown_item_is_refused_in_its_own_turn_and_quoted_afterwards():
     assert [each["content"] for each in sent if each["role"] == "tool"] == ["Low tide"]
     assert "High tide" in "".join(map(text_of, sent))
     assert not any(gone in json.dumps(sent) for gone in ("n_1", "JVBE"))
-    with pytest.raises(ApiError, match="item_reference"):
-        responses({"type": "item_reference", "id": "m"}, REPLY, ASK_FOR_A_SUMMARY)
 
 
 def test_a_thread_may_be_created_but_not_continued():

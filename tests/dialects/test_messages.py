@@ -81,7 +81,7 @@ async def test_a_memory_ceiling_a_break_and_a_long_wait(box, serve):
 async def test_an_overflow_and_the_count_of_tokens(box, serve):
     a = await box("llamacpp", {"m": 2048})
     a.chars_per_token = 2
-    proxy = await serve(a, compression={"engine": "trim"})
+    proxy = await serve(a, compression={"engine": "trim"}, models={"m": "a/m"})
     fitting, long = conversation(600)[1:], conversation(4000)[1:]
     async with sdk(proxy) as client:
         guess = await client.messages.count_tokens(model="m", messages=fitting)

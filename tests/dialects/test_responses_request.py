@@ -177,12 +177,9 @@ def test_only_an_effort_of_none_turns_thinking_off(effort, thinks):
 @pytest.mark.parametrize(
     ("body", "param", "words"),
     [
-        ({"previous_response_id": "resp_1"}, "previous_response_id", "stores nothing"),
-        ({"conversation": {"id": "c"}}, "conversation", "stores nothing"),
-        ({"background": True}, "background", "stores nothing"),
+        ({"conversation": {"id": "c"}}, "conversation", "previous_response_id"),
+        ({"background": True}, "background", "stream it"),
         ({"prompt": {"id": "p"}}, "prompt", "instructions"),
-        ({"input": [{"type": "item_reference", "id": "m"}]}, "input[0].type", "item_reference"),
-        ({"input": [{"id": "m"}]}, "input[0].type", "item_reference"),
         ({"input": [{"type": "shell_call"}]}, "input[0].type", "shell_call"),
         ({"input": [{"type": "compaction", "encrypted_content": "gAAA"}]}, "input[0].encrypted_content", "wrote it"),
         ({"input": [{"role": "user", "content": [{"type": "input_audio"}]}]}, "input[0].content[0].type", "audio"),

@@ -91,7 +91,9 @@ async def test_nothing_is_stored_where_either_side_says_so(box, serve, limit, fi
 
 
 async def test_the_oldest_go_at_the_limit(box, serve, shared_state):
-    proxy = await serve(await box(models={"m": 10**6}), state=shared_state, limits={"stored_responses_mb": 1}, api_keys=[KEY])
+    proxy = await serve(
+        await box(models={"m": 10**6}), state=shared_state, limits={"stored_responses_mb": 1}, api_keys=[KEY]
+    )
     responses = [await ask(proxy, secrets.token_urlsafe(150_000)) for _ in range(9)]
     found = [(await proxy.http.get(f"/v1/responses/{each.id}")).status_code for each in responses]
     assert (found[:2], found[-4:]) == ([404] * 2, [200] * 4)

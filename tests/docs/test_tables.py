@@ -39,8 +39,8 @@ async def test_routes_are_those_that_are_served():
 
     documented = set()
     for cell, _ in rows("api.md", "Routes"):
-        method, *paths = " ".join(code(cell)).split()
-        documented |= {route(method, path) for path in paths if path != method}
+        for method, paths in re.findall(r"([A-Z]+)((?: /\S*)+)", " ".join(code(cell))):
+            documented |= {route(method, path) for path in paths.split()}
     assert documented == served
 
 

@@ -115,6 +115,7 @@ async def test_a_count_that_stopped_at_the_window_does_not_shrink_later_estimate
         return reply.json()["input_tokens"]
 
     a, history = await server(Vllm), conversation(4000)[1:]
+    a.overrides["/tokenize"] = Reply(404)
     proxy = await serve(a, compression={"engine": "off"})
     before = await estimate()
     assert (await proxy.chat(conversation(30_000))).status_code == 400
