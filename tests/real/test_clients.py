@@ -82,7 +82,8 @@ async def test_our_ollama_api_is_ollamas_field_by_field(ollama, serve):
     for route in ("tags", "ps"):
         [ours], [theirs] = [(await each.http.get(f"/api/{route}")).json()["models"] for each in (proxy, server)]
         assert {name: shape(ours.get(name)) for name in theirs} == shape(theirs)
-        assert (ours["name"], ours.get("context_length")) == (theirs["name"], theirs.get("context_length"))
+        assert ours["name"] == theirs["name"]
+    assert (ours["context_length"], theirs["context_length"]) == (32768, 2048)  # ours is what it can grow to
 
 
 async def test_llama_servers_own_routes_give_what_it_gives(llama, serve):
