@@ -2,11 +2,13 @@
 
 import asyncio
 import base64
+import json
 
 import httpx
 import ollama
 import pytest
 
+from app.api.dialects.ollama.request import from_chat
 from tests.support.chat import QUESTION, conversation
 from tests.support.process import eventually
 from tests.support.proxy import backend
@@ -133,6 +135,38 @@ async def test_compression_the_cap_and_metrics_apply(box, serve):
     await eventually(counted)
 
 
+@pytest.mark.parametrize(
+    ("start", "told"),
+    [
+        (b"\xff\xd8\xff\xe1", "data:image/jpeg;base64,"),
+        (b"RIFF\n\0\0\0WEBP", "data:image/webp;base64,"),
+        (b"GIF89a", "data:image/gif;base64,"),
+        (b"RIFF\n\0\0\0WAVE", '"format": "wav"'),
+        (b"ID3\4", '"format": "mp3"'),
+    ],
+)
+def test_media_is_told_by_its_first_bytes_and_loses_its_line_breaks(start, told):
+    data = start + bytes(200)
+    sent = json.dumps(from_chat({"messages": [{"role": "user", "images": [base64.encodebytes(data).decode()]}]}))
+    assert (told in sent, base64.b64encode(data).decode() in sent) == (True, True)
+
+
+def test_whole_numbers_may_be_spelled_as_floats():
+    sent = from_chat({"messages": QUESTION, "options": {"num_predict": 30.0, "top_k": 40.0, "seed": 7.0}})
+    assert json.dumps([sent[name] for name in ("max_tokens", "top_k", "seed")]) == "[30, 40, 7]"
+
+
+def test_results_find_their_calls_by_id_then_name_then_order():
+    calls = [{"id": f"id{place}", "function": {"name": name}} for place, name in enumerate("ffgh")]
+    clues = [{"tool_call_id": "id1"}, {"tool_name": "h"}, {"tool_call_id": "id1", "tool_name": "f"}, {}]
+    results = [{"role": "tool", "content": str(place), **clue} for place, clue in enumerate(clues)]
+    _, asked, *told = from_chat({"messages": [*QUESTION, {"role": "assistant", "tool_calls": calls}, *results]})[
+        "messages"
+    ]
+    by_call = {each["tool_call_id"]: each["content"] for each in told}
+    assert [by_call[call["id"]] for call in asked["tool_calls"]] == ["2", "0", "3", "1"]
+
+
 def chat(**fields):
     return "/api/chat", {"model": "m", "messages": QUESTION} | fields
 
@@ -152,11 +186,13 @@ BAD_INPUT = [
     (*saying(role="robot"), "messages[0].role"),
     (*saying(content=[{"type": "text"}]), "messages[0].content"),
     (*saying(images=["data:image/png;base64,AAAA"]), "messages[0].images[0]"),
+    (*saying(images=[base64.b64encode(b"%PDF-1.4 and so on").decode()]), "messages[0].images[0]"),
     (*saying(images=[""]), "messages[0].images[0]"),
     (*saying(role="assistant", tool_calls=[{"function": {"name": "f", "arguments": "{}"}}]), "arguments"),
     ("/api/generate", {"model": "m", "prompt": 3}, "prompt"),
     ("/api/generate", {"model": "m", "prompt": "a", "context": [70000]}, "context"),
     ("/api/generate", {"model": "m", "prompt": "a", "template": "{{ .Prompt }}"}, "template"),
+    ("/api/generate", {"model": "m", "prompt": "a", "context": list(json.dumps([""] * 50_001).encode())}, "turns"),
     ("/api/embed", {"model": "m", "input": [1]}, "input"),
     ("/api/embeddings", {"model": "m", "prompt": ["a"]}, "prompt"),
     ("/api/show", {}, "model"),

@@ -1,12 +1,12 @@
 """Ollama's chat and generate requests, as chat completions and text completions."""
 
 import binascii
-from typing import Any
+import re
+from collections import defaultdict, deque
 
 import msgspec
-import puremagic
 
-from app.api.body import check_shape, checked, optional, required
+from app.api.body import MAX_MESSAGES, check_shape, checked, optional, required
 from app.api.dialects.fields import objects, one_of, unsupported
 from app.api.dialects.translation import chat_request, function_tool, tool_call
 from app.api.errors import bad_request
@@ -17,7 +17,15 @@ from engines.inference.wire.shapes import MAX_CALLS
 
 ROLES = ("system", "user", "assistant", "tool")
 LEVELS = ("low", "medium", "high", "max")
-SNIFFED = 64  # characters of base64
+WHOLE_NUMBERS = ("top_k", "repeat_last_n", "seed", "num_predict")  # Ollama takes 40.0 for 40
+SNIFFED = 16  # characters of base64
+# What boxes can decode. A library that knows every kind of file is too slow for a history with thousands of images.
+SIGNATURES = re.compile(
+    rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)|(?P<bmp>BM)|(?P<tiff>II\*\0|MM\0\*)"
+    rb"|(?P<heic>.{4}ftyp(?:hei.|mif1))|(?P<avif>.{4}ftypavi)"
+    rb"|(?P<wav>RIFF.{4}WAVE)|(?P<mp3>ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])",
+    re.DOTALL,
+)
 
 
 class Options(msgspec.Struct):
@@ -32,8 +40,8 @@ class Options(msgspec.Struct):
     repeat_last_n: float | None = None
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
-    seed: int | None = None
-    num_predict: int | None = None
+    seed: int | float | None = None
+    num_predict: float | None = None
     stop: list[str] | None = None
 
 
@@ -71,15 +79,19 @@ def as_context(turns: list[str]) -> list[int]:
 
 def turns_in(body: Json) -> list[str]:
     try:
-        return msgspec.json.decode(bytes(optional(body, "context", list) or b"[]"), type=list[str])
+        turns = msgspec.json.decode(bytes(optional(body, "context", list) or b"[]"), type=list[str])
     except (TypeError, ValueError, RecursionError):
         raise unsupported("context", None, "only one that failwise gave can be read, so start again") from None
+    if len(turns) > MAX_MESSAGES:
+        raise bad_request(f"context has more than {MAX_MESSAGES} turns.", "context")
+    return turns
 
 
 def _fields(body: Json) -> Json:
     options = optional(body, "options", dict) or {}
     check_shape(options, Options, "options")
     fields = {name: options.get(name) for name in Options.__struct_fields__}
+    fields |= {name: int(value) for name in WHOLE_NUMBERS if (value := fields[name]) is not None}
     limit = fields.pop("num_predict") or 0
     think = body.get("think")
     return fields | {
@@ -135,29 +147,34 @@ class Unanswered:
     def __init__(self) -> None:
         self._made = 0
         self._turn = -1
-        self._calls: dict[str, tuple[Any, str]] = {}  # the client's id and the tool's name, by our id
+        self._open: set[str] = set()  # our ids
+        self._by_clue: dict[tuple[str, str | None], deque[str]] = defaultdict(deque)  # in order, answered ones too
 
     def add(self, call: Json, where: str, turn: int) -> Json:
         if turn != self._turn:
             self._turn = turn
-            self._calls = {}
-        if len(self._calls) >= MAX_CALLS:
+            self._open.clear()
+            self._by_clue.clear()
+        if len(self._open) >= MAX_CALLS:
             raise bad_request(f"{where} is past the {MAX_CALLS} calls that a message may have.", where)
         function = required(call, "function", dict, where)
         name = required(function, "name", str, f"{where}.function")
         self._made += 1
         call_id = f"call{self._made:05d}"  # nine letters and digits, which every template takes
-        self._calls[call_id] = call.get("id"), name
+        self._open.add(call_id)
+        for clue in (("id", str(call.get("id"))), ("name", name), ("any", None)):
+            self._by_clue[clue].append(call_id)
         return tool_call(call_id, name, as_json(optional(function, "arguments", dict, f"{where}.function") or {}))
 
     def take(self, their_id: str | None, name: str | None) -> str:
         """By its id, else by its tool's name, else in order."""
-        calls = self._calls
-        found = min(
-            calls, key=lambda key: (not their_id or calls[key][0] != their_id, calls[key][1] != name), default=""
-        )
-        calls.pop(found, None)
-        return found
+        for clue in (("id", their_id or None), ("name", name), ("any", None)):
+            calls = self._by_clue.get(clue)
+            while calls:
+                if (found := calls.popleft()) in self._open:
+                    self._open.remove(found)
+                    return found
+        return ""
 
 
 def _images(holder: Json, where: str) -> list[Json]:
@@ -169,9 +186,12 @@ def _images(holder: Json, where: str) -> list[Json]:
 def _media(data: str, where: str) -> Json:
     """It is bare base64, so only its first bytes tell what it is. Audio travels this way too."""
     try:
-        kind = puremagic.from_string(binascii.a2b_base64(data[:SNIFFED], strict_mode=True), mime=True)
-    except (ValueError, puremagic.PureError):
-        raise bad_request(f"{where} must be an image in base64, with no data: prefix.", where) from None
-    if kind.startswith("audio/"):
-        return {"type": "input_audio", "input_audio": {"data": data, "format": "wav" if "wav" in kind else "mp3"}}
-    return {"type": "image_url", "image_url": {"url": f"data:{kind};base64,{data}"}}
+        match = SIGNATURES.match(binascii.a2b_base64(data[:SNIFFED], strict_mode=True))
+    except ValueError:
+        match = None
+    if not match:
+        raise bad_request(f"{where} must be an image, a WAV or an MP3, in base64 with no data: prefix.", where)
+    data = data.replace("\r", "").replace("\n", "")  # Ollama skips line breaks, and boxes may stop at the first
+    if match.lastgroup in ("wav", "mp3"):
+        return {"type": "input_audio", "input_audio": {"data": data, "format": match.lastgroup}}
+    return {"type": "image_url", "image_url": {"url": f"data:image/{match.lastgroup};base64,{data}"}}
