@@ -111,6 +111,23 @@ async def test_text_leaves_the_file_with_a_delete_and_with_age(box, serve, tmp_p
         assert db.execute("SELECT count(*) FROM records WHERE kind = 'response'").fetchall() == [(3,)]
 
 
+async def test_items_that_share_an_id_are_each_listed_once(box, serve):
+    proxy = await serve(await box())
+    ids = ["__fake_id__", "__fake_id__", "", "__fake_id__"]
+    response = await ask(proxy, [{"id": each, "role": "user", "content": str(place)} for place, each in enumerate(ids)])
+    said = []
+    async for item in proxy.client.responses.input_items.list(response.id, limit=1, order="asc"):
+        said.append(item.content[0].text)
+        assert len(said) <= len(ids)
+    assert said == ["0", "1", "2", "3"]
+
+
+@pytest.mark.parametrize("item_id", ["", None, 3, ["a"]])
+async def test_a_reference_with_an_odd_id_is_not_found(box, serve, item_id):
+    with pytest.raises(openai.NotFoundError):
+        await ask(await serve(await box()), [{"type": "item_reference", "id": item_id}])
+
+
 async def test_bad_input_is_named(box, serve):
     proxy = await serve(await box(), api_keys=[KEY])
     stored = f"/v1/responses/{(await ask(proxy, 'One')).id}"

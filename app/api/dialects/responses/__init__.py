@@ -1,4 +1,4 @@
-"""OpenAI's Responses, with nothing stored."""
+"""OpenAI's Responses."""
 
 from app.api.dialects.responses.dialect import ResponsesDialect
 

@@ -87,8 +87,7 @@ class ResponsesDialect(Dialect):
 
     async def before_last_write(self) -> None:
         if self._save:
-            items = [as_stored(item, f"item_{self._stem}i{place}") for place, item in enumerate(self._input)]
-            await self._save(self._final, items)
+            await self._save(self._final, as_stored(self._input, self._stem))
 
     def failure(self, error: ApiError) -> bytes:
         """The open item is never told as done, or the client would keep it as part of the history."""

@@ -168,9 +168,18 @@ def is_reference(item: Json) -> bool:
     return item.get("type") == "item_reference" or (not item.get("type") and item.keys() - {"type"} == {"id"})
 
 
-def as_stored(item: Json, new_id: str) -> Json:
-    """In the full form that `input_items` gives. It keeps an id of its own."""
-    full = {"type": "message", **without_none(item), "id": item["id"] if isinstance(item.get("id"), str) else new_id}
+def as_stored(items: list[Json], stem: str) -> list[Json]:
+    """As `input_items` lists them. An item keeps its own id unless it repeats one, as a client pages by them."""
+    stored: dict[str, Json] = {}
+    for place, item in enumerate(items):
+        own = item.get("id")
+        item_id = own if own and isinstance(own, str) and own not in stored else f"item_{stem}i{place}"
+        stored[item_id] = _in_full(item, item_id)
+    return list(stored.values())
+
+
+def _in_full(item: Json, item_id: str) -> Json:
+    full = {**without_none(item), "type": item.get("type") or "message", "id": item_id}
     if full["type"] != "message" or not isinstance(full["content"], str):
         return full
     part = {"type": "output_text", "annotations": []} if item["role"] == "assistant" else {"type": "input_text"}

@@ -112,8 +112,8 @@ class StoredResponses:
         found = {item["id"]: item for given in await self._given(_owners(ids)) if given for item in given.output}
         for its in await self._inputs(_owners(set(ids) - found.keys())):
             found |= {item["id"]: item for item in its or ()}
-        if missing := next((each for each in ids if each not in found), None):
-            raise self._not_found("item", missing, "input")
+        if missing := [each for each in ids if each not in found]:
+            raise self._not_found("item", missing[0], "input")
         return [found[item["id"]] if is_reference(item) else item for item in items]
 
     async def _given(self, ids: list[str]) -> list[Given | None]:
