@@ -1,5 +1,7 @@
 """Reads the replies of llama-server's own routes, which are passed on as they came."""
 
+from collections.abc import Sequence
+
 import msgspec
 
 from classifier import Failure, Fault, UpstreamError
@@ -17,16 +19,20 @@ class _Counts(msgspec.Struct):
     tokens_predicted: int = 0
 
 
+class _Reply(_Counts):
+    error: object = None
+
+
 class OwnReplyDecoder(BufferingDecoder):
     limit = MAX_REPLY
 
     def answer(self) -> Relayed:
         data = bytes(self._body)
         try:
-            told = msgspec.json.decode(data, type=_Counts | list[_Counts])
+            told = msgspec.json.decode(data, type=_Reply | list[_Reply])
         except (ValueError, RecursionError):
             raise UpstreamError.by(Fault.GARBLED, "the reply is not JSON of llama-server's") from None
-        if data.lstrip().startswith(b'{"error"'):
+        if isinstance(told, _Reply) and told.error:
             decode_reply(data, 200)
         self.usage = _usage(told if isinstance(told, list) else [told])
         self.finished = True
@@ -37,9 +43,12 @@ class OwnStreamDecoder(Decoder):
     """Each event travels whole, in a delta's `extra`. Every completion ends in one with `stop`."""
 
     def __init__(self, request: Request) -> None:
-        self._owed = request.choices_asked * (count(request.body.get("n_cmpl")) or 1)
+        body = request.body
+        self._prompts = _prompts_in(body.get("prompt"))
+        self._owed = self._prompts * (count(body.get("n_cmpl")) or count(body.get("n")) or 1)
+        self._picks_fields = bool(body.get("response_fields"))  # of the last event, which may then lack `stop`
         self._events = EventSplitter()
-        self._open: set[int | None] = set()
+        self._begun: set[int | None] = set()
         self._ended: list[_Counts] = []
         self._failure: UpstreamError | None = None
 
@@ -51,8 +60,8 @@ class OwnStreamDecoder(Decoder):
         except UpstreamError as error:
             self._failure = error
             self.done = True
-        has_all = len(self._ended) >= (1 if data is None else self._owed)  # a prompt of mixed parts looks like several
-        self.finished = has_all and not (self._open or self._failure)
+        owed = self._prompts if data is None else self._owed  # an older server gives one for each, whatever `n` says
+        self.finished = len(self._ended) >= max(owed, len(self._begun)) and not self._failure
         return deltas
 
     def _read(self, event: Event) -> Json:
@@ -60,9 +69,10 @@ class OwnStreamDecoder(Decoder):
             raise UpstreamError(Failure(body=event.data))
         chunk = decode_completion(event.data)
         self.progress += 1
-        self._open.add(index := count(chunk.get("index")))
-        if chunk.get("stop"):
-            self._open.remove(index)
+        is_last = chunk.get("stop", self._picks_fields)
+        if "index" in chunk or not is_last:
+            self._begun.add(count(chunk.get("index")))
+        if is_last:
             self._ended.append(_Counts(*(count(chunk.get(name)) or 0 for name in _Counts.__struct_fields__)))
             self.usage = _usage(self._ended)
         return chunk
@@ -73,6 +83,11 @@ class OwnStreamDecoder(Decoder):
         return Answer([Choice(finish_reason="stop")], self.usage)
 
 
-def _usage(told: list[_Counts]) -> Json:
+def _prompts_in(prompt: object) -> int:
+    """A list with any token in it is one prompt of mixed parts."""
+    return len(prompt) if prompt and isinstance(prompt, list) and int not in map(type, prompt) else 1
+
+
+def _usage(told: Sequence[_Counts]) -> Json:
     prompt = sum(each.tokens_evaluated for each in told)
     return {"prompt_tokens": prompt, "completion_tokens": sum(each.tokens_predicted for each in told)}
