@@ -213,6 +213,7 @@ def test_tool_choice_holds():
     assert only.choice.tool_calls == [call(name="other", id="b")]
     prose = Reading("Hello there.", tools=[tool("a")], tool_choice="required")
     assert (prose.early, prose.borne, prose.sent) == ("", Fault.BAD_CALL, "Hello there.")
+    assert Reading("Hello th", finish="length", tools=[tool("a")], tool_choice="required").borne is Fault.BAD_CALL
     assert Reading("Hello there.", tools=[tool("a")], tool_choice="auto").borne is None
 
 

@@ -48,7 +48,7 @@ BETTER = {
         lambda choice: isinstance(json.loads(choice["text"]), dict),
     ),
     "a call demanded of a greeting": (
-        asking("Hello!", tools=TOOLS, tool_choice="required", max_tokens=300),  # llama-server lets prose come first
+        asking("Hello!", tools=TOOLS, tool_choice="required"),
         lambda choice: [name for name, _ in choice["calls"]] == ["weather"],
     ),
     "none": (IN_OSLO | {"tool_choice": "none"}, lambda choice: choice["text"] and not choice["calls"]),

@@ -70,7 +70,10 @@ class ToolChoiceGuard(Stage):
     def finish(self, choice: Choice) -> Ending:
         mode, names = self._choice
         allowed = [call for call in choice.tool_calls if self._choice.allows(call["function"]["name"])]
-        if choice.finish_reason in CUT_SHORT and len(allowed) == len(choice.tool_calls):
+        # llama-server lets prose come first and then forbids the end, so a model with no call in mind runs to the
+        # limit.
+        rambled = mode == "required" and self._has_text and not choice.tool_calls
+        if choice.finish_reason in CUT_SHORT and len(allowed) == len(choice.tool_calls) and not rambled:
             return Ending(self._held, choice)
         if allowed or (self._has_text and mode != "required") or not (choice.tool_calls or mode == "required"):
             if len(allowed) < len(choice.tool_calls):

@@ -37,7 +37,7 @@ class LlamaCppWire(TemplateWire):
     """It continues an answer by default, but only the template's options work under --no-prefill-assistant too."""
 
     buffers_tool_calls = False
-    ignores_choice = frozenset({"named"})
+    ignores_choice = frozenset({"named", "required"})
     one_token_a_delta = True
     continues_json = True
     stream_fields = MappingProxyType({"return_progress": True})

@@ -1,9 +1,9 @@
 """Ollama's chat and generate requests, as chat completions and text completions."""
 
 import binascii
-import re
 from collections import defaultdict, deque
 
+import filetype
 import msgspec
 
 from app.api.body import MAX_MESSAGES, check_shape, checked, optional, required
@@ -18,14 +18,8 @@ from engines.inference.wire.shapes import MAX_CALLS
 ROLES = ("system", "user", "assistant", "tool")
 LEVELS = ("low", "medium", "high", "max")
 WHOLE_NUMBERS = ("top_k", "repeat_last_n", "seed", "num_predict")  # Ollama takes 40.0 for 40
-SNIFFED = 16  # characters of base64
-# What boxes can decode. A library that knows every kind of file is too slow for a history with thousands of images.
-SIGNATURES = re.compile(
-    rb"(?P<png>\x89PNG)|(?P<jpeg>\xff\xd8\xff)|(?P<gif>GIF8)|(?P<webp>RIFF.{4}WEBP)|(?P<bmp>BM)|(?P<tiff>II\*\0|MM\0\*)"
-    rb"|(?P<heic>.{4}ftyp(?:hei.|mif1))|(?P<avif>.{4}ftypavi)"
-    rb"|(?P<wav>RIFF.{4}WAVE)|(?P<mp3>ID3|\xff[\xe2\xe3\xf2\xf3\xfa\xfb])",
-    re.DOTALL,
-)
+SNIFFED = 48  # characters of base64
+AUDIO_FORMATS = {"audio/x-wav": "wav", "audio/mpeg": "mp3"}
 
 
 class Options(msgspec.Struct):
@@ -186,12 +180,12 @@ def _images(holder: Json, where: str) -> list[Json]:
 def _media(data: str, where: str) -> Json:
     """It is bare base64, so only its first bytes tell what it is. Audio travels this way too."""
     try:
-        match = SIGNATURES.match(binascii.a2b_base64(data[:SNIFFED], strict_mode=True))
+        kind = filetype.guess_mime(binascii.a2b_base64(data[:SNIFFED], strict_mode=True)) or ""
     except ValueError:
-        match = None
-    if not match:
-        raise bad_request(f"{where} must be an image, a WAV or an MP3, in base64 with no data: prefix.", where)
+        kind = ""
     data = data.replace("\r", "").replace("\n", "")  # Ollama skips line breaks, and boxes may stop at the first
-    if match.lastgroup in ("wav", "mp3"):
-        return {"type": "input_audio", "input_audio": {"data": data, "format": match.lastgroup}}
-    return {"type": "image_url", "image_url": {"url": f"data:image/{match.lastgroup};base64,{data}"}}
+    if kind in AUDIO_FORMATS:
+        return {"type": "input_audio", "input_audio": {"data": data, "format": AUDIO_FORMATS[kind]}}
+    if not kind.startswith("image/"):
+        raise bad_request(f"{where} must be an image, a WAV or an MP3, in base64 with no data: prefix.", where)
+    return {"type": "image_url", "image_url": {"url": f"data:{kind};base64,{data}"}}
