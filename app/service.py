@@ -85,6 +85,7 @@ class Service:
             ask_cached=lambda prompt: ask(self.fleet, self.observer, plugins.task(SUMMARY_TASK), prompt, serving),
             summariser_window=self._summariser_window,
             remembered=RememberedHistory(self.fleet.store, self._compacting, scope, request),
+            recalls=context.config.compression.recall,
         )
 
     def _summariser_window(self) -> int | None:

@@ -4,12 +4,12 @@ import resource
 import signal
 import sys
 
-from bench import chains, compression, cost, guards, holds, scheduling, soak, throughput, waits
+from bench import chains, compression, cost, guards, holds, recall, scheduling, soak, throughput, waits
 from bench.processes import BenchError
 
 COMMANDS = {"cost": cost.main, "soak": soak.main, "compression": compression.main, "guards": guards.main}
 COMMANDS |= {"scheduling": scheduling.main, "waits": waits.main, "holds": holds.main, "throughput": throughput.main}
-COMMANDS |= {"chains": chains.main}
+COMMANDS |= {"chains": chains.main, "recall": recall.main}
 OPEN_FILES = 8192  # each open stream takes two in a proxy, and macOS allows 256 unless asked
 
 

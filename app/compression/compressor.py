@@ -15,7 +15,7 @@ from app.rewrite.edits import Compact
 from engines.chat.messages import Message
 from engines.chat.request import Request
 from engines.chat.size import value_tokens
-from engines.context.contract import SUMMARY_TASK, Job
+from engines.context.contract import SUMMARY_TASK, Digest, Job
 from engines.context.summarize import SummarizeEngine
 from engines.context.units import protected
 
@@ -32,12 +32,11 @@ class Compressor:
     ask_cached: Callable[[CachedPrompt], Awaitable[str]] | None = None
     summariser_window: Callable[[], int | None] = lambda: None  # None for the model's own
     remembered: RememberedHistory | None = None
+    recalls: bool = False  # it needs `remembered`
 
-    async def recall(self, window: Callable[[], int]) -> CompressedHistory | None:
+    async def reuse(self, window: Callable[[], int]) -> CompressedHistory | None:
         """What an earlier turn of this conversation was shortened to."""
-        if self.remembered and (found := await self.remembered.recall(window)):
-            return await self._applied(found, proves_overflow=self.remembered.proves_overflow(found))
-        return None
+        return await self._quoting(await self._earlier(window))
 
     async def compress(
         self, budget: TokenBudget, before: CompressedHistory | None, cache: Cache | None = None
@@ -45,16 +44,30 @@ class Compressor:
         """None unless it is shorter than `before`, or than the whole where there is none."""
         if self.remembered is None:
             return await self._compact(budget, before, cache)
+        if before and before.recalled:  # quotations go before anything more is folded
+            before = await self._applied(before.compaction, proves_overflow=before.proves_overflow)
+            if before.estimated_tokens * budget.token_ratio + max(budget.reserved, MIN_ROOM) < budget.window:
+                return before
         async with self.remembered.alone():
-            recalled = await self.recall(lambda: budget.window)
-            if recalled and self._is_shorter(recalled, before):
-                return recalled  # another request has just made it
-            if history := await self._compact(budget, before, cache):
-                await self.remembered.remember(history.compaction)
-            return history
+            history = await self._earlier(lambda: budget.window)  # another request may have just made one
+            if not (history and self._is_shorter(history, before)):
+                history = await self._compact(budget, before, cache)
+                if history:
+                    await self.remembered.remember(history.compaction)
+        return history if budget.reserved else await self._quoting(history)
+
+    async def _earlier(self, window: Callable[[], int]) -> CompressedHistory | None:
+        if self.remembered and (found := await self.remembered.find(window)):
+            return await self._applied(found, proves_overflow=self.remembered.proves_overflow(found))
+        return None
+
+    async def _quoting(self, history: CompressedHistory | None) -> CompressedHistory | None:
+        return (
+            await self.remembered.with_quotations(history) if history and self.recalls and self.remembered else history
+        )
 
     async def confirm(self, history: CompressedHistory, token_ratio: float) -> None:
-        """A recalled compaction was needed after all, so the next turn need not try the whole history."""
+        """A reused compaction was needed after all, so the next turn need not try the whole history."""
         if self.remembered and not history.proves_overflow:
             made = msgspec.structs.replace(history.compaction.made, token_ratio=token_ratio)
             await self.remembered.remember(msgspec.structs.replace(history.compaction, made=made))
@@ -63,11 +76,13 @@ class Compressor:
         self, budget: TokenBudget, before: CompressedHistory | None, cache: Cache | None
     ) -> CompressedHistory | None:
         whole = self.request.messages
+        digests: list[Digest] = []
         job = Job(
             budget=0,
             token_ratio=budget.token_ratio,
             run_task=self._run_task,
             task_room=self.summariser_window() or budget.window,
+            report=digests.append,
         )
         tokens = await asyncio.to_thread(self._tokens_for_messages, budget, job)
         if tokens is None:
@@ -83,6 +98,7 @@ class Compressor:
             window=budget.window,
             window_is_guessed=budget.window_is_guessed,
             token_ratio=budget.token_ratio,
+            digest=digests[-1] if digests else before.compaction.made.digest if before else "",
         )
         history = await self._applied(
             await asyncio.to_thread(Compaction.of, whole, shortened, made), proves_overflow=True

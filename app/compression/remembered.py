@@ -12,8 +12,9 @@ from weakref import WeakValueDictionary
 import msgspec
 from msgspec.structs import replace
 
+from app.compression.quoting import with_quotations
 from app.rewrite import fingerprint
-from app.rewrite.compaction import Compaction, digest_of_instructions
+from app.rewrite.compaction import Compaction, CompressedHistory, digest_of_instructions
 from app.store.contract import Store, decoded
 from engines.chat.messages import Message
 from engines.chat.request import Request
@@ -62,15 +63,15 @@ class RememberedHistory:
         self._index = Index(scope, [ANY_INSTRUCTIONS] * start + messages[start:])
         self._indexes = [self._index, Index(scope, messages)] if start else [self._index]
 
-    async def recall(self, window: Callable[[], int]) -> Compaction | None:
+    async def find(self, window: Callable[[], int]) -> Compaction | None:
         """The one that covers most. A conversation that was never shortened costs one look-up, and no hashing."""
         values = await self._store.get([index.lengths_key for index in self._indexes])
         for index, value in zip(self._indexes, values, strict=True):
-            if value and (found := await self._recall_from(index, _lengths_in(value), window)):
+            if value and (found := await self._find_in(index, _lengths_in(value), window)):
                 return found
         return None
 
-    async def _recall_from(self, index: Index, known: list[int], window: Callable[[], int]) -> Compaction | None:
+    async def _find_in(self, index: Index, known: list[int], window: Callable[[], int]) -> Compaction | None:
         lengths = sorted((n for n in known if 0 < n <= len(self._messages)), reverse=True)
         if not lengths:
             return None
@@ -103,16 +104,13 @@ class RememberedHistory:
         [known] = await self._store.get([self._index.lengths_key])
         self._put_first(self._index, proven.covers, _lengths_in(known))
 
-    def proves_overflow(self, recalled: Compaction) -> bool:
+    def proves_overflow(self, found: Compaction) -> bool:
         """The history may fit again without a long paste, with fewer tools, or under a shorter system prompt."""
-        has_as_many_tools = value_tokens(self._request.body.get("tools")) >= recalled.overflow_tools
-        has_as_long_a_start = history_tokens(self._instructions) >= recalled.overflow_instructions - CHANGED_CLOCK
-        links = (index.links[recalled.overflow_length : recalled.overflow_length + 1] for index in self._indexes)
+        has_as_many_tools = value_tokens(self._request.body.get("tools")) >= found.overflow_tools
+        has_as_long_a_start = history_tokens(self._instructions) >= found.overflow_instructions - CHANGED_CLOCK
+        links = (index.links[found.overflow_length : found.overflow_length + 1] for index in self._indexes)
         return (
-            has_as_many_tools
-            and has_as_long_a_start
-            and recalled.overflow_length > 0
-            and [recalled.overflow_link] in links
+            has_as_many_tools and has_as_long_a_start and found.overflow_length > 0 and [found.overflow_link] in links
         )
 
     def _overflowing_prefix(self, compaction: Compaction) -> int:
@@ -139,6 +137,9 @@ class RememberedHistory:
         text = decoded((await self._store.get([key]))[0], str) or await summarise()
         self._store.put(key, msgspec.json.encode(text), SUMMARY_KEPT_FOR)
         return text
+
+    async def with_quotations(self, history: CompressedHistory) -> CompressedHistory:
+        return await with_quotations(history, self._request, self._store, await self._index.chain())
 
     def _put_first(self, index: Index, covers: int, lengths: list[int]) -> None:
         latest = [covers, *(n for n in lengths if n != covers)][:MAX_LENGTHS]

@@ -8,6 +8,7 @@ in the history anyway, and a prompt that nearly filled the window would leave no
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from app.compression.quoting import RECALL_SHARE
 from app.core.context import RequestContext, Target
 from app.fleet.observations import Observations
 from engines.chat.json import Json
@@ -72,7 +73,8 @@ def cached_prompt(sent: Request, last: Message, instruction: str, cache: Cache) 
     if sent.body.get("tool_choice") == "none":  # some engines then leave the tools out of the prompt
         fields["tool_choice"] = "none"
     messages = _closed_with(instruction, prefix)
-    was_sent = chat_size({**fields, "messages": prefix}) <= cache.size <= sent.estimated_tokens
+    quoted = RECALL_SHARE * cache.window / cache.token_ratio
+    was_sent = chat_size({**fields, "messages": prefix}) <= cache.size <= sent.estimated_tokens + quoted
     tokens = chat_size({**fields, "messages": messages}) * cache.token_ratio + longest_summary(cache.window)
     return (
         CachedPrompt({**fields, "messages": messages}, cache)

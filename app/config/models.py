@@ -144,6 +144,7 @@ class CompressionConfig(Section):
     engine: v.CompressionEngine = Field(
         default="summarize", description="What shortens a conversation that does not fit."
     )
+    recall: v.Switch = Field(default=True, description="Quote the folded turns that the latest message matches.")
 
 
 class TaskConfig(Section):

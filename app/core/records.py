@@ -94,6 +94,9 @@ class CompressionReport:
     tokens_after: int
     messages: int
     lost: dict[str, int]  # by role, the messages that were not sent word for word
+    lost_between: tuple[int, int] | None  # the first and the last of those, counted from 1
+    digest: str | None  # whether a summary or excerpts stand for them, and why
+    recalled: list[int]  # the messages that are quoted again, counted from 1
     reused: bool  # it was made for an earlier turn
 
 

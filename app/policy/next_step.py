@@ -74,7 +74,7 @@ def edits_for(state: RecoveryState, plan: AttemptPlan) -> tuple[Edit, ...]:
     delivered = state.delivered
     edits: list[Edit] = [ApplySettings(candidate.settings)]
     if plan.compressed and state.compressed_history:
-        edits.append(Compact(state.compressed_history))
+        edits += Compact(state.compressed_history), state.compressed_history.recall
     correction = correction_for(state, plan)
     own_samples = state.of(candidate).invalid_answers
     # The client chose its temperature, so a correction is tried before another one is.

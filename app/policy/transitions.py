@@ -52,7 +52,7 @@ def after(state: RecoveryState, result: StepResult) -> RecoveryState:
                 replace(state, evictions=state.evictions + 1).with_target(candidate, round=-1) if made_room else state
             )
         case CompressedHistory():
-            return _recalled(state, result)
+            return _reused(state, result)
         case Reconfigured():
             return _reconfigured(state, result)
 
@@ -247,7 +247,7 @@ def _whole_only(by_form: Mapping[bool, T]) -> dict[bool, T]:
     return {compressed: value for compressed, value in by_form.items() if not compressed}
 
 
-def _recalled(state: RecoveryState, history: CompressedHistory) -> RecoveryState:
+def _reused(state: RecoveryState, history: CompressedHistory) -> RecoveryState:
     origin = history.compaction.made
     state = replace(state, compressed_history=history)
     if not history.proves_overflow:

@@ -1,5 +1,6 @@
 """Keeps a request's record: each attempt, what was done about it, and what was passed over. It decides nothing."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -189,6 +190,9 @@ def _compression_report(context: RequestContext, state: RecoveryState, *, reused
         tokens_before=round(state.estimated_tokens * origin.token_ratio),
         tokens_after=round(history.estimated_tokens * origin.token_ratio),
         messages=len(context.request.messages),
-        lost=history.lost,
+        lost=dict(Counter(history.lost.values())),
+        lost_between=(min(history.lost) + 1, max(history.lost) + 1) if history.lost else None,
+        digest=origin.digest or None,
+        recalled=[place + 1 for place in history.recalled],
         reused=reused,
     )

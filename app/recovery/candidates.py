@@ -76,7 +76,7 @@ class Candidates:
         whole = await self.render((settings, *repairs))
         saved_of_compressed = 0.0
         if history := state.compressed_history:
-            compressed = await self.render((settings, Compact(history), *repairs))
+            compressed = await self.render((settings, Compact(history), history.recall, *repairs))
             saved_of_compressed = history.estimated_tokens - compressed.request.estimated_tokens
         was_refused = (await self.render((settings, *refusals))).impossible
         return Needs(

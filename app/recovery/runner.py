@@ -171,10 +171,10 @@ class Runner:
             may_compress=self._compressor is not None,
         )
         await self._observations.refresh(context.route.reachable)
-        recalled = self._compressor and await self._compressor.recall(
+        earlier = self._compressor and await self._compressor.reuse(
             lambda: self._observations.best_window(context.route)
         )
-        return after(state, recalled) if recalled else state
+        return after(state, earlier) if earlier else state
 
     async def _up_to_date(self, state: RecoveryState, latest: StepResult | None) -> RecoveryState:
         """It does not wait after its last check of the version, so the next step is chosen by the latest config."""

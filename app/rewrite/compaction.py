@@ -4,13 +4,14 @@
 """
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated
 
 import msgspec
 
 from app.rewrite import fingerprint
 from app.rewrite.prefix import added_before
+from app.rewrite.recall import Recall
 from engines.chat.messages import Message, calls_of, known_role, text_of
 from engines.chat.request import Request
 from engines.chat.roles import disorder, in_order, opening_instructions
@@ -40,6 +41,7 @@ class CompactionOrigin(msgspec.Struct, frozen=True, kw_only=True):
     window: Annotated[int, msgspec.Meta(ge=0, le=2**53)]
     window_is_guessed: bool
     token_ratio: Annotated[float, msgspec.Meta(gt=0, lt=1e6)] = msgspec.field(name="scale")
+    digest: str = ""  # what its prose is, as a `Digest`. Empty where the engine did not say
 
 
 class Compaction(msgspec.Struct, frozen=True, kw_only=True):
@@ -66,7 +68,7 @@ class Compaction(msgspec.Struct, frozen=True, kw_only=True):
         return cls(
             replacement=short[: len(short) - len(kept)],
             covers=covers,
-            question=_question(whole),
+            question=question_in(whole),
             made=made,
             has_plain_instructions=short[: opening_instructions(short)] == instructions_of(whole),
             instructions=digest_of_instructions(whole),
@@ -84,7 +86,7 @@ class Compaction(msgspec.Struct, frozen=True, kw_only=True):
 
     def suits(self, messages: list[Message], window: int) -> bool:
         """One that was made for a much smaller window would lose more than it must."""
-        question = _question(messages)
+        question = question_in(messages)
         # A replacement may be the system prompt alone, which is a history only once a question follows.
         is_sound = not disorder(self.replacement) or not disorder([*self.replacement, SOME_QUESTION])
         keeps_question = question >= self.covers or question == self.question
@@ -104,7 +106,7 @@ def digest_of_instructions(messages: list[Message]) -> str:
     return fingerprint.chain("", messages[: opening_instructions(messages)])[-1] or "none"
 
 
-def _question(messages: list[Message]) -> int:
+def question_in(messages: list[Message]) -> int:
     return next((i for i in reversed(range(len(messages))) if messages[i]["role"] == "user"), -1)
 
 
@@ -113,25 +115,34 @@ class CompressedHistory:
     """One request's history, with a compaction applied."""
 
     messages: list[Message]
-    estimated_tokens: float  # of the prompt
+    estimated_tokens: float  # of the prompt, with what is recalled
     compaction: Compaction
     proves_overflow: bool  # the whole prompt holds all of one that did not fit
-    lost: dict[str, int]  # by role, the messages that are not sent word for word
+    lost: dict[int, str]  # the role of each message that is not sent word for word, by its place
+    recall: Recall = field(default_factory=lambda: Recall({}))
+    recalled: list[int] = field(default_factory=list)  # the places of the messages that are quoted
 
     @classmethod
     def of(cls, request: Request, compaction: Compaction, *, proves_overflow: bool) -> "CompressedHistory":
         messages = compaction.applied_to(request.messages)
-        gone = _tally(request.messages[: compaction.covers]) - _tally(
-            compaction.unordered(request.messages[: compaction.covers])
-        )
+        covered = request.messages[: compaction.covers]
         return cls(
             messages=messages,
             estimated_tokens=request.with_messages(messages).estimated_tokens,
             compaction=compaction,
             proves_overflow=proves_overflow,
-            lost=dict(Counter(role for role, _ in gone.elements())),
+            lost=_lost(covered, compaction.unordered(covered)),
         )
 
 
-def _tally(messages: list[Message]) -> Counter[tuple[str, str]]:
-    return Counter((known_role(message), text_of(message)) for message in messages)
+def _lost(whole: list[Message], short: list[Message]) -> dict[int, str]:
+    """Of equal messages, the oldest count as the lost ones."""
+    kept = Counter((known_role(message), text_of(message)) for message in short)
+    lost = {}
+    for place in reversed(range(len(whole))):
+        said = known_role(whole[place]), text_of(whole[place])
+        if kept.get(said):
+            kept[said] -= 1
+        else:
+            lost[place] = said[0]
+    return dict(reversed(lost.items()))

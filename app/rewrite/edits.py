@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 from app.core.context import Settings
 from app.rewrite.asking_again import Correct, EnforceChoice
 from app.rewrite.compaction import CompressedHistory
+from app.rewrite.recall import Recall
 from app.rewrite.repairs.table import Repair
 from engines.chat.answer import Delivered
 from engines.chat.json import Json, count, section
@@ -54,9 +55,7 @@ class Compact:
     history: CompressedHistory
 
     def apply(self, request: Request) -> Request:
-        return replace(
-            request.with_fields(messages=self.history.messages), estimated_tokens=self.history.estimated_tokens
-        )
+        return request.with_messages(self.history.messages)
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,6 +176,7 @@ class AskForUsage:
 ORDER: tuple[type, ...] = (
     KeepPrefix,
     Compact,
+    Recall,
     ApplySettings,
     Resample,
     Correct,

@@ -44,7 +44,7 @@ class Split(NamedTuple):
 
     def joined(self) -> list[Message]:
         """The history with its fragments at the end."""
-        place = _last_input(self.steady)
+        place = last_input(self.steady)
         if place is None or not self.fragments:
             return self.steady
         message = self.steady[place]
@@ -56,7 +56,7 @@ class Split(NamedTuple):
 
 def split(messages: list[Message]) -> Split:
     """Messages with no fragment stay the same objects. With nowhere to put a fragment, none is taken."""
-    if _last_input(messages) is None:
+    if last_input(messages) is None:
         return Split(messages, [])
     steady: list[Message] = []
     fragments: list[str] = []
@@ -79,7 +79,7 @@ def own_text(message: Message) -> str:
 
 def added_before(end: int, messages: list[Message]) -> str:
     """The fragments that `joined` added, if they are in the first `end` messages."""
-    place = _last_input(messages)
+    place = last_input(messages)
     return _parted(messages[place])[1] if place is not None and place < end else ""
 
 
@@ -114,7 +114,7 @@ def _tool_id(tool: object) -> int:
     return zlib.crc32(name.encode(errors="replace")) if isinstance(name, str) else 0
 
 
-def _last_input(messages: list[Message]) -> int | None:
+def last_input(messages: list[Message]) -> int | None:
     for place in reversed(range(len(messages))):
         # Text after a result's attachments would pass for a question.
         is_attachment = place and messages[place - 1]["role"] in RESULT_ROLES and label_of(messages[place]) == REFERENCE

@@ -39,7 +39,7 @@ def label_of(message: Message) -> str:
 def unmerged(message: Message) -> Iterator[Message]:
     """Takes marked messages and digests out of the user message that an earlier run had to merge them into."""
     content = message.get("content")
-    if message["role"] != "user" or not isinstance(content, list) or not any(map(_is_marked, content)):
+    if message["role"] != "user" or not isinstance(content, list) or not any(map(is_marked, content)):
         yield message
         return
     groups: list[list[Any]] = []
@@ -54,10 +54,10 @@ def unmerged(message: Message) -> Iterator[Message]:
 def _continues(group: list[Any], part: object) -> bool:
     if _part_label(group[0]):
         return part_text(part) == ATTACHED or (is_media(part) and part_text(group[-1]) == ATTACHED)
-    return not (stands_for_turns(group[0]) or _is_marked(part))
+    return not (stands_for_turns(group[0]) or is_marked(part))
 
 
-def _is_marked(part: object) -> bool:
+def is_marked(part: object) -> bool:
     return bool(_part_label(part)) or stands_for_turns(part)
 
 

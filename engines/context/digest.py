@@ -4,21 +4,30 @@ Beside another user message it is a content part of its own. No assistant turn i
 because a small model copies such a turn as its answer.
 """
 
+import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from engines.chat.labels import FOOTER, GAP, HEADER, LISTING, is_digest_text
 from engines.chat.messages import Message, calls_of, part_text, parts_of, text_of
 from engines.chat.roles import ORPHAN_LABEL, RESULT_ROLES
 from engines.context.cuts import fair_share, head, size_of, without_note
 from engines.context.identifiers import Ledger
+from engines.context.words import facts, revises
 
 _STORED_FILLER = {"role": "assistant", "content": "(Continuing.)"}  # in compactions that earlier releases stored
 SHORTEST_LINE = 100
 LONGEST_LINE = 1_000_000
 SPEAKERS = ("user", "assistant", "call", "tool")
 _ELLIPSIS = "..."
-_USER = "user: "
+JUDGED = 2000  # characters of a line
+MOST_SENTENCES = 24
+MOST_FACTS = 3  # that count in one line
+PLAIN_LINE = 0.3  # what one with no fact is worth
+_WORTHS = {"user": 4, "assistant": 2, "call": 1, "tool": 0.5}  # the listing has the identifiers of the last two
+_SENTENCE_END = re.compile(r"[.!?;] +(?=\S)|[。！？](?=.)")
 # What the user named, or a call used, is likelier to be needed again than what a tool listed.
 _WEIGHTS = {"user": 4, "call": 4, "assistant": 3, "digest": 3, "tool": 1}
 _EXCERPT_STARTS = tuple(f"{speaker}: " for speaker in SPEAKERS)
@@ -56,7 +65,7 @@ def record(ledger: Ledger, message: Message) -> None:
 
 
 def excerpts(messages: list[Message], size: int) -> str:
-    """Prose made without a model: the start of each message, one a line, in at most `size` bytes."""
+    """Prose made without a model: what tells most of the messages, one a line, in at most `size` bytes."""
     return "\n".join(fitted(lines_of(messages, size), size))
 
 
@@ -70,23 +79,47 @@ def is_excerpt(line: str) -> bool:
 
 
 def fitted(lines: list[str], size: int) -> list[str]:
-    """The starts of these lines in `size` bytes, counting a line break for each.
-
-    Where not every line has room, a summary's go first, then the user's, and the newest.
-    """
-    chosen = set()
-    room = size
-    ranks = [1 if line.startswith(_USER) else 2 if is_excerpt(line) else 0 for line in lines]
-    for rank in range(3):
-        for i in reversed(range(len(lines))):
-            needed = min(size_of(lines[i]) + 1, SHORTEST_LINE, size)
-            if ranks[i] == rank and needed <= room:
-                chosen.add(i)
-                room -= needed
-    lines = [line for i, line in enumerate(lines) if i in chosen]
+    """What tells most of these lines, in `size` bytes, counting a line break for each. They keep their order."""
+    needs = [min(size_of(line) + 1, SHORTEST_LINE, size) for line in lines]
+    if sum(needs) > size:
+        chosen = []
+        room = size
+        for place in _by_worth(lines):
+            if needs[place] <= room:
+                chosen.append(place)
+                room -= needs[place]
+        lines = [lines[place] for place in sorted(chosen)]
     cap = fair_share([size_of(line) + 1 for line in lines], size)
-    starts = (line if size_of(line) < cap else head(line, cap - 1 - len(_ELLIPSIS)) + _ELLIPSIS for line in lines)
-    return [line for line in starts if line != _ELLIPSIS]
+    parts = (line if size_of(line) < cap else _telling_part(line, cap - 1) for line in lines)
+    return [line for line in parts if line != _ELLIPSIS]
+
+
+def _by_worth(lines: list[str]) -> list[int]:
+    """A summary's lines go first. A fact counts for the newest line that tells it, and a tie goes to the newer."""
+    told: dict[str, set[str]] = defaultdict(set)  # by speaker, so that an echo takes nothing from the user's line
+    worths = []
+    for place in reversed(range(len(lines))):
+        speaker, _, text = lines[place].partition(": ")
+        if not is_excerpt(lines[place]):
+            worths.append((math.inf, place))
+            continue
+        new = facts(text[:JUDGED]) - told[speaker]
+        told[speaker] |= new
+        tells = min(len(new), MOST_FACTS) + (speaker == "user" and revises(text[:JUDGED]))
+        worths.append((_WORTHS[speaker] * (tells + PLAIN_LINE), place))
+    return [place for _, place in sorted(worths, reverse=True)]
+
+
+def _telling_part(line: str, size: int) -> str:
+    """Its start, or else from the sentence on that tells more than its start does."""
+    start = head(line, size - len(_ELLIPSIS)) + _ELLIPSIS
+    speaker, _, text = line.partition(": ")
+    if speaker not in ("user", "assistant") or not SHORTEST_LINE // 2 <= size < JUDGED:
+        return start
+    later = (f"{speaker}: {_ELLIPSIS}{text[end.end() :][:size]}" for end in _SENTENCE_END.finditer(text, 0, JUDGED))
+    parts = (part if size_of(part) <= size else head(part, size - len(_ELLIPSIS)) + _ELLIPSIS for part in later)
+    latest_first = list(islice(parts, MOST_SENTENCES))[::-1]  # so that the sentence which tells is not cut short
+    return max([start, *latest_first], key=lambda part: len(facts(part)) + revises(part))
 
 
 def _lines(message: Message, size: int) -> Iterator[str]:

@@ -11,7 +11,7 @@ from engines.chat.labels import label_of, labelled, unlabelled
 from engines.chat.messages import Message, calls_of, parts_of, text_of, text_part
 from engines.chat.roles import OPENING
 from engines.chat.size import BYTES_PER_TOKEN
-from engines.context.contract import Job
+from engines.context.contract import Digest, Job
 from engines.context.cuts import (
     Loss,
     Reduction,
@@ -50,6 +50,8 @@ class TrimEngine:
 
 def _trimmed(messages: list[Message], job: Job) -> list[Message]:
     draft = plan(messages, job)
+    if draft.folded:
+        job.report(Digest.TRIM)
     return draft.finish(excerpts(draft.folded, draft.prose_size))
 
 

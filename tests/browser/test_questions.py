@@ -118,6 +118,8 @@ async def test_a_shortened_request_says_what_did_not_fit_and_a_rejected_one_says
     lost = sum(message not in a.requests[-1].body["messages"] for message in history)
     await expect(story).to_contain_text("in coder, which holds 4,096 by its context_window setting")
     await expect(story).to_contain_text(f"Lost: the full text of {lost} of {len(history)} messages")
+    await expect(story).to_contain_text("In their place: excerpts, since")
+    await expect(story).to_contain_text("Recalled: nothing.")
     await expect(story.get_by_role("list", name="Timeline")).to_contain_text("shortening the conversation")
     await expect(await opened(page, await proxy.chat(conversation(12_000)))).to_contain_text("8,192 as its box reports")
     await expect(await opened(page, await proxy.chat([]))).to_contain_text("messages must not be empty")

@@ -31,8 +31,8 @@ class Memory:
         self.compressions += 1
         return "trim", await TrimEngine().compress(messages, job)
 
-    def compressor(self, messages, scope="key"):
-        chat = chat_request(messages)
+    def compressor(self, messages, scope="key", **fields):
+        chat = chat_request(messages, **fields)
         return Compressor(
             request=chat,
             engine="trim",
@@ -48,7 +48,7 @@ class Memory:
         return short and short.messages
 
     async def recalled(self, messages, scope="key", window=0):
-        short = await self.compressor(messages, scope).recall(lambda: window)
+        short = await self.compressor(messages, scope).reuse(lambda: window)
         return short and short.messages
 
 
@@ -131,18 +131,18 @@ async def test_an_overflow_is_remembered_only_while_its_cause_stays_in_the_histo
     memory, earlier = Memory(), conversation(1200)[:-1]
     pasted = [*earlier, {"role": "user", "content": "31415 " * 300}]
     await memory.shortened(pasted, window=3000, token_ratio=1.6)
-    assert (await memory.compressor(pasted + NEXT_TURN).recall(lambda: 0)).proves_overflow
+    assert (await memory.compressor(pasted + NEXT_TURN).reuse(lambda: 0)).proves_overflow
     taken_back = memory.compressor(earlier + NEXT_TURN[1:])
-    recalled = await taken_back.recall(lambda: 0)
+    recalled = await taken_back.reuse(lambda: 0)
     assert not recalled.proves_overflow
     await taken_back.confirm(recalled, 2.0)
-    assert (await taken_back.recall(lambda: 0)).proves_overflow
+    assert (await taken_back.reuse(lambda: 0)).proves_overflow
 
 
 async def test_a_reworded_question_does_not_undo_a_large_overflow():
     memory, reworded = Memory(), [*LONG[:-1], {"role": "user", "content": "Why? " * 80}]
     await memory.shortened(LONG)
-    assert (await memory.compressor(reworded).recall(lambda: 0)).proves_overflow
+    assert (await memory.compressor(reworded).reuse(lambda: 0)).proves_overflow
 
 
 def with_countdown(messages, left):

@@ -29,6 +29,12 @@ from tests.context.histories import (
 LONG = [SYSTEM, *turns(range(60)), QUESTION]
 
 
+@pytest.fixture(autouse=True)
+def _any_notes_will_do(monkeypatch):
+    """What a summary must tell is in test_telling.py."""
+    monkeypatch.setattr("engines.context.summarize.tells_of", lambda *_: True)
+
+
 class Summariser:
     """Gives these answers in turn, and then the last one for ever."""
 

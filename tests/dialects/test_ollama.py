@@ -139,7 +139,7 @@ async def test_compression_the_cap_and_metrics_apply(box, serve):
     ("start", "told"),
     [
         (b"\xff\xd8\xff\xe1", "data:image/jpeg;base64,"),
-        (b"RIFF\n\0\0\0WEBP", "data:image/webp;base64,"),
+        (b"RIFF\n\0\0\0WEBPVP8 ", "data:image/webp;base64,"),
         (b"GIF89a", "data:image/gif;base64,"),
         (b"RIFF\n\0\0\0WAVE", '"format": "wav"'),
         (b"ID3\4", '"format": "mp3"'),

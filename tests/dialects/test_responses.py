@@ -199,7 +199,7 @@ async def test_the_sdk_meets_a_memory_ceiling_a_break_and_an_overflow(box, serve
     assert events[-1]["response"]["error"]["code"] == "context_length_exceeded"
     with pytest.raises(openai.BadRequestError, match="maximum context length is 1024"):
         await proxy.client.responses.create(model="m", input=conversation(3000))
-    with pytest.raises(openai.BadRequestError, match="resp_1. not found"):
+    with pytest.raises(openai.BadRequestError, match="not found"):
         await streamed(proxy, previous_response_id="resp_1")
 
     a.fail(Abort(6))

@@ -7,7 +7,7 @@ from tests.support.simulator import Answer, ToolCall
 
 FITS = conversation(5000)
 TOOLS = [{"type": "function", "function": {"name": "look", "parameters": {"type": "object"}}}]
-NOTES = "The tide tables were right."
+NOTES = "The tide tables for the northern harbour are right."
 
 
 def summaries(box):

@@ -20,7 +20,7 @@ def summaries(box):
 
 
 def says(request):
-    return Answer("The tide tables were right.") if is_summary(request) else Answer()
+    return Answer("The tide tables for the northern harbour are right.") if is_summary(request) else Answer()
 
 
 async def test_later_turns_pay_nothing_more(box, serve):
@@ -29,7 +29,7 @@ async def test_later_turns_pay_nothing_more(box, serve):
     first, racing = await asyncio.gather(*(proxy.chat(LONG, temperature=0.5) for _ in range(2)))
     sent, calls = a.requests[-1], len(summaries(a))
     assert first.headers["x-failwise-compressed"] == racing.headers["x-failwise-compressed"] == "summarize"
-    assert "The tide tables were right." in str(sent.messages)
+    assert "The tide tables for the northern harbour are right." in str(sent.messages)
     assert first.json()["usage"]["prompt_tokens"] == pytest.approx(a.requests[0].tokens, rel=0.03)
     assert len({str(request.messages) for request in summaries(a)}) == calls, "the race made it twice"
 

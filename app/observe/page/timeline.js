@@ -4,6 +4,17 @@ import { h, quiet } from "./dom.js";
 import { ACTIVITIES, HINDRANCES, action, count, counted, dotted, tone, took, why } from "./words.js";
 
 const WINDOW_FROM = { backend: "as its box reports", config: "by its context_window setting", guess: "judging by what it refused" };
+const DIGESTS = {
+  summary: "a model's summary",
+  partly_summary: "a model's summary of the older turns, and excerpts of the rest, since a later summary call failed",
+  trim: "excerpts, since this engine asks no model",
+  not_needed: "excerpts, since they all fitted word for word",
+  no_room: "excerpts, since there was no room for a summary",
+  call_failed: "excerpts, since the summary call failed",
+  timed_out: "excerpts, since the summary took longer than tasks.compression.timeout",
+  unusable: "excerpts, since the summary was empty or far too long",
+  unrelated: "excerpts, since the summary had almost nothing in common with the turns",
+};
 const THINNEST = 0.8; // percent, so that a short step can be seen
 
 export const activity = ({ doing, target }) => `${ACTIVITIES[doing]} ${target ?? ""}`.trim();
@@ -16,7 +27,9 @@ export function story(request) {
       first !== null && `first output after ${took(first)}`, `${took(request.seconds)} in all`))),
     message && fact("The client was told", message),
     skipped.map((each) => fact(`Skipped ${each.target}`, `${HINDRANCES[each.why]}.`)),
-    shortening && [fact("Did not fit", misfit(shortening)), fact("Lost", loss(shortening, request.compressed))],
+    shortening && [fact("Did not fit", misfit(shortening)), fact("Lost", loss(shortening, request.compressed)),
+      shortening.digest && fact("In their place", `${DIGESTS[shortening.digest]}.`),
+      shortening.recalled && fact("Recalled", recalled(shortening.recalled))],
     request.prefix_changes.length && fact("Changed to keep the box's cache", request.prefix_changes.join(", ")),
     repaired.length && fact("Changed to suit the box", repaired.join(", ")),
     h("ol", { class: "timeline", "aria-label": "Timeline" }, steps(request)));
@@ -28,10 +41,15 @@ function misfit({ model, window, window_from: source, tokens_before: before, reu
   return `${size}, in ${model}, which holds ${count(window)} ${WINDOW_FROM[source]}.${earlier}`;
 }
 
-function loss({ messages, lost, tokens_after: after }, engine) {
+function recalled(places) {
+  return places.length ? `${counted(places.length, "earlier message")}, quoted beside the latest: number ${places.join(", ")}.` : "nothing.";
+}
+
+function loss({ messages, lost, lost_between: between, tokens_after: after }, engine) {
   const roles = Object.entries(lost).map(([role, number]) => `${number} ${role}`).join(", ");
   const total = Object.values(lost).reduce((sum, number) => sum + number, 0);
-  return `the full text of ${total} of ${counted(messages, "message")}${roles && ` (${roles})`}. `
+  return `the full text of ${total} of ${counted(messages, "message")}${roles && ` (${roles})`}`
+    + `${between ? `, from number ${between[0]} to ${between[1]}` : ""}. `
     + `The context engine “${engine}” left about ${count(after)} tokens.`;
 }
 
