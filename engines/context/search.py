@@ -13,7 +13,7 @@ from itertools import accumulate, islice
 from typing import NamedTuple
 
 from engines.context.identifiers import identifiers
-from engines.context.words import STEM, UNSPACED, stems
+from engines.context.words import HANGUL, STEM, UNSPACED, has_digit, stems
 
 LONGEST_PASSAGE = 600  # characters
 BREAKS = ("\n\n", "\n", ". ", "。", " ")  # where a passage may end, the best first
@@ -28,7 +28,7 @@ GOOD_MATCH = 0.3  # of the weight of the query's leading terms
 NEAR_THE_BEST = 0.25  # of the best score
 _SIGNS = (string.punctuation + string.whitespace).encode()
 _AS_SPACES = bytes.maketrans(_SIGNS, b" " * len(_SIGNS))
-_UNSPACED = re.compile(f"[{UNSPACED}]")
+_IN_ANY_PLACE = re.compile(f"[{UNSPACED}]|[{HANGUL}]{{2}}")
 
 
 class Passage(NamedTuple):
@@ -50,9 +50,9 @@ def _needle(stem: str) -> bytes:
 
     Signs outside ASCII are not made spaces, so a stem that is long enough matches anywhere.
     """
-    if _UNSPACED.match(stem) or len(stem) >= STEM:
+    if _IN_ANY_PLACE.match(stem) or len(stem) >= STEM:
         return _plain(stem)
-    return b" " + _plain(stem) + (b" " if len(stem) < 3 or not stem.isalpha() else b"")
+    return b" " + _plain(stem) + (b" " if len(stem) < 3 or has_digit(stem) else b"")
 
 
 def _plain(text: str) -> bytes:

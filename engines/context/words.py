@@ -4,7 +4,9 @@ import re
 
 from engines.context.identifiers import identifiers
 
+HANGUL = "\uac00-\ud7a3"
 UNSPACED = "\u0e00-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"  # Thai to Burmese, Khmer, kana and Han
+_MARKS = "\u0300-\u036f\u0591-\u05bd\u064b-\u065f\u0900-\u0963\u0971-\u0dff"  # accents and vowel signs: `\w` omits them
 STEM = 5  # characters
 SHORTEST_STEM = 3
 _FUNCTION_WORDS = """
@@ -17,7 +19,7 @@ was we were what when where which while who whom whose why will with would yes y
 FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 _NUMBER_WORDS = """two three four five six seven eight nine ten eleven twelve (?:thir|four|fif|six|seven|eigh|nine)teen
 (?:twen|thir|for|fif|six|seven|eigh|nine)ty hundred thousand million dozen"""
-_WORD = re.compile(rf"([{UNSPACED}]+)|[^\W_{UNSPACED}]+")
+_WORD = re.compile(rf"([{UNSPACED}]+)|([{HANGUL}]+)|(?:[^\W_{UNSPACED}{HANGUL}]++|[{_MARKS}])++")
 _ENDING = re.compile(r"(?:ies|ied|ing|ed|es|(?<!s)s|e|y)$")
 _ENUMERATOR = re.compile(r"^\W*\d\d?[.)] ", re.MULTILINE)
 _NUMBER = re.compile(rf"\d+(?:[.,:]\d+)*|\b(?:{'|'.join(_NUMBER_WORDS.split())})\b|[二三四五六七八九十百千万]+")
@@ -36,9 +38,15 @@ def stems(text: str) -> list[str]:
         word = match[0]
         if match[1]:
             found += (word[start : start + 2] for start in range(max(1, len(word) - 1)))
+        elif match[2]:  # particles and endings join a Korean word, whose root mostly has two syllables
+            found.append(word[:2])
         elif word not in FUNCTION_WORDS and (len(word) > 1 or word.isdigit()):
-            found.append(_stem(word) if word.isalpha() else word)
+            found.append(word if has_digit(word) else _stem(word))
     return found
+
+
+def has_digit(word: str) -> bool:
+    return not word.isalpha() and any(map(str.isdigit, word))
 
 
 def _stem(word: str) -> str:

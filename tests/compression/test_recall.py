@@ -51,6 +51,8 @@ PADDING = " There is little else to say of it, and the rest can wait for another
         ("The spare keys hang behind the boiler.", "Where did I hang the spare key?"),
         ("备用钥匙挂在锅炉后面。", "备用钥匙在哪里？"),
         ("Запасные ключи висят за котлом.", "Где запасной ключ?"),
+        ("अतिरिक्त चाबी रसोई में टंगी है।", "मेरी चाबी कहाँ है?"),
+        ("여분의 열쇠는 보일러 뒤에 있습니다.", "열쇠가 어디에 있지?"),
         ("def parse_tide_table(rows): return rows[1:]", "Why does parse_tide_table skip one?"),
     ],
 )

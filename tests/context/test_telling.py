@@ -13,6 +13,8 @@ PLAN = [
     "user: She eats no red meat, and we would like a quiet table near the window. The budget is 900 euros.",
 ]
 CHINESE = ["user: 我想给妹妹订生日晚餐，她不吃红肉，最好是靠窗的安静位置。"]
+HINDI = ["user: मुझे बहन के जन्मदिन की दावत रखनी है, और खिड़की के पास शांत मेज़ चाहिए।"]
+KOREAN = ["user: 여동생 생일에 저녁을 먹으려고 하는데, 창가 자리로 예약하고 싶어요."]
 CHATTER = "I will take notes for you now. I can also help you plan next steps, set reminders or make predictions."
 
 
@@ -22,6 +24,10 @@ CHATTER = "I will take notes for you now. I can also help you plan next steps, s
         ("The user wants a birthday dinner with a quiet table, and no red meat.", PLAN, True),
         ("Ingrid hat am 14. März Geburtstag. Essen in Bergen für 900 Euro.", PLAN, True),
         ("用户要订生日晚餐，不吃红肉。", CHINESE, True),
+        ("बहन के जन्मदिन की दावत, खिड़की के पास शांत मेज़।", HINDI, True),
+        ("여동생의 생일 저녁, 창가 자리를 예약.", KOREAN, True),
+        ("ठीक है, मैं आपके लिए नोट्स लिखूँगा।", HINDI, False),
+        ("네, 지금부터 메모를 하겠습니다.", KOREAN, False),
         (CHATTER, PLAN, False),
         ("1. Be helpful\n2. Be brief\n3. Ask questions", PLAN, False),
         ("Sorry, I cannot summarise this conversation.", PLAN, False),
