@@ -4,7 +4,7 @@ import pytest
 
 from engines.context.contract import Digest, Job
 from engines.context.digest import excerpts
-from engines.context.summarize import SummarizeEngine, tells_of
+from engines.context.summarize import INSTRUCTIONS, SummarizeEngine, closing, tells_of
 from tests.context.histories import QUESTION, say, spelled
 
 PLAN = [
@@ -36,6 +36,18 @@ CHATTER = "I will take notes for you now. I can also help you plan next steps, s
 )
 def test_a_summary_must_tell_of_its_source(summary, source, is_sound):
     assert tells_of(summary, source) is is_sound
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [INSTRUCTIONS, closing(2000), "I cannot. If you need further assistance, feel free to ask. Have a great day!"],
+)
+def test_an_echo_of_the_instruction_or_a_courtesy_is_no_summary_although_the_source_has_its_phrases(answer):
+    source = [
+        "user: Copy names and numbers exactly, and keep the user's goals and constraints in mind.",
+        "assistant: Done. If you need further assistance, feel free to ask. Have a great day!",
+    ]
+    assert not tells_of(answer, PLAN + source)
 
 
 def small_talk(turns):
