@@ -9,6 +9,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from app.rewrite.prefix import last_input, own_text
+from engines.chat.json import as_json, section
 from engines.chat.labels import REFERENCE, is_marked, label_of, unmerged
 from engines.chat.messages import BREAK, Message, calls_of, parts_of, text_of, text_part
 from engines.chat.request import Request
@@ -99,7 +100,7 @@ def _query(whole: list[Message], place: int) -> list[str]:
     if whole[place]["role"] not in RESULT_ROLES:
         return [own_text(whole[place])]
     start = next((i for i in range(place, -1, -1) if whole[i]["role"] not in RESULT_ROLES), 0)
-    arguments = (call["function"]["arguments"] for call in calls_of(whole[start]))
+    arguments = (_name_and_arguments(call)[1] for call in calls_of(whole[start]))
     return [*arguments, *map(own_text, whole[start + 1 : place + 1])]
 
 
@@ -116,7 +117,14 @@ def _source(message: Message, call: int) -> str:
 
 
 def _said_in(call: Message) -> str:
-    return f"{call['function']['name']} {call['function']['arguments']}"
+    return " ".join(_name_and_arguments(call))
+
+
+def _name_and_arguments(call: Message) -> tuple[str, str]:
+    """The client's history is not mended, so a call may be a custom tool's, or have arguments that are no text."""
+    fields = section(call, "function") or section(call, "custom")
+    arguments = fields.get("arguments") or fields.get("input") or ""
+    return str(fields.get("name") or ""), arguments if isinstance(arguments, str) else as_json(arguments)
 
 
 def _line(whole: list[Message], excerpt: Excerpt) -> str:

@@ -144,3 +144,21 @@ async def test_it_works_with_a_plugins_engine_and_the_status_tells_only_places(b
     told = status.json()["requests"][0]["shortening"]
     assert (8 in told["recalled"], told["lost_between"], told["digest"]) == (recalls, [2, len(history) - 1], None)
     assert "boiler" not in status.text + proxy.log
+
+
+ODD_CALLS = [
+    {"id": "c", "type": "custom", "custom": {"name": "patch", "input": "src/ledger.py"}},
+    {"id": "c", "function": {"name": "read", "arguments": {"path": "src/ledger.py"}}},
+    {"id": "c", "function": {"name": "read", "arguments": None}},
+    {"id": "c", "function": {"name": "read"}},
+]
+
+
+@pytest.mark.parametrize("odd", ODD_CALLS)
+async def test_a_call_of_any_shape_may_be_folded_or_be_the_latest(box, serve, odd):
+    a = await box("llamacpp", {"m": WINDOW})
+    proxy = await serve(a, compression={"engine": "trim"})
+    earlier = burying(say("user", "Read it."), calling(odd), result("c", FORGED), WELL)
+    reply = await proxy.chat([*earlier, say("user", "Go on."), calling(odd), result("c", "NameError: ledger_total")])
+    assert reply.status_code == 200
+    assert "tool: ledger_total is wrong" in quoted(a.requests[-1].messages[-1])
