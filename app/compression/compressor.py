@@ -46,7 +46,8 @@ class Compressor:
             return await self._compact(budget, before, cache)
         if before and before.recalled:  # quotations go before anything more is folded
             before = await self._applied(before.compaction, proves_overflow=before.proves_overflow)
-            if before.estimated_tokens * budget.token_ratio + max(budget.reserved, MIN_ROOM) < budget.window:
+            needed = before.estimated_tokens * budget.token_ratio + max(budget.reserved, MIN_ROOM)
+            if budget.window_is_guessed or needed < budget.window:  # a guess comes from the prompt that had them
                 return before
         async with self.remembered.alone():
             history = await self._earlier(lambda: budget.window)  # another request may have just made one

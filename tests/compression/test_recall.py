@@ -7,8 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from app.rewrite.compaction import TokenBudget
+from app.policy.window import GUESSED_WINDOW
+from app.rewrite.compaction import MIN_OUTPUT, TokenBudget
 from app.rewrite.recall import FOOTER, HEADER
+from engines.chat.labels import tool_result
 from engines.chat.messages import text_of
 from engines.chat.roles import disorder
 from engines.chat.size import history_tokens
@@ -162,3 +164,53 @@ async def test_a_call_of_any_shape_may_be_folded_or_be_the_latest(box, serve, od
     reply = await proxy.chat([*earlier, say("user", "Go on."), calling(odd), result("c", "NameError: ledger_total")])
     assert reply.status_code == 200
     assert "tool: ledger_total is wrong" in quoted(a.requests[-1].messages[-1])
+
+
+SCREENSHOT = [calling(call("c2")), *tool_result("c2", [{"type": "image_url", "image_url": {"url": "data:,"}}])]
+REMINDER = say("system", "Be brief.")
+
+
+@pytest.mark.parametrize(
+    "step",
+    [SCREENSHOT, [*reading(2, "b", "Fine."), REMINDER], [result("unknown", "src/ledger.py")], [REMINDER]],
+    ids=["image", "reminder after a result", "orphan result", "reminder alone"],
+)
+async def test_whatever_follows_in_a_loop_leaves_the_earlier_quotations(step):
+    memory, history = Memory(), [*AGENT, say("user", "Go on."), *reading(1, "log.txt", "NameError: ledger_total")]
+    before = await sent(memory, history)
+    assert quoted(before[-1])
+    assert (await sent(memory, [*history, *step]))[: len(before)] == before
+
+
+async def test_a_result_is_quoted_into_although_a_reminder_follows_it():
+    history = [*AGENT, say("user", "Go on."), *reading(1, "log.txt", "NameError: ledger_total"), REMINDER]
+    assert "tool: ledger_total" in quoted((await sent(Memory(), history))[-2])
+
+
+async def test_a_question_is_quoted_into_although_an_image_from_a_tool_shares_its_message():
+    earlier = burying(say("user", PADDING + "The spare keys hang behind the boiler."), WELL)
+    latest = (await sent(Memory(), [*earlier, say("user", "Look."), *SCREENSHOT, say("user", "The spare key?")]))[-1]
+    assert "boiler" in quoted(latest) and text_of(latest).endswith("The spare key?")
+
+
+KEYS = burying(say("user", PADDING + "Keys hang here."), WELL)
+
+
+async def test_quotations_give_way_too_where_the_window_is_only_guessed():
+    memory = Memory()
+    its = compressor(memory, [*KEYS, say("user", "Keys?")])
+    first = await its.compress(BUDGET, None)
+    guessed = replace(BUDGET, window=int(GUESSED_WINDOW * first.estimated_tokens), window_is_guessed=True)
+    second = await its.compress(guessed, first)
+    assert first.recalled and not second.recalled
+    assert (second.messages, memory.compressions) == (first.messages, 1)
+
+
+async def test_quotations_leave_the_answer_the_room_that_a_box_insists_on():
+    memory, sizes = Memory(), []
+    await sent(memory, [*KEYS, say("user", "Keys?")], max_tokens=MIN_OUTPUT)
+    for words in range(0, 1000, 20):
+        history = [*KEYS, say("user", "Keys?" + " so" * words * 2)]
+        if quoted((messages := await sent(memory, history, max_tokens=MIN_OUTPUT))[-1]):
+            sizes.append(history_tokens(messages))
+    assert max(sizes) + MIN_OUTPUT <= WINDOW
