@@ -96,12 +96,12 @@ def _quoting(message: Message, text: str) -> Message:
 
 
 def _query(whole: list[Message], place: int) -> list[str]:
-    """The user's words; or the latest calls, and then their results."""
+    """The user's words; or the latest calls, what the model said beside them, and their results."""
     if whole[place]["role"] not in RESULT_ROLES:
         return [own_text(whole[place])]
     start = next((i for i in range(place, -1, -1) if whole[i]["role"] not in RESULT_ROLES), 0)
     arguments = (_name_and_arguments(call)[1] for call in calls_of(whole[start]))
-    return [*arguments, *map(own_text, whole[start + 1 : place + 1])]
+    return [*arguments, *map(own_text, whole[start : place + 1])]
 
 
 def _speaker(message: Message) -> str:

@@ -42,7 +42,7 @@ function misfit({ model, window, window_from: source, tokens_before: before, reu
 }
 
 function recalled(places) {
-  return places.length ? `${counted(places.length, "earlier message")}, quoted beside the latest: number ${places.join(", ")}.` : "nothing.";
+  return places.length ? `${counted(places.length, "earlier message")}, quoted again: number ${places.join(", ")}.` : "nothing.";
 }
 
 function loss({ messages, lost, lost_between: between, tokens_after: after }, engine) {
