@@ -12,6 +12,7 @@ from tests.support.simulator import Answer, ToolCall, vector
 
 Json = dict[str, Any]
 CHAT, MESSAGES, RESPONSES, EMBEDDINGS = "/v1/chat/completions", "/v1/messages", "/v1/responses", "/v1/embeddings"
+OLLAMA = "/api/chat"
 MODEL = "m"
 TOKENS, LONG_TOKENS, REASONING_TOKENS = 40, 1000, 12
 TOOL = "record"
@@ -108,6 +109,14 @@ def _responses(events: list[Json]) -> Heard:
     return Heard(text, [final["status"]], reasoning, _each(items, "name"), _joined(items, "arguments"))
 
 
+def _ollama(events: list[Json]) -> Heard:
+    parts = [event["message"] for event in events]
+    calls = [call["function"] for part in parts for call in part.get("tool_calls", [])]
+    arguments = "".join(map(json.dumps, _each(calls, "arguments")))
+    endings = _each(events, "done_reason")
+    return Heard(_joined(parts, "content"), endings, _joined(parts, "thinking"), _each(calls, "name"), arguments)
+
+
 def _each(parts: Iterable[Json], key: str) -> list[Any]:
     return [part[key] for part in parts if part.get(key)]
 
@@ -121,6 +130,7 @@ DIALECTS: dict[str, tuple[Callable[[list[Json]], Heard], str, str]] = {
     CHAT: (_chat, "stop", "tool_calls"),
     MESSAGES: (_messages, "end_turn", "tool_use"),
     RESPONSES: (_responses, "completed", "completed"),
+    OLLAMA: (_ollama, "stop", "stop"),
 }
 
 
@@ -140,7 +150,7 @@ def judge(path: str, mark: str, status: int, body: bytes, streamed: bool) -> Out
 
 
 def _events(body: bytes) -> list[Json]:
-    payloads = [line[5:].strip() for line in body.splitlines() if line.startswith(b"data:")]
+    payloads = [line.removeprefix(b"data:").strip() for line in body.splitlines() if line.startswith((b"data:", b"{"))]
     return [json.loads(payload) for payload in payloads if payload != b"[DONE]"]
 
 

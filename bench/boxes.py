@@ -6,7 +6,8 @@ import json
 import random
 import sys
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -37,6 +38,12 @@ FAULTS: list[sim.Fault] = [
     sim.EmptyTurn("Nothing comes to mind."),
 ]
 CALL_FAULTS: list[sim.Fault] = [sim.Loop("arguments"), sim.LeakedCall(), sim.CutCall()]
+# What a request's `user` may ask for. Each is mended, so the client is to get the usual answer.
+FLAWED: dict[str, Callable[[sim.Answer], sim.Answer]] = {
+    "reasoning in the text": lambda it: replace(it, text=f"<think>{it.reasoning}</think>{it.text}", reasoning=""),
+    "an end-of-turn token": lambda it: replace(it, text=f"{it.text}<|im_end|>"),
+    "a call that comes twice": lambda it: replace(it, tool_calls=[*it.tool_calls] * 2),
+}
 
 
 class Boxes:
@@ -75,12 +82,13 @@ async def running(specs: Sequence[Spec]) -> AsyncIterator[Boxes]:
 
 def _answer(request: sim.Received) -> sim.Answer:
     asked = [message for message in request.messages if message["role"] == "user"][-2:]  # the last may be a correction
-    return answer_for(mark_in(str(asked)))
+    answer = answer_for(mark_in(str(asked)))
+    return FLAWED[request.body["user"]](answer) if "user" in request.body else answer
 
 
 def _can_strike(fault: sim.Fault, request: sim.Received) -> bool:
     if fault in CALL_FAULTS:
-        return bool(_answer(request).tool_calls)
+        return len(_answer(request).tool_calls) == 1  # two calls in the text have no ids, so both may be meant
     if isinstance(fault, sim.BadAnswer):  # only a fresh answer: to add nothing to a begun one is an honest end
         return bool(request.messages) and request.messages[-1]["role"] == "user"
     return True

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from classifier import quantities
+from classifier.cutting import CUT, ends_of
+from classifier.echo import HIDDEN, without_output
 from classifier.envelope import unwrap
 from classifier.evidence import Evidence, gather
 from classifier.own_rules import OwnRule, first_match
@@ -52,11 +54,16 @@ def classify(failure: Failure, own_rules: Iterable[OwnRule] = ()) -> Verdict:
         rule.cause,
         rule=rule.name,
         is_operators=own is not None,
-        message=contents.message[:MAX_MESSAGE],
+        message=_capped(contents.message),
         vague=rule.vague,
         wait=quantities.wait(failure.headers, evidence.text, evidence.fields),
     )
     return _with_amounts(verdict, evidence)
+
+
+def _capped(message: str) -> str:
+    """The words that introduce a model's output may be in the part that is cut, so the output goes first."""
+    return message if len(message) <= MAX_MESSAGE else CUT.join(ends_of(without_output(message, HIDDEN), MAX_MESSAGE))
 
 
 def _with_amounts(verdict: Verdict, evidence: Evidence) -> Verdict:

@@ -9,6 +9,7 @@
 
 import re
 
+HIDDEN = "[…]"
 # Only a quote this near an end of a long text is worth a closer look.
 _NEAR_AN_END = 2048
 # Everything after one of these is the request, the model's output, or a list of names.
@@ -84,6 +85,9 @@ _ABOUT_OUTPUT = re.compile(
 )
 _OPENING = re.compile(r"""[:=] ?|(?=[\n"`{\[<“])|(?<!\w)(?=')""")
 _MARKUP = re.compile(r"<\|\w|</?(?:tool_call|think|function|parameter)\b|\[TOOL_CALLS\]")
+_FRAMES = re.compile(
+    r'^ *+File ".*+(?:\n {4}.*+){0,8}', re.MULTILINE
+)  # of a traceback, whose code may speak of parsing
 _QUOTED_SPAN = re.compile(r"""(?<!\w)['"`“].*['"`”]""", re.DOTALL)
 
 
@@ -136,10 +140,12 @@ def without_output(message: str, mark: str) -> str:
     """The backend's own words, with `mark` wherever output may have stood."""
     if markup := _MARKUP.search(message):
         message = message[: markup.start()] + mark
-    about = _ABOUT_OUTPUT.search(message)
+    bare = _FRAMES.sub(lambda frame: " " * len(frame[0]), message)
+    about = _ABOUT_OUTPUT.search(bare)
     if about is None:
         return message
-    before = _QUOTED_SPAN.sub(mark, message[: about.start()])  # as in: "…" is not valid JSON
+    before = _FRAMES.sub("", message[: about.start()])
+    before = _QUOTED_SPAN.sub(mark, before)  # as in: "…" is not valid JSON
     if quote := re.search(r"""(?<!\w)['"`“]""", before):  # the words that matched are themselves quoted
         return before[: quote.start()] + mark
     opening = _OPENING.search(message, about.end())

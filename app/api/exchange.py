@@ -29,6 +29,7 @@ CLOSE_KEY = "failwise.close"
 BODY_PAUSE = 30  # seconds with no byte of the body
 BODY_TIME = 300  # seconds for all of it
 QUOTED = re.compile(r"""(?<!\w)(['"]).*\1""", re.DOTALL)  # our messages put the client's own text in quotes
+MODEL_NAME = re.compile(r"^[\w ]+ the model '[\w.:/@+-]{1,100}'[.,]", re.ASCII)  # what is no name may be a prompt
 QUOTE_A_BACKEND = (Reason.FORMAT_ERROR, Reason.UNSUPPORTED, Reason.CONTENT_POLICY)  # which may echo the prompt
 MAX_PRODUCT = 64  # characters
 MAX_KEPT = 400  # characters of a message
@@ -155,7 +156,9 @@ class Exchange:
         self.record.status = told.status
         self.record.reason = reason or told.code
         if not (reason in QUOTE_A_BACKEND and self.record.attempts):  # the attempt has those words, masked
-            self.record.message = self.service.fleet.mask.keys(QUOTED.sub("[…]", told.message))[:MAX_KEPT]
+            names_a_model = told.param == "model" and MODEL_NAME.search(told.message)
+            message = told.message if names_a_model else QUOTED.sub("[…]", told.message)
+            self.record.message = self.service.fleet.mask.keys(message)[:MAX_KEPT]
         return told
 
     def reply_headers(self) -> dict[str, str]:

@@ -5,16 +5,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from app.config import Config
+from app.core.stock_words import is_stock
 from classifier import Reason, Verdict
-from classifier.echo import without_output
+from classifier.cutting import CUT, ends_of
+from classifier.echo import HIDDEN, without_output
 from classifier.literal import leaves
 
-MAX_WORDS = 400  # characters
+MAX_WORDS = 600  # characters
 MAX_SEARCHED = 2**20  # characters at each end of a prompt
 ECHO = 12  # characters in a row that both texts hold
 STRIDE = 4
 NEVER_QUOTE = (Reason.OVERLOADED, Reason.CONTEXT_OVERFLOW, Reason.RATE_LIMIT, Reason.PAYLOAD_TOO_LARGE)
-HIDDEN = "[…]"
 JSON_BODY = re.compile(r"""(?:(?:event:.*\s+)?data: ?)?(?=\{|\[\s*[\[{"'])""")
 FIELD_NAME = re.compile(r"[\w .-]{1,32}", re.ASCII)
 CODE_FIELDS = ("type", "object", "code", "status")
@@ -65,11 +66,19 @@ class Mask:
 
     def words(self, text: str, prompt: str = "") -> str:
         """Fit for a log: capped, and with no key."""
-        text = ESCAPE.sub(HIDDEN, self.keys(text)[:MAX_WORDS])
-        text = SIMPLE_ESCAPE.sub(lambda match: WHITESPACE.get(match[1], match[1]), text)
-        hidden = {i for start, end in _echoes(text, prompt) for i in range(start, end)}
-        marked = "".join("\0" if i in hidden else c for i, c in enumerate(text))
-        return re.sub(r"\w*\0(?:\w|\s*\0)*", HIDDEN, marked, flags=re.ASCII)
+        return CUT.join(_without_echoes(end, prompt) for end in ends_of(self.keys(text), MAX_WORDS))
+
+
+def _without_echoes(text: str, prompt: str) -> str:
+    text = SIMPLE_ESCAPE.sub(lambda match: WHITESPACE.get(match[1], match[1]), ESCAPE.sub(HIDDEN, text))
+    hidden = {i for start, end in _echoes(text, prompt) for i in range(start, end)}
+    marked = "".join("\0" if i in hidden else c for i, c in enumerate(text))
+
+    def hide(run: re.Match[str]) -> str:
+        said = text[run.start() : run.end()]
+        return said if is_stock(said) else HIDDEN
+
+    return re.sub(r"\w*\0(?:\w|\s*\0)*", hide, marked, flags=re.ASCII)
 
 
 def _own_words(message: str) -> str:

@@ -38,7 +38,7 @@ async def soak(
     async with boxes.running([(engine, WINDOW, 0) for engine in ENGINES]) as yard:
         with failwise(folder, upheaval.config(upheaval.usual(yard)) | (settings or {})) as program:
             async with client.session(program.url) as http:
-                traffic, usage = Traffic(http, program.port, seed), Usage(program.process.pid)
+                traffic, usage = Traffic(http, program.port, seed, folder), Usage(program.process.pid)
                 events = upheaval.Upheaval(http, yard, folder / "failwise.yaml")
                 traffic.sent = await client.until_answering(http, program.check_alive)
                 await yard.order("pace", PACE)
@@ -76,7 +76,10 @@ async def _at_rest(http: aiohttp.ClientSession, usage: Usage, seconds: float) ->
         tasks.append((await upheaval.scrape(http))["failwise_tasks"])
     lasting = set.intersection(*(connections for _, connections in readings))
     sockets = statistics.median_low(count - len(connections - lasting) for count, connections in readings)
-    return findings.sample(usage.memory(), sockets, min(tasks))
+    async with http.get("/status", headers={"Connection": "close"}) as reply:
+        status = await reply.json()
+    slots = status["running_count"] + sum(each["running"] + each["waiting"] for each in status["backends"])
+    return findings.sample(usage.memory(), sockets, min(tasks), slots)
 
 
 def main(argv: list[str]) -> int:
@@ -87,7 +90,10 @@ def main(argv: list[str]) -> int:
     if not 0 < options.minutes < math.inf:
         parser.error("--minutes must be above 0")
     folder = Path(tempfile.mkdtemp(prefix="failwise-soak-"))
-    print(f"failwise's log is in {folder}, and stays there unless every target is met.", file=sys.stderr)
+    print(
+        f"failwise's log and any broken answer are in {folder}, and stay there unless every target is met.",
+        file=sys.stderr,
+    )
     found = asyncio.run(soak(folder, options.minutes * 60, options.seed))
     findings.show(found)
     status = conclude(findings.targets(found))

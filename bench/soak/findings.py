@@ -7,6 +7,7 @@ from bench.answers import Outcome
 from bench.processes import MIB
 from bench.report import Target, table
 
+SLOTS = "Slots held"
 MOST_GROWTH = 0.05
 MOST_FAILED = 0.01  # faults can strike every box in turn, but a proxy that only fails must not pass
 
@@ -27,8 +28,8 @@ class Findings:
         return sum(number for (_, each), number in self.outcomes.items() if each is outcome)
 
 
-def sample(memory: int, sockets: int, tasks: int) -> dict[str, float]:
-    return {"Memory (MiB)": round(memory / MIB, 1), "Sockets and files": sockets, "Tasks": tasks}
+def sample(memory: int, sockets: int, tasks: int, slots: int = 0) -> dict[str, float]:
+    return {"Memory (MiB)": round(memory / MIB, 1), "Sockets and files": sockets, "Tasks": tasks, SLOTS: slots}
 
 
 def show(found: Findings) -> None:
@@ -48,10 +49,11 @@ def targets(found: Findings) -> list[Target]:
         "No answer is broken": found.total(Outcome.BROKEN),
         "No answer goes to the wrong client": found.total(Outcome.MISDELIVERED),
         f"None of {found.edits} config edits is wrongly taken or refused": found.misjudged_edits,
+        "No slot is held at rest": sum(each[SLOTS] for each in found.samples),
         "No traceback is logged": found.tracebacks,
     }
     return [
-        *(_growth(name, middle[name], last[name]) for name in last),
+        *(_growth(name, middle[name], last[name]) for name in last if name != SLOTS),
         Target("failwise_requests_total adds up", f"{found.counted} of {found.sent}", found.counted == found.sent),
         Target(
             f"Under {MOST_FAILED:.0%} fail", f"{failed} failed, {whole} whole", failed < MOST_FAILED * (whole + failed)

@@ -4,10 +4,13 @@ import asyncio
 import contextlib
 import json
 import random
+import re
+import secrets
 import sys
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from dataclasses import replace
+from pathlib import Path
 
 import aiohttp
 
@@ -17,6 +20,7 @@ from bench.answers import (
     EMBEDDINGS,
     MESSAGES,
     MODEL,
+    OLLAMA,
     RESPONSES,
     SCHEMA,
     TOOL,
@@ -27,7 +31,8 @@ from bench.answers import (
     new_mark,
     question,
 )
-from bench.client import Ask
+from bench.boxes import FLAWED
+from bench.client import Ask, Result
 
 WINDOW = 4096  # tokens
 MOST_SHOWN = 10  # bad answers of each kind
@@ -38,15 +43,19 @@ BAD_REQUESTS = [
     (MESSAGES, b"[]"),
     (RESPONSES, b'{"model": 7, "input": "Hello"}'),
     (EMBEDDINGS, b""),
+    (OLLAMA, b'{"model": "m", "messages": [{"role": "robot"}]}'),
+    (RESPONSES, b'{"model": "m", "input": "Hello", "previous_response_id": "resp_gone"}'),
 ]
 # What each dialect's request adds, to offer the tool and to ask for reasoning.
 OFFERS: dict[str, Json] = {
     CHAT: {"tools": TOOLS},
+    OLLAMA: {"tools": TOOLS},
     MESSAGES: {"tools": [{"name": TOOL, "input_schema": SCHEMA}]},
     RESPONSES: {"tools": [{"type": "function", "name": TOOL, "parameters": SCHEMA}]},
 }
 THINKING: dict[str, Json] = {
     CHAT: {},
+    OLLAMA: {"think": True},
     MESSAGES: {"thinking": {"type": "enabled", "budget_tokens": 1024}},
     RESPONSES: {"reasoning": {"summary": "auto"}},
 }
@@ -55,7 +64,9 @@ HANG_UPS = {"headers": 0.05, "body": 0.05, "sent": 0.0, "waiting": 0.05, "readin
 
 
 class Traffic:
-    def __init__(self, http: aiohttp.ClientSession, port: int, seed: int) -> None:
+    def __init__(self, http: aiohttp.ClientSession, port: int, seed: int, folder: Path) -> None:
+        """The bodies of a request whose answer is broken, and of that answer, are written to `folder`."""
+        self._folder = folder
         self.sent = 0
         self.outcomes: Counter[tuple[str, Outcome]] = Counter()
         self._http, self._port, self._dice = http, port, random.Random(seed)
@@ -68,7 +79,7 @@ class Traffic:
                 clients.create_task(MIX[kind][1](self, kind, random.Random(self._dice.random())))
                 await asyncio.sleep(1 / rate)
 
-    async def _ask(self, kind: str, ask: Ask, is_bad: bool = False) -> None:
+    async def _ask(self, kind: str, ask: Ask, is_bad: bool = False) -> Result:
         self.sent += 1
         result = await client.send(self._http, ask)
         outcome = Outcome.REFUSED if is_bad and 400 <= result.status < 500 else result.outcome
@@ -78,6 +89,10 @@ class Traffic:
             and self.outcomes[kind, outcome] <= MOST_SHOWN
         ):
             print(f"{kind} {ask.mark} (stream: {ask.stream}): {result}", file=sys.stderr)
+        if outcome in (Outcome.BROKEN, Outcome.MISDELIVERED):
+            (self._folder / f"{ask.mark}.request").write_bytes(ask.body)
+            (self._folder / f"{ask.mark}.answer").write_bytes(result.body)
+        return result
 
     async def chat(self, kind: str, dice: random.Random) -> None:
         await self._ask(kind, client.chat(stream=dice.random() < 0.5, size=dice.randrange(4000)))
@@ -88,8 +103,23 @@ class Traffic:
         await self._ask(kind, _request(MESSAGES, mark, stream=dice.random() < 0.5, **fields))
 
     async def responses(self, kind: str, dice: random.Random) -> None:
-        mark = new_mark()
-        await self._ask(kind, _request(RESPONSES, mark, stream=dice.random() < 0.5, input=question(mark)))
+        """A chain of stored responses, some of which is then deleted."""
+        previous = None
+        for _ in range(dice.randint(1, 3)):
+            mark = new_mark()
+            fields = {"input": f"{secrets.token_hex(200)} {question(mark)}", "previous_response_id": previous}
+            result = await self._ask(kind, _request(RESPONSES, mark, stream=dice.random() < 0.5, **fields))
+            if result.outcome is not Outcome.WHOLE:
+                return
+            previous = re.findall(r"resp_\w+", result.body.decode())[0]
+        if dice.random() < 0.2:
+            async with self._http.delete(f"{RESPONSES}/{previous}") as deleted:
+                self.outcomes["delete", Outcome.WHOLE if deleted.ok else Outcome.BROKEN] += 1
+
+    async def mended(self, kind: str, dice: random.Random) -> None:
+        flaw, of_kind = dice.choice(list(zip(FLAWED, (Kind.REASONING, Kind.TEXT, Kind.CALL), strict=True)))
+        fields = {"user": flaw} | (OFFERS[CHAT] if of_kind is Kind.CALL else {})
+        await self._ask(kind, _in_any_dialect(new_mark(of_kind), {CHAT: fields}, dice))
 
     async def tool_call(self, kind: str, dice: random.Random) -> None:
         await self._ask(kind, _in_any_dialect(new_mark(Kind.CALL), OFFERS, dice))
@@ -102,11 +132,13 @@ class Traffic:
         await self._ask(kind, _request(EMBEDDINGS, mark, input=question(mark)))
 
     async def overflow(self, kind: str, dice: random.Random) -> None:
-        """A conversation that is too long from its first turn, and goes on."""
+        """A conversation that is too long from its first turn, and goes on with questions that recall its turns."""
         topic = new_mark()
         history = [message for turn in range(WINDOW // 150) for message in _turn(topic, turn)]
         for turn in range(3):
-            await self._ask(kind, client.chat(dice.random() < 0.5, history, size=100))
+            mark = new_mark()
+            asked = {"role": "user", "content": f"What is in locker{dice.randrange(10)}x? {question(mark)}"}
+            await self._ask(kind, _request(CHAT, mark, stream=dice.random() < 0.5, messages=[*history, asked]))
             history += _turn(topic, -turn)
 
     async def new_conversation(self, kind: str, dice: random.Random) -> None:
@@ -142,7 +174,7 @@ def _in_any_dialect(mark: str, options: dict[str, Json], dice: random.Random) ->
 
 
 def _turn(topic: str, number: int) -> list[Json]:
-    text = f"Entry {number} of {topic}. {client.prose(400)}"
+    text = f"Entry {number} of {topic} is in locker{number}x. {client.prose(400)}"
     return [{"role": "user", "content": text}, {"role": "assistant", "content": text}]
 
 
@@ -152,6 +184,7 @@ MIX: dict[str, tuple[int, Callable[[Traffic, str, random.Random], Coroutine[None
     "responses": (10, Traffic.responses),
     "tool call": (20, Traffic.tool_call),
     "reasoning": (15, Traffic.reasoning),
+    "mended": (10, Traffic.mended),
     "embeddings": (6, Traffic.embeddings),
     "overflow": (4, Traffic.overflow),
     "new conversation": (25, Traffic.new_conversation),

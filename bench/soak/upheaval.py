@@ -21,6 +21,7 @@ def config(urls: dict[str, str]) -> Json:
     return {
         "backends": {name: {"url": url} for name, url in urls.items()},
         "models": {MODEL: {"targets": [f"{name}/{MODEL}" for name in urls]}},
+        "limits": {"stored_responses_mb": 2},  # so that it is soon reached
         "retry": {"backoff": 0.2, "deadline": 15},
         "timeouts": {"output": 4, "silence": 2},
     }

@@ -141,6 +141,7 @@ SOUND = findings.Findings(
         ({"samples": [SOUND.samples[1], findings.sample(100 * MIB, 11, 10)]}, "Sockets"),
         ({"samples": [SOUND.samples[1], findings.sample(100 * MIB, 10, 11)]}, "Tasks"),
         ({"samples": [findings.sample(100 * MIB, 10, 0)] * 2}, "Tasks"),
+        ({"samples": [findings.sample(100 * MIB, 10, 10, slots=1)] * 2}, "slot"),
         ({"counted": 99}, "adds up"),
         ({"outcomes": Counter()}, "fail"),
         ({"outcomes": SOUND.outcomes + Counter({("chat", Outcome.FAILED): 2})}, "fail"),

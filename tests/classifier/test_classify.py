@@ -111,7 +111,7 @@ def test_the_message_is_preferred_to_the_name_of_the_status():
 
 def test_reading_is_bounded():
     assert classify(Failure(500, body=" " * MAX_BODY + GUARD)).reason is Reason.SERVER_ERROR
-    assert len(classify(Failure(500, body=error("x" * 9000))).message) == 2000
+    assert 1500 < len(classify(Failure(500, body=error("x" * 9000))).message) <= 2000
 
 
 @pytest.mark.parametrize("filler", ["step {} failed. ", "key 'k{}' is odd, ", "line {}\n"])

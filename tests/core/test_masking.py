@@ -40,7 +40,7 @@ def test_the_backends_own_words_stay():
 def test_keys_are_masked_and_words_capped():
     masked = MASK.words("nonesuch: box-secret-key, Bearer abc, none " + "x" * 9000)
     assert masked.startswith("nonesuch: [key], [key] [key]")
-    assert len(masked) <= 400
+    assert len(masked) <= 600
 
 
 @pytest.mark.parametrize("formatter", [TextLines(), JsonLines()])
@@ -124,3 +124,31 @@ def test_what_was_streamed_is_masked_in_any_wording():
 )
 def test_an_ordinary_error_keeps_its_detail(message):
     assert detail({"error": {"message": message}}) == detail({"message": message}) == message
+
+
+@pytest.mark.parametrize(
+    "message", ["Internal Server Error", "502 Bad Gateway", "CUDA error: out of memory", "Connection reset by peer"]
+)
+def test_an_errors_stock_words_stay_though_the_prompt_holds_them(message):
+    assert logged(message, f"Why does my app say {message}?") == message
+    assert "walrus" not in logged(f"{message}: {SAID}", f"Why does it say {message}: {SAID}?")
+
+
+def traceback(frames, cause):
+    frame = '  File "/srv/engine/parse.py", line 7, in decode\n    return parse(text=raw)\n'
+    return f"Traceback (most recent call last):\n{frame * frames}{cause}"
+
+
+@pytest.mark.parametrize("frames", [10, 400])
+def test_a_long_traceback_keeps_its_start_and_its_cause(frames):
+    masked = detail({"error": traceback(frames, "KeyError: rope_theta")}, 500)
+    assert masked.startswith("Traceback") and masked.endswith("KeyError: rope_theta")
+    assert (masked.count("[… cut …]"), len(masked) <= 600) == (1, True)
+
+
+@pytest.mark.parametrize("padding", [0, 30, 300])
+def test_a_cut_uncovers_no_output_and_no_part_of_a_key(padding):
+    quoting = traceback(40, f"ValueError: failed to parse the call: {'and so on ' * padding}{SAID}")
+    assert "walrus" not in detail({"error": quoting}, 500)
+    for shift in range(14):
+        assert "secret" not in detail({"error": "a" * shift + " box-secret-key" * padding}, 500)
