@@ -5,11 +5,13 @@ import asyncio
 import contextlib
 import functools
 import logging
+import os
 import sys
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
 from app.config import Config, ConfigError, NoBackends, load_config
+from app.config.env_file import read_env_file
 from app.core import logs
 from app.fleet.fleet import Fleet
 
@@ -17,7 +19,8 @@ Command = Callable[[argparse.Namespace], int]
 
 
 def add_config_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--config", type=Path, metavar="FILE", help="default: $FAILWISE_CONFIG, or ./failwise.yaml")
+    places = "$FAILWISE_CONFIG, ./failwise.yaml, the service's, or ~/.config/failwise/failwise.yaml"
+    parser.add_argument("--config", type=Path, metavar="FILE", help=f"default: {places}")
 
 
 def add_serving_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +29,14 @@ def add_serving_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--listen", metavar="HOST:PORT", help="default: 127.0.0.1:8400")
 
 
+def export_env_file(file: Path | None) -> None:
+    """For what reads the process's variables: plugins, the settings of tasks, and tracing."""
+    os.environb.update({name.encode(): value.encode() for name, value in read_env_file(file).items()})  # in any locale
+
+
 def given_config(file: Path | None, args: argparse.Namespace) -> Config | None:
     """None if there is no file, and no flag or variable names a backend."""
+    export_env_file(file)
     try:
         return load_config(file, backends=args.backend, listen=args.listen)
     except NoBackends:
@@ -42,7 +51,7 @@ def explains_config_errors(command: Command) -> Command:
         try:
             return command(args)
         except ConfigError as error:
-            if getattr(args, "log_format", None) == "json":
+            if getattr(args, "log_format", None) == "json" or getattr(args, "log_file", None):
                 logs.log("cannot start", logging.ERROR, detail=str(error))
             else:
                 print(f"failwise: {error}", file=sys.stderr)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import uvloop
 
-from app.commands.configured import add_serving_arguments, explains_config_errors, given_config
+from app.commands.configured import add_serving_arguments, explains_config_errors, export_env_file, given_config
 from app.commands.nearby import WANTS_A_KEY, key_cure, look_nearby, no_backends
 from app.commands.printing import table, window_text
 from app.config import Config, ConfigError, find_config, load_config
@@ -38,20 +38,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--log-format",
         type=str.lower,
         choices=logs.LOG_FORMATS,
-        default=os.environ.get("FAILWISE_LOG_FORMAT") or "text",
         help="default: $FAILWISE_LOG_FORMAT, or text",
     )
+    parser.add_argument("--log-file", type=Path, metavar="FILE", help="send all output there, and rotate it")
 
 
 @explains_config_errors
 def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the loop takes it over
-    logs.configure(args.log_format, serving=True)
     file = find_config(args.config)
     stamp = stamp_of(file)
+    inherited = dict(os.environ)  # a reload starts from these, so a key that is taken out of `env` is gone
+    with contextlib.suppress(ConfigError):  # loading tells it, once there is a log
+        export_env_file(file)
+    _start_log(args)
 
     def load(path: Path | None, listen: str | None) -> Config:
-        return load_config(path, backends=args.backend, listen=listen or args.listen)
+        return load_config(path, backends=args.backend, listen=listen or args.listen, environ=inherited)
 
     config = given_config(file, args)
     if config is None:
@@ -63,6 +66,16 @@ def run(args: argparse.Namespace) -> int:
         listener = listen_on(config.listen)
     uvloop.run(_serve(config, listener, args.log_format, lambda service: Reloader(service, file, load, stamp)))
     return 0
+
+
+def _start_log(args: argparse.Namespace) -> None:
+    args.log_format = args.log_format or os.environ.get("FAILWISE_LOG_FORMAT", "").lower() or "text"
+    logs.configure(args.log_format, serving=True)
+    if args.log_file:
+        try:
+            logs.configure(args.log_format, serving=True, file=args.log_file)
+        except OSError as error:
+            raise ConfigError(f"cannot write to {args.log_file}: {error.strerror}") from None
 
 
 @contextlib.contextmanager

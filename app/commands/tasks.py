@@ -9,9 +9,9 @@ import os
 import sys
 from typing import TextIO
 
-from app.commands.configured import add_config_argument, explains_config_errors
+from app.commands.configured import add_config_argument, explains_config_errors, export_env_file
 from app.commands.printing import table
-from app.config import Config, load_config
+from app.config import Config, find_config, load_config
 from app.core import logs
 from app.plugins import Plugins
 from engines.chat.json import Json
@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 @explains_config_errors
 def run(args: argparse.Namespace) -> int:
+    export_env_file(find_config(args.config))
     config = load_config(args.config, to_serve=False)
     logs.configure("text")
     logs.logger.setLevel("WARNING")

@@ -10,9 +10,9 @@ from typing import Any
 
 from app.accounts.spending import utc_day
 from app.accounts.usage import Used, usage_table, used_in
-from app.commands.configured import add_config_argument, explains_config_errors
+from app.commands.configured import add_config_argument, explains_config_errors, export_env_file
 from app.commands.printing import table
-from app.config import ConfigError, load_config
+from app.config import ConfigError, find_config, load_config
 from app.config.values import IN_MEMORY
 from app.core import logs
 from app.core.records import Tokens
@@ -51,6 +51,7 @@ def _day(text: str) -> date:
 
 @explains_config_errors
 def run(args: argparse.Namespace) -> int:
+    export_env_file(find_config(args.config))
     config = load_config(args.config, listen=args.listen, to_serve=False)
     state = config.state or str(default_state_file(config.listen.port))
     if state == IN_MEMORY:

@@ -17,6 +17,7 @@ from app.config.errors import ConfigError, KeyPath, dotted, shown
 from app.config.values import SWITCH
 
 MAX_VALUES = 100_000  # Anchors that repeat each other multiply.
+VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 _MODEL_SETTINGS = (("models", "defaults"), ("models", "overrides"))
 _FREE_FORM = (("tasks", "extra_body"), *_MODEL_SETTINGS)
@@ -187,10 +188,10 @@ class _Walker:
         name = match["name"]
         if match["escaped"]:
             return match[0][1:]
-        if not (match["closed"] and re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name)):
+        if not (match["closed"] and VARIABLE_NAME.fullmatch(name)):
             raise self._error(node, path, "a variable is written ${NAME}, with no default; $${ gives a plain ${")
         if name not in self.environ:
-            raise self._error(node, path, f"the environment variable {name} is not set")
+            raise self._error(node, path, f"the variable {name} is not set; add it to a file `env` beside the config")
         return self.environ[name]
 
     def _visit(self, node: yaml.Node) -> None:

@@ -10,21 +10,34 @@ from pydantic import ValidationError
 from app.config import keys
 from app.config.addresses import backend_name
 from app.config.document import Document, read_document
+from app.config.env_file import read_env_file
 from app.config.errors import ConfigError, NoBackends
 from app.config.explain import problems
 from app.config.models import Config
 from app.config.values import is_state_file
 
 DEFAULT_FILE = Path("failwise.yaml")
+SERVICE_LINK = "failwise/service-config"  # points at the config of the installed service
 MAX_FILE_BYTES = 1 << 20
 MAX_PROBLEMS = 10
+
+
+def config_home(environ: Mapping[str, str] = os.environ) -> Path | None:
+    """The same on macOS, where people also look in ~/.config for a command's settings."""
+    choices = (environ.get("XDG_CONFIG_HOME", ""), os.path.join(environ.get("HOME", ""), ".config"))
+    return next((Path(choice) for choice in choices if os.path.isabs(choice)), None)
 
 
 def find_config(path: Path | None = None, environ: Mapping[str, str] = os.environ) -> Path | None:
     """The file to read. One that was named is returned even if it is missing, so that loading says so."""
     if named := path or environ.get("FAILWISE_CONFIG", "").strip():
         return Path(os.path.expanduser(named))
-    return DEFAULT_FILE if os.path.lexists(DEFAULT_FILE) else None
+    places = [DEFAULT_FILE]
+    if home := config_home(environ):
+        if os.path.islink(home / SERVICE_LINK):
+            places.append((home / SERVICE_LINK).readlink())
+        places.append(home / "failwise" / DEFAULT_FILE)
+    return next(filter(os.path.lexists, places), None)
 
 
 def load_config(
@@ -37,9 +50,11 @@ def load_config(
 ) -> Config:
     """A flag beats its variable. Either replaces the file's `listen`, and adds to its backends and keys.
 
+    The file `env` beats `environ`, so that an edit of it always counts, and a shell agrees with the service.
     A config that is not `to_serve` needs neither backends nor keys.
     """
     file = find_config(path, environ)
+    environ = {**environ, **read_env_file(file)}
     document = read_document(str(file), _read(file), environ) if file else Document("")
     outside = _outside_the_file(backends, listen, environ)
     config = _validate(document, _combine(document, outside)).written_in(document)

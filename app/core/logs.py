@@ -3,6 +3,7 @@
 import atexit
 import contextlib
 import functools
+import io
 import json
 import logging
 import os
@@ -15,6 +16,8 @@ import threading
 import time
 import traceback
 from datetime import datetime
+from logging.handlers import RotatingFileHandler
+from pathlib import Path
 from typing import Any, TextIO
 
 from app.core.records import AttemptRecord, Outcome, RequestRecord
@@ -24,6 +27,8 @@ BARE_VALUE = re.compile(r"[\w./:@+-]+", re.ASCII)
 MAX_QUEUED_LINES = 4096
 GATHER = 0.05  # seconds between writes, as waking the thread for each line costs more than the line
 EXIT_WAIT = 2.0  # seconds
+LOG_FILE_BYTES = 10 * 2**20
+OLD_LOG_FILES = 3
 logger = logging.getLogger("failwise")
 
 
@@ -31,10 +36,12 @@ def log(event: str, level: int = logging.INFO, *, trace: bool = False, **fields:
     logger.log(level, event, exc_info=trace, extra={"fields": fields})
 
 
-def configure(style: str, *, serving: bool = False) -> None:
+def configure(style: str, *, serving: bool = False, file: Path | None = None) -> None:
     """A server never waits for its log. A command that ends does, which keeps the log in order with its output."""
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False  # never shown, and not free
-    handler = NeverWaits() if serving else logging.StreamHandler(sys.stderr)
+    handler: logging.Handler = NeverWaits() if serving else logging.StreamHandler(sys.stderr)
+    if file:
+        handler = RotatedLog(file, maxBytes=LOG_FILE_BYTES, backupCount=OLD_LOG_FILES, encoding="utf-8")
     logging.captureWarnings(serving)
     handler.setFormatter(JsonLines() if style == "json" else TextLines())
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
@@ -113,6 +120,18 @@ class NeverWaits(logging.Handler):
             log("a log line could not be formatted", logging.ERROR, logger=record.name, error=type(error).__name__)
         else:
             write_line(sys.stderr, line)
+
+
+class RotatedLog(RotatingFileHandler):
+    def _open(self) -> io.TextIOWrapper:
+        """Standard output and error follow the log into each new file, so that all output is rotated."""
+        stream = super()._open()
+        for descriptor in (1, 2):
+            os.dup2(stream.fileno(), descriptor)
+        return stream
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """Serving goes on when the disk is full. logging's own report would quote the record's arguments."""
 
 
 class JsonLines(logging.Formatter):

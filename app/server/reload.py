@@ -1,4 +1,4 @@
-"""Applies edits of the config file while the service runs."""
+"""Applies edits of the config file, and of the `env` beside it, while the service runs."""
 
 import asyncio
 import contextlib
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from app.config import Config, ConfigError, find_config
+from app.config.env_file import env_file_of
 from app.config.errors import shown
 from app.core.logs import log
 from app.diagnostics.names import references, unserved
@@ -17,7 +18,8 @@ NEED_A_RESTART = ("listen", "plugins", "state")
 NAME_A_PLUGINS_PARTS = ("compression", "tasks")
 
 Load = Callable[[Path | None, str | None], Config]  # given an address, it loads as if --listen had named it
-Stamp = tuple[int, int, int] | None
+FileStamp = tuple[int, int, int] | None
+Stamp = tuple[FileStamp, FileStamp] | None
 
 
 class Reloader:
@@ -110,8 +112,12 @@ class Reloader:
 
 
 def stamp_of(file: Path | None) -> Stamp:
+    return (_file_stamp(file), _file_stamp(env_file_of(file))) if file else None
+
+
+def _file_stamp(file: Path) -> FileStamp:
     try:
-        state = file.stat() if file else None
+        state = file.stat()
     except OSError:
         return None
-    return (state.st_mtime_ns, state.st_size, state.st_ino) if state else None
+    return state.st_mtime_ns, state.st_size, state.st_ino

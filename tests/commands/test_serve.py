@@ -140,3 +140,20 @@ def test_a_failed_start_names_the_line_at_fault(tmp_path, written, flags, variab
         )
     assert done.returncode == 2
     assert done.stderr.startswith(f"failwise: {begins}".replace("TAKEN", taken))
+
+
+async def test_a_log_file_is_rotated_and_takes_all_output(box, serve, tmp_path):
+    small = "from app.core import logs; logs.LOG_FILE_BYTES = 1000; import app.__main__"
+    plugin = tmp_path / "loud.py"
+    plugin.write_text("import atexit\ndef register(ctx):\n    atexit.register(print, 'printed last')")
+    log = tmp_path / "a.log"
+    command = [sys.executable, "-c", small]
+    options = {"args": ["--log-file", log], "env": {"PYTHONPATH": str(ROOT)}}
+    proxy = await serve(await box(), command=command, plugins=[str(plugin)], **options)
+    for _ in range(40):
+        await proxy.chat()
+    proxy.signal(signal.SIGTERM)
+    assert (await proxy.exited(), proxy.log) == (0, "")
+    assert sorted(each.name for each in tmp_path.glob("a.log*")) == ["a.log", "a.log.1", "a.log.2", "a.log.3"]
+    assert all(each.stat().st_size < 1100 for each in tmp_path.glob("a.log*"))
+    assert log.read_text().endswith("printed last\n")

@@ -1,0 +1,92 @@
+import os
+from pathlib import Path
+from unittest.mock import Mock
+
+import pytest
+
+from app.config import find_config, load_config
+from app.config.env_file import read_env_file
+from tests.support.process import eventually
+
+CONFIG = "backends: [box:1]\napi_keys: ${KEY}\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b"KEY=s3$cr#et==",
+        b"\xef\xbb\xbfKEY=s3$cr#et==\r\n",
+        b"# keys\r\rKEY=s3$cr#et==\r",
+        b"export KEY='s3$cr#et=='  # mine\n",
+        b'KEY=old\n  KEY = "s3$cr#et==" \n',
+        "KEY=s3$cr#et==\r\n".encode("utf-16"),
+    ],
+)
+def test_however_it_was_saved(saved):
+    Path("env").write_bytes(saved)
+    assert read_env_file(Path("failwise.yaml")) == {"KEY": "s3$cr#et=="}
+
+
+@pytest.mark.parametrize(
+    "line", ["KEY: secret", "secret", 'KEY="secret', "set KEY=secret", "$env:K=secret", "K=“secret”"]
+)
+def test_a_bad_line_is_named_and_never_quoted(refusal, line):
+    Path("env").write_text(f"KEY=1\r\n\r\n{line}\r\n", encoding="utf-8")
+    message = refusal(CONFIG)
+    assert message.startswith("env, line 3: ") and "secret" not in message
+
+
+def test_what_is_not_text_is_refused(refusal):
+    Path("env").write_bytes(b"KEY=secr\xe9t")
+    assert refusal(CONFIG) == "env: this is not plain text; save the file as UTF-8"
+
+
+def test_only_systemd_may_have_read_it_for_us(load, refusal, monkeypatch):
+    Path("env").touch()
+    monkeypatch.setattr(Path, "read_bytes", Mock(side_effect=PermissionError(13, "Permission denied")))
+    monkeypatch.setattr(
+        Path, "stat", lambda path, **_: Mock(wraps=os.stat(path), st_uid=0, st_mode=os.stat(path).st_mode)
+    )
+    monkeypatch.delenv("INVOCATION_ID", raising=False)
+    assert refusal(CONFIG, {"KEY": "k"}) == "env: cannot read the variables: Permission denied"
+    monkeypatch.setenv("INVOCATION_ID", "1")
+    assert load(CONFIG, {"KEY": "k"}).api_keys
+
+
+def test_the_file_wins_and_may_hold_our_own_variables(load):
+    expected = load(CONFIG, {"KEY": "file", "FAILWISE_LISTEN": "7"})
+    Path("env").write_text("KEY=file\nFAILWISE_LISTEN=7")
+    assert load(CONFIG, {"KEY": "shell", "FAILWISE_LISTEN": "8"}) == expected
+
+
+def test_a_virtualenv_of_that_name_is_ignored(load):
+    Path("env").mkdir()
+    assert load(CONFIG, {"KEY": "shell"}).api_keys
+
+
+@pytest.mark.parametrize("variable", ["HOME", "XDG_CONFIG_HOME"])
+def test_the_users_folder_comes_last(tmp_path, variable):
+    environ = {"XDG_CONFIG_HOME": "relative"} | {variable: str(tmp_path / ("" if variable == "HOME" else ".config"))}
+    folder = tmp_path / ".config/failwise"
+    folder.mkdir(parents=True)
+    (folder / "failwise.yaml").write_text(CONFIG)
+    (folder / "env").write_text("KEY=k")
+    assert load_config(environ=environ).api_keys
+    Path("served.yaml").touch()
+    (folder / "service-config").symlink_to(tmp_path / "served.yaml")
+    assert find_config(None, environ) == tmp_path / "served.yaml"
+    Path("failwise.yaml").touch()
+    assert find_config(None, environ) == Path("failwise.yaml")
+
+
+async def test_a_key_that_is_taken_out_is_gone_and_plugins_see_the_variables(box, serve, tmp_path):
+    Path("failwise.yaml").write_text(f"backends: ['{(await box()).url}']\napi_keys: [other]\nplugins: [p.py]")
+    Path("p.py").write_text("import os\ndef register(ctx):\n    print('the plugin saw', os.environ['ITS'], flush=True)")
+    Path("env").write_text("FAILWISE_API_KEYS=leaked\nITS=this")
+    proxy = await serve(env={"FAILWISE_CONFIG": os.path.abspath("failwise.yaml")})
+    proxy.http.headers["x-api-key"] = "leaked"
+    assert (await proxy.chat()).status_code == 200
+    assert "the plugin saw this" in proxy.log
+    Path("env").unlink()
+    await eventually(lambda: "config reloaded" in proxy.log)
+    assert (await proxy.chat()).status_code == 401
