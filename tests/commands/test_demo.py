@@ -3,6 +3,7 @@ import json
 import os
 import re
 import signal
+import socket
 import subprocess
 import sys
 
@@ -25,8 +26,9 @@ async def test_it_ignores_the_users_setup_stays_up_and_ends_cleanly(box, tmp_pat
         "http_proxy": trap.url,
         "ALL_PROXY": trap.url,
     }
-    command = [sys.executable, "-m", "app", "demo", "--serve"]
-    process = await Server(command, free_port(), tmp_path / "out", env=env, cwd=tmp_path).start(wait=False)
+    port = free_port()
+    command = [sys.executable, "-m", "app", "demo", "--serve", "--listen", f"127.0.0.1:{port}"]
+    process = await Server(command, port, tmp_path / "out", env=env, cwd=tmp_path).start(wait=False)
     try:
         await eventually(lambda: "Ctrl-C" in process.log or process.process.poll() is not None, timeout=60)
         shown = process.log
@@ -34,6 +36,7 @@ async def test_it_ignores_the_users_setup_stays_up_and_ends_cleanly(box, tmp_pat
             assert fact in shown
         for fact in ("reasoning and no answer", "server_error/loop", "<tool_call>", "a call to read_log", "2 of 2"):
             assert fact in shown
+        assert f"Status page: {process.url}/" in shown
         assert max(map(len, shown.splitlines())) < 80
 
         curl = re.search(r"(?s)curl .*?\n\n", shown)[0]
@@ -73,3 +76,11 @@ async def test_it_reports_what_really_came_back(mishap, capsys):
         mishap(demo)
         assert not await demo.compare()
     assert re.search("(?s)better in [01] of 3.*better in [01] of 2", capsys.readouterr().out)
+
+
+def test_an_address_that_it_cannot_use_is_explained():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        for address, cause in {str(taken.getsockname()[1]): "cannot listen on", "a b": "needs HOST:PORT"}.items():
+            command = [sys.executable, "-m", "app", "demo", "--serve", "--listen", address]
+            result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
+            assert result.returncode == 2 and cause in result.stderr

@@ -12,10 +12,12 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 import httpx
+from pydantic import ValidationError
 
+from app.commands.configured import explains_config_errors
 from app.commands.demo.boxes import WINDOW, Box
 from app.commands.demo.scenes import BAD_ANSWERS, CALM, FAILURES, MODEL, SCENES, Reply, Scene
-from app.config import Config
+from app.config import Config, Listen
 from app.core import logs
 from app.fleet.fleet import Fleet
 from app.server.uvicorn import Server, base_url, listen_on
@@ -24,24 +26,34 @@ from engines.chat.json import Json
 
 WIDTH = 79
 LABEL_WIDTH = 15
+ANY_PORT = Listen(port=0)
 TIMEOUT = 5  # seconds of silence
 TRAFFIC_EVERY = 2  # seconds
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--serve", action="store_true", help="then stay up, with faults still happening, until Ctrl-C")
+    parser.add_argument("--listen", type=_address, default=ANY_PORT, metavar="HOST:PORT", help="default: a free port")
 
 
+def _address(text: str) -> Listen:
+    try:
+        return Listen.model_validate(text)
+    except ValidationError as error:
+        raise argparse.ArgumentTypeError(error.errors()[0]["ctx"]["error"]) from None
+
+
+@explains_config_errors
 def run(args: argparse.Namespace) -> int:
     for name in [name for name in os.environ if name.startswith("FAILWISE_")]:
         del os.environ[name]
     logs.configure("text")
     logs.logger.setLevel("ERROR")
-    return asyncio.run(_demo(args.serve))
+    return asyncio.run(_demo(args.serve, args.listen))
 
 
-async def _demo(stays_up: bool) -> int:
-    async with start_demo() as demo:
+async def _demo(stays_up: bool, listen: Listen) -> int:
+    async with start_demo(listen) as demo:
         if not await demo.compare():
             return 1
         if stays_up:
@@ -143,11 +155,11 @@ class _Server(Server):
 
 
 @contextlib.asynccontextmanager
-async def start_demo() -> AsyncIterator[Demo]:
+async def start_demo(listen: Listen = ANY_PORT) -> AsyncIterator[Demo]:
     async with Box("omlx", is_faulty=True).serving() as studio, Box("llamacpp", is_faulty=False).serving() as mini:
-        config = Config.model_validate({"listen": "127.0.0.1:0", "backends": {"studio": studio.url, "mini": mini.url}})
-        service = Service(Fleet(config))
+        config = Config.model_validate({"listen": str(listen), "backends": {"studio": studio.url, "mini": mini.url}})
         listener = listen_on(config.listen)
+        service = Service(Fleet(config))
         server = _Server(service)
         server.config.timeout_graceful_shutdown = 1
         async with server.lifespan():
