@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 COMMANDS = {
     "serve": "run the proxy",
+    "service": "keep it running, under launchd or systemd",
     "demo": "watch it recover from failures of simulated boxes",
     "doctor": "check the config and the backends, and say how to cure each problem",
     "connect": "print the settings that point a client at this failwise",
