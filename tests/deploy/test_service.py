@@ -104,7 +104,7 @@ async def test_from_install_to_uninstall(user, box, supervisor, has_xdg):
     await eventually(lambda: user.is_answered("second-secret"))
     assert not await user.is_answered("first-secret")
     log = await user.run("service", "logs")
-    assert "config reloaded" in log and "-secret" not in log
+    assert "config reloaded" in log and "-secret" not in log and "unknown_route" not in log
 
     before = (user.stand_ins / "pid").read_text()
     await user.run("service", "install")

@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from app.commands.configured import export_env_file
-from app.commands.nearby import is_failwise, local_url
+from app.commands.nearby import is_failwise, local_url, visit
 from app.config import Config, ConfigError, load_config
 from app.config.env_file import env_file_of, read_env_file
 from app.fleet.fleet import Fleet
@@ -35,7 +35,7 @@ def config_for_service(file: Path) -> Config:
 
 
 def refuse_what_would_not_start(file: Path, config: Config, is_running: bool) -> None:
-    if not (is_running and answers(config)):
+    if not (is_running and asyncio.run(is_failwise(local_url(config.listen)))):
         listen_on(config.listen).close()
     export_env_file(file)
     asyncio.run(_open_state_and_plugins(config))
@@ -49,4 +49,11 @@ async def _open_state_and_plugins(config: Config) -> None:
 
 
 def answers(config: Config) -> bool:
-    return asyncio.run(is_failwise(local_url(config.listen)))
+    """By /health, which leaves no line in the log."""
+
+    async def ask() -> bool:
+        async with visit(local_url(config.listen)) as server:
+            return (await server.call("/health")).status == 200
+        return False
+
+    return asyncio.run(ask())
