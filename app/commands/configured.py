@@ -31,7 +31,8 @@ def add_serving_arguments(parser: argparse.ArgumentParser) -> None:
 
 def export_env_file(file: Path | None) -> None:
     """For what reads the process's variables: plugins, the settings of tasks, and tracing."""
-    os.environb.update({name.encode(): value.encode() for name, value in read_env_file(file).items()})  # in any locale
+    variables = read_env_file(file, os.environ)
+    os.environb.update({name.encode(): value.encode() for name, value in variables.items()})  # in any locale
 
 
 def given_config(file: Path | None, args: argparse.Namespace) -> Config | None:

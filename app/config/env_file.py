@@ -3,6 +3,7 @@
 import io
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from dotenv.parser import parse_stream
@@ -12,13 +13,14 @@ from app.config.document import VARIABLE_NAME
 from app.config.errors import ConfigError
 
 CURLY_QUOTES = tuple("“”„‘’«")
+SHELL_EXPANDS = re.compile(r"[$`]|^~")
 
 
 def env_file_of(config_file: Path) -> Path:
     return config_file.parent / "env"
 
 
-def read_env_file(config_file: Path | None) -> dict[str, str]:
+def read_env_file(config_file: Path | None, environ: Mapping[str, str]) -> dict[str, str]:
     """A line that cannot be read is an error, as skipping it could drop the keys. No error quotes a line."""
     if not config_file or not os.path.isfile(file := env_file_of(config_file)):  # a folder `env` is a virtualenv
         return {}
@@ -36,8 +38,13 @@ def read_env_file(config_file: Path | None) -> dict[str, str]:
             continue
         line = original.line + re.split(r"\S", original.string)[0].count("\n")  # the parser counts from blank lines
         if name is None or value is None or not VARIABLE_NAME.fullmatch(name):
-            raise ConfigError(f"{file}, line {line}: expected NAME=value, with any quotes closed")
+            cure = "expected NAME=value, with any quotes closed; rename the file if it is not meant for failwise"
+            raise ConfigError(f"{file}, line {line}: {cure}")
         if value.startswith(CURLY_QUOTES):
             raise ConfigError(f"{file}, line {line}: these quotes are curly; type straight ones, or none")
-        variables[name] = value
+        is_literal = original.string.partition("=")[2].lstrip().startswith("'") or not SHELL_EXPANDS.search(value)
+        if is_literal:
+            variables[name] = value
+        elif name not in environ:  # if it is, a shell has run this file. The text of $(command) must not become a key
+            raise ConfigError(f"{file}, line {line}: $, ` and ~ expand nothing here; put the value in single quotes")
     return variables

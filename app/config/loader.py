@@ -54,7 +54,7 @@ def load_config(
     A config that is not `to_serve` needs neither backends nor keys.
     """
     file = find_config(path, environ)
-    environ = {**environ, **read_env_file(file)}
+    environ = {**environ, **read_env_file(file, environ)}
     document = read_document(str(file), _read(file), environ) if file else Document("")
     outside = _outside_the_file(backends, listen, environ)
     config = _validate(document, _combine(document, outside)).written_in(document)

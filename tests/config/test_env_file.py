@@ -14,17 +14,17 @@ CONFIG = "backends: [box:1]\napi_keys: ${KEY}\n"
 @pytest.mark.parametrize(
     "saved",
     [
-        b"KEY=s3$cr#et==",
-        b"\xef\xbb\xbfKEY=s3$cr#et==\r\n",
-        b"# keys\r\rKEY=s3$cr#et==\r",
-        b"export KEY='s3$cr#et=='  # mine\n",
-        b'KEY=old\n  KEY = "s3$cr#et==" \n',
-        "KEY=s3$cr#et==\r\n".encode("utf-16"),
+        b"KEY=s3cr#et==",
+        b"\xef\xbb\xbfKEY=s3cr#et==\r\n",
+        b"# keys\r\rKEY=s3cr#et==\r",
+        b"export KEY='s3cr#et=='  # mine\n",
+        b'KEY=old\n  KEY = "s3cr#et==" \n',
+        "KEY=s3cr#et==\r\n".encode("utf-16"),
     ],
 )
 def test_however_it_was_saved(saved):
     Path("env").write_bytes(saved)
-    assert read_env_file(Path("failwise.yaml")) == {"KEY": "s3$cr#et=="}
+    assert read_env_file(Path("failwise.yaml"), {}) == {"KEY": "s3cr#et=="}
 
 
 @pytest.mark.parametrize(
@@ -34,6 +34,17 @@ def test_a_bad_line_is_named_and_never_quoted(refusal, line):
     Path("env").write_text(f"KEY=1\r\n\r\n{line}\r\n", encoding="utf-8")
     message = refusal(CONFIG)
     assert message.startswith("env, line 3: ") and "secret" not in message
+
+
+@pytest.mark.parametrize("value", ["$(cat secret)", '"${secret}"', "$secret:more", "`cat secret`", "~/secret"])
+def test_what_a_shell_would_expand_is_never_taken_as_text_by_mistake(load, refusal, value):
+    expected = load(CONFIG, {"KEY": "expanded"})
+    Path("env").write_text(f"KEY={value}")
+    assert load(CONFIG, {"KEY": "expanded"}) == expected
+    message = refusal(CONFIG)
+    assert "single quotes" in message and "secret" not in message
+    Path("env").write_text(f"KEY='{value}'")
+    assert read_env_file(Path("failwise.yaml"), {"KEY": "expanded"}) == {"KEY": value}
 
 
 def test_what_is_not_text_is_refused(refusal):

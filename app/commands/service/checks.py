@@ -19,7 +19,7 @@ NOT_SETTINGS = ("FAILWISE_CONFIG", "FAILWISE_KEY")
 
 
 def config_for_service(file: Path) -> Config:
-    in_file = read_env_file(file)
+    in_file = read_env_file(file, {})
     ours = (name for name, value in os.environ.items() if name.startswith("FAILWISE_") and value.strip())
     if lost := sorted(name for name in ours if name not in in_file and name not in NOT_SETTINGS):
         cure = f"move that to {env_file_of(file)}, or unset it"
