@@ -190,6 +190,7 @@ async def test_systemd_reads_the_unit_as_it_was_meant(user, tmp_path):
 
     assert "failwise.service" not in verify("info").stderr
     dump = verify("debug").stdout
+    assert "SystemCallFilter" not in dump and "NoNewPrivileges: yes" not in dump
     assert f"Environment: XDG_STATE_HOME={user.home}\n" in dump
     words = shlex.split(dump.split("Command Line: ")[1].splitlines()[0].replace("\\$", "$"))
     assert words[-1].replace("$$", "$") == str(user.config)

@@ -32,17 +32,6 @@ KillMode=mixed
 TimeoutStopSec={stop_within}
 UMask=0077
 
-# Only limits that need no privileges and no user namespace.
-NoNewPrivileges=yes
-LockPersonality=yes
-# Name lookups use netlink, and a Unix socket for .local names.
-RestrictAddressFamilies=AF_INET AF_INET6 AF_NETLINK AF_UNIX
-RestrictNamespaces=yes
-RestrictRealtime=yes
-SystemCallArchitectures=native
-SystemCallFilter=@system-service
-SystemCallErrorNumber=EPERM
-
 [Install]
 WantedBy=default.target
 """
