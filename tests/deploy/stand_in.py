@@ -60,6 +60,8 @@ match sys.argv[1:]:
         ENABLED.unlink()
     case ["journalctl", "--user-unit=failwise.service", *_]:
         print(JOURNAL.read_text())
+    case ["launchctl", "print", domain] if domain.count("/") == 1:
+        sys.exit(125) if "STAND_IN_LOGGED_OUT" in os.environ else print("type = login")
     case ["launchctl", "print", _]:
         print("\tstate = running") if is_running() else sys.exit(113)
     case ["launchctl", "bootout", _]:

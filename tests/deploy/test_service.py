@@ -162,6 +162,8 @@ async def test_nothing_is_installed_without_a_config_the_port_or_a_supervisor(us
     assert "Failed to connect to bus" in await user.install(status=2)
     (user.stand_ins / "systemctl").unlink()
     assert "cannot use systemctl" in await user.install(status=2)
+    user.supervisor = "Launchd"
+    assert "With nobody logged in" in await user.install(status=2, STAND_IN_LOGGED_OUT="1")
     assert user.files() == {user.config}
 
 
