@@ -107,7 +107,9 @@ async def test_from_install_to_uninstall(user, box, supervisor, has_xdg):
     assert "config reloaded" in log and "-secret" not in log and "unknown_route" not in log
 
     before = (user.stand_ins / "pid").read_text()
+    (user.home / "failwise.yaml").write_text("another: config")
     await user.run("service", "install")
+    (user.home / "failwise.yaml").unlink()
     assert (user.stand_ins / "pid").read_text() != before
     assert await user.is_answered("second-secret")
 

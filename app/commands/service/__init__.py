@@ -48,7 +48,8 @@ def _link() -> Path:
 
 
 def _install(supervisor: Supervisor, args: argparse.Namespace) -> int:
-    if not (found := find_config(args.config)):
+    installed = _link().readlink() if _link().is_symlink() else None  # a restart keeps its config, from any folder
+    if not (found := find_config(args.config or installed)):
         usual = _link().parent / DEFAULT_FILE
         raise ConfigError(f"a service needs a config. Pass --config, or write this in {usual}:\nbackends: [HOST:PORT]")
     file = found.absolute()
