@@ -46,7 +46,7 @@ class Nearby:
 
 def key_cure(url: str) -> str:
     entry = f'backends: {{box: {{url: "{url}", api_key: "${{BOX_KEY}}"}}}}'
-    return f"set BOX_KEY to its key, and put this in failwise.yaml:\n{entry}"
+    return f"put BOX_KEY=ITS-KEY in a file `env`, and this in a failwise.yaml beside it:\n{entry}"
 
 
 async def look_nearby(own: Listen) -> Nearby:
@@ -79,8 +79,8 @@ async def is_failwise(url: str) -> bool:
 
 
 async def _is_failwise(backend: Backend) -> bool:
-    """Its refusals carry this header, whether for the route or for want of a key."""
-    return "x-failwise-reason" in (await backend.call("/v1/")).headers
+    """By its status page, which needs no key and leaves no line in its log."""
+    return b"<title>failwise" in (await backend.call("/")).body
 
 
 async def _occupant(url: str) -> Occupant:

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from app.commands.nearby import look_nearby
+from app.commands.nearby import is_failwise, look_nearby
 from app.config import Listen
 from engines.inference import registry
 from tests.support.chat import text_of
@@ -157,3 +157,14 @@ async def test_a_log_file_is_rotated_and_takes_all_output(box, serve, tmp_path):
     assert sorted(each.name for each in tmp_path.glob("a.log*")) == ["a.log", "a.log.1", "a.log.2", "a.log.3"]
     assert all(each.stat().st_size < 1100 for each in tmp_path.glob("a.log*"))
     assert log.read_text().endswith("printed last\n")
+
+
+@pytest.mark.parametrize("keys", [{}, {"api_keys": ["a-key"]}])
+async def test_being_recognised_leaves_no_warning(box, serve, keys):
+    backend = await box()
+    proxy = await serve(backend, **keys)
+    assert await is_failwise(str(proxy.http.base_url).rstrip("/"))
+    assert not await is_failwise(backend.url)
+    proxy.signal(signal.SIGTERM)
+    await proxy.exited()
+    assert "warning" not in proxy.log.lower()

@@ -103,8 +103,6 @@ async def test_from_install_to_uninstall(user, box, supervisor, has_xdg):
     env_file.write_text("KEY=second-secret\n")
     await eventually(lambda: user.is_answered("second-secret"))
     assert not await user.is_answered("first-secret")
-    log = await user.run("service", "logs")
-    assert "config reloaded" in log and "-secret" not in log and "unknown_route" not in log
 
     before = (user.stand_ins / "pid").read_text()
     (user.home / "failwise.yaml").write_text("another: config")
@@ -118,6 +116,8 @@ async def test_from_install_to_uninstall(user, box, supervisor, has_xdg):
     assert {row["key"] for row in json.loads(await user.run("usage", "--json"))} == {"laptop"}
     assert f"127.0.0.1:{user.port}" in await user.run("connect", "openai")
     assert "already listening" in " ".join((await user.run("doctor")).split())
+    log = await user.run("service", "logs")
+    assert "config reloaded" in log and "-secret" not in log and "unknown_route" not in log
 
     env_file.write_text("KEY second-secret\n")
     assert "env, line 1" in await user.run("service", "install", status=2)
