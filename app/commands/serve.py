@@ -52,6 +52,8 @@ def run(args: argparse.Namespace) -> int:
     with contextlib.suppress(ConfigError):  # loading tells it, once there is a log
         export_env_file(file)
     _start_log(args)
+    if file and not args.config:  # one that was found may come as a surprise, most of all beside --backend
+        logs.log("config found", file=str(file))
 
     def load(path: Path | None, listen: str | None) -> Config:
         return load_config(path, backends=args.backend, listen=listen or args.listen, environ=inherited)

@@ -98,6 +98,7 @@ async def test_a_key_that_is_taken_out_is_gone_and_plugins_see_the_variables(box
     proxy.http.headers["x-api-key"] = "leaked"
     assert (await proxy.chat()).status_code == 200
     assert "the plugin saw this" in proxy.log
+    assert "config found" in proxy.log and os.path.abspath("failwise.yaml") in proxy.log
     Path("env").unlink()
     await eventually(lambda: "config reloaded" in proxy.log)
     assert (await proxy.chat()).status_code == 401
