@@ -46,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 @explains_config_errors
 def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGHUP, signal.SIG_IGN)  # until the loop takes it over
-    file = find_config(args.config)
+    file = find_config(args.config, only_here=bool(args.backend))
     stamp = stamp_of(file)
     inherited = dict(os.environ)  # a reload starts from these, so a key that is taken out of `env` is gone
     with contextlib.suppress(ConfigError):  # loading tells it, once there is a log

@@ -28,12 +28,17 @@ def config_home(environ: Mapping[str, str] = os.environ) -> Path | None:
     return next((Path(choice) for choice in choices if os.path.isabs(choice)), None)
 
 
-def find_config(path: Path | None = None, environ: Mapping[str, str] = os.environ) -> Path | None:
-    """The file to read. One that was named is returned even if it is missing, so that loading says so."""
+def find_config(
+    path: Path | None = None, environ: Mapping[str, str] = os.environ, *, only_here: bool = False
+) -> Path | None:
+    """The file to read. One that was named is returned even if it is missing, so that loading says so.
+
+    Someone who names backends outside a file wants those, and not the user's config with its keys and paid backends.
+    """
     if named := path or environ.get("FAILWISE_CONFIG", "").strip():
         return Path(os.path.expanduser(named))
     places = [DEFAULT_FILE]
-    if home := config_home(environ):
+    if not (only_here or environ.get("FAILWISE_BACKENDS", "").strip()) and (home := config_home(environ)):
         if os.path.islink(home / SERVICE_LINK):
             places.append((home / SERVICE_LINK).readlink())
         places.append(home / "failwise" / DEFAULT_FILE)
@@ -53,7 +58,7 @@ def load_config(
     The file `env` beats `environ`, so that an edit of it always counts, and a shell agrees with the service.
     A config that is not `to_serve` needs neither backends nor keys.
     """
-    file = find_config(path, environ)
+    file = find_config(path, environ, only_here=bool(backends))
     environ = {**environ, **read_env_file(file, environ)}
     document = read_document(str(file), _read(file), environ) if file else Document("")
     outside = _outside_the_file(backends, listen, environ)

@@ -42,7 +42,7 @@ class Reloader:
                 async with asyncio.timeout(POLL_EVERY):
                     await self._asked.wait()
             if self._asked.is_set():  # a file written since the start is taken up only when asked for
-                self._file = self._file or find_config()
+                self._file = self._file or find_config(only_here=True)
             before = seen
             seen = stamp_of(self._file)
             # A file that is still being written can be valid and lack its keys, so it must rest for one poll.

@@ -102,3 +102,12 @@ async def test_a_key_that_is_taken_out_is_gone_and_plugins_see_the_variables(box
     Path("env").unlink()
     await eventually(lambda: "config reloaded" in proxy.log)
     assert (await proxy.chat()).status_code == 401
+
+
+def test_backends_that_are_named_outside_a_file_leave_the_users_config_out(tmp_path):
+    (tmp_path / "home/failwise").mkdir(parents=True)
+    (tmp_path / "home/failwise/failwise.yaml").write_text("backends: {cloud: cloud.test}")
+    environ = {"XDG_CONFIG_HOME": str(tmp_path / "home")}
+    assert list(load_config(environ=environ).backends) == ["cloud"]
+    assert "cloud" not in load_config(environ=environ, backends=["box.test"]).backends
+    assert "cloud" not in load_config(environ=environ | {"FAILWISE_BACKENDS": "box.test"}).backends

@@ -62,7 +62,7 @@ def _notes(setup: Setup) -> Iterator[str]:
 
 
 async def _find_setup(args: argparse.Namespace) -> Setup:
-    if config := given_config(find_config(args.config), args):
+    if config := given_config(find_config(args.config, only_here=bool(args.backend)), args):
         return await _from_config(config, args.model)
     bare = load_config(listen=args.listen, to_serve=False)
     if await is_failwise(_url(bare)):
