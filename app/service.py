@@ -14,11 +14,14 @@ from app.config import Config
 from app.core.context import Lookup, RequestContext
 from app.core.logs import RequestLog
 from app.core.records import Observer, Serving
+from app.diagnostics.notice_log import NoticeLog
+from app.diagnostics.troubles import Troubles
 from app.fleet.fleet import Fleet
 from app.observe import tracing
 from app.observe.history import RecentByKey
 from app.observe.kept import KeptRequests
 from app.observe.metrics import Metrics
+from app.observe.status import ConfigFaults
 from app.plugins import Plugins
 from app.recovery.tasks import SAME_MODEL, ask
 from app.rewrite import fingerprint
@@ -34,9 +37,11 @@ class Service:
         self.metrics = Metrics(self.fleet)
         self.recent = RecentByKey()
         self.kept = KeptRequests(fleet.store)
+        self.troubles = Troubles(fleet)
+        fleet.after_probe = NoticeLog(fleet, self.troubles).update
         self._tracers = tracing.from_environment()
         self.observer = Observer(
-            RequestLog(), self.metrics, self.recent, self.kept, DailyUsage(fleet.store), *self._tracers
+            RequestLog(), self.metrics, self.recent, self.troubles, self.kept, DailyUsage(fleet.store), *self._tracers
         )
         self.refusals = Observer(RequestLog(), self.recent)  # of requests that are no inference, so are in no metric
         self._compacting = WeakValueDictionary[str, asyncio.Lock]()
@@ -50,12 +55,12 @@ class Service:
         return self.fleet.config
 
     @property
-    def config_faults(self) -> str | None:
-        """Why the latest edit was refused, and why any plugin did not load."""
-        faults = [self.config_error] if self.config_error else []
-        for each in self.plugins.load_errors:
-            faults.append(": ".join(filter(None, (each.place, f"the plugin {each.plugin} did not load", each.cause))))
-        return "\n".join(faults) or None
+    def config_faults(self) -> ConfigFaults:
+        plugins = [
+            ": ".join(filter(None, (each.place, f"the plugin {each.plugin} did not load", each.cause)))
+            for each in self.plugins.load_errors
+        ]
+        return ConfigFaults(self.config_error, plugins, self.needs_restart)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

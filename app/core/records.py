@@ -72,6 +72,18 @@ class Tokens(NamedTuple):
 NO_TOKENS = Tokens()
 
 
+class PromptSize(NamedTuple):
+    """As it was known before it was sent."""
+
+    estimated: float = 0  # from its text alone, so two prompts can be compared
+    likely: int = 0  # in the box's tokens
+    least: int = 0
+    can_be_shortened: bool = True
+
+
+NO_SIZE = PromptSize()
+
+
 @dataclass(slots=True, kw_only=True)
 class Phase:
     """A stretch of a request's time. It lasts until the next one starts."""
@@ -114,7 +126,7 @@ class AttemptRecord:
     chosen: str = ""  # why this target
     queued: float = 0  # seconds before it, in failwise
     tokens: Tokens = NO_TOKENS
-    refused_tokens: int = 0  # the prompt of a failed attempt, as estimated
+    size: PromptSize = NO_SIZE
     ended: float = field(default_factory=time.monotonic, compare=False)  # listeners may hear of it later
 
 

@@ -1,31 +1,32 @@
-"""What is wrong now, and what to change. The cures are those of `cures`, which `failwise doctor` gives too.
+"""What is wrong now, and what to change. The status page, `failwise doctor` and the log all tell these notices.
 
 A key that is no admin is told only of its own failures and its own models, and is given no setting.
 """
 
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
 
 import yaml
 
-from app.core.context import Caller, Route, Target
-from app.diagnostics.cures import CURES, MemoryCure, cure_for, memory_cures
-from app.diagnostics.names import is_missing, name_cure, references, unserved, unserved_cure
-from app.diagnostics.troubles import Trouble, Troubles
+from app.core.context import ANYONE, Caller, Route, Target
+from app.core.records import PromptSize
+from app.diagnostics.cures import CURES, NOT_AN_API, Setting, cure_for, memory_cures, window_under
+from app.diagnostics.names import Reference, is_missing, name_cure, references, unserved, unserved_cure
+from app.diagnostics.troubles import OFTEN, Trouble, Troubles
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
-from app.fleet.observations import Observations
-from classifier import Cause, Reason
+from app.policy.window import LEAST_RATIO
+from classifier import Cause, Fault, Reason, Verdict
 from engines.chat.json import Json
-
-OFTEN = 3  # failures. Fewer are left to retries, unless they are for memory
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Advice:
-    kind: str  # down, missing, unserved, memory or failing
+    kind: str  # down, empty, drained, unserved, missing, memory or failing
     subject: str  # a backend, a target or a model's name
+    title: str
+    is_grave: bool = False  # its subject cannot be used, and that will not pass by itself
     models: list[str]  # the routes that it bears on
     cure: str
     cause: str | None = None
@@ -33,73 +34,178 @@ class Advice:
     settings: list[Json] = field(default_factory=list)  # each a `purpose` and its `yaml`
 
 
-def advice(
-    fleet: Fleet, routes: list[Route], observations: Observations, troubles: Troubles, caller: Caller
-) -> Iterator[Advice]:
-    """The gravest first."""
-    users: dict[Target, list[str]] = {}
-    for route in routes:
-        for target in dict.fromkeys(route.reachable):
-            users.setdefault(target, []).append(route.name)
-    yield from _down(fleet, users)
-    if caller.is_admin:
-        for each in unserved(fleet, references(fleet.config)):
-            yield Advice(kind="unserved", subject=each.name, models=[each.owner], cure=unserved_cure(fleet, each.name))
-    lately = troubles.lasting(time.time())
-    # Missing models first, as they fail every request.
-    for target in sorted(users, key=lambda each: not is_missing(fleet.backends[each.backend], each.model)):
-        names = users[target]
-        backend = fleet.backends[target.backend]
-        if backend.problem:
-            continue
-        if is_missing(backend, target.model):
-            known = backend.inventory.models if backend.inventory and caller.is_admin else ()
-            yield Advice(kind="missing", subject=str(target), models=names, cure=name_cure(target.model, known))
-            continue
-        own = [trouble for trouble in lately if trouble.target == target]
-        memory = next((each for each in own if each.verdict.cause is Cause.MEMORY_CEILING), None)
-        wall = wall_of(backend, target.model, observations) if caller.is_admin else None
-        if refused := (memory.refused_tokens if memory else 0) or wall:
-            hit = [name for name in names if memory and name in memory.routes] or names
-            cures = memory_cures(backend, target.model, refused, [each for each in routes if each.name in hit])
-            yield Advice(
-                kind="memory",
-                subject=str(target),
-                models=hit,
-                cure=CURES[Cause.MEMORY_CEILING],
-                times=memory.times if memory else None,
-                settings=[_as_setting(cure) for cure in cures if caller.is_admin],
-            )
-        is_aside = target in observations.ejected
-        yield from (_failing(each, names) for each in own if each is not memory and (is_aside or each.times >= OFTEN))
+def hindrance(fleet: Fleet, target: Target) -> str | None:
+    """Why a request cannot be expected to get an answer there."""
+    backend = fleet.backends[target.backend]
+    hindrances = {
+        "down": backend.problem,
+        "draining": backend.config.drain,
+        "empty": backend.has_empty_listing,
+        "missing": is_missing(backend, target.model),
+    }
+    return next((name for name, holds in hindrances.items() if holds), None)
 
 
-def wall_of(backend: Backend, model: str, observations: Observations) -> int | None:
-    """In the backend's own tokens."""
-    estimated = observations.memory_limits.get(Target(backend.name, model))
-    return max(1, round(estimated * backend.stats[model].token_ratio)) if estimated else None
+def is_usable(fleet: Fleet, route: Route) -> bool:
+    return any(not hindrance(fleet, target) for target in route.reachable)
 
 
-def _down(fleet: Fleet, users: dict[Target, list[str]]) -> Iterator[Advice]:
-    for backend in fleet.backends.values():
+class Checks:
+    """They read what the fleet knows at this moment, and send nothing."""
+
+    def __init__(self, fleet: Fleet, routes: list[Route], caller: Caller = ANYONE) -> None:
+        self._fleet = fleet
+        self._routes = routes
+        self._caller = caller
+        self._users: dict[Target, list[Route]] = {}
+        for route in routes:
+            for target in dict.fromkeys(route.reachable):
+                self._users.setdefault(target, []).append(route)
+
+    def all(self, troubles: Troubles, memory_limits: dict[Target, int]) -> Iterator[Advice]:
+        """The gravest first."""
+        for backend in self._fleet.backends.values():
+            yield from self.of_backend(backend)
+        yield from self.of_names(references(self._fleet.config))
+        yield from self._of_failures(troubles, memory_limits)
+
+    def of_backend(self, backend: Backend) -> Iterator[Advice]:
+        name = backend.name
+        users = {r.name: r for target, routes in self._users.items() if target.backend == name for r in routes}
+        about: Json = {"subject": name, "models": list(users)}
+        stranded = [each for each, route in users.items() if not is_usable(self._fleet, route)]
         if problem := backend.problem:
-            names = (name for target, names in users.items() if target.backend == backend.name for name in names)
-            yield Advice(kind="down", subject=backend.name, models=list(dict.fromkeys(names)), cure=cure_for(problem))
+            is_passing = problem.cause in (Cause.MODEL_LOADING, Cause.BUSY)
+            title = self._why_down(backend, problem)
+            yield Advice(kind="down", title=title, is_grave=not is_passing, cure=cure_for(problem), **about)
+        elif backend.config.drain:
+            if stranded:
+                undo = Setting("Put the box back in use", {"backends": {name: {"drain": False}}})
+                yield Advice(
+                    kind="drained",
+                    subject=name,
+                    title=f"{name} is draining, and no other box can take its requests",
+                    is_grave=True,
+                    models=stranded,
+                    cure="add another box that has its models, or take this one's `drain` off",
+                    settings=self._offered([undo]),
+                )
+        elif backend.has_empty_listing or (
+            backend.inventory and not (backend.inventory.models or self._is_named(name))
+        ):
+            cure = f"install a model there, or {NOT_AN_API}"
+            is_grave = not self._routes or bool(stranded)
+            yield Advice(kind="empty", title=f"{name} lists no models", is_grave=is_grave, cure=cure, **about)
 
+    def of_names(self, used: Iterable[Reference]) -> Iterator[Advice]:
+        fleet = self._fleet
+        is_admin = self._caller.is_admin
+        offered = {route.name for route in self._routes}
+        owners: dict[str, list[str]] = {}
+        for each in unserved(fleet, used):
+            if is_admin or each.name in offered:
+                owners.setdefault(each.name, []).append(each.owner)
+        for name, models in owners.items():
+            title = f"{name} cannot be used: no box has a model of that name"
+            cure = unserved_cure(fleet, name) if is_admin else name_cure(name, ())
+            yield Advice(kind="unserved", subject=name, title=title, is_grave=True, models=models, cure=cure)
+        for target, routes in self._users.items():
+            if hindrance(fleet, target) == "missing":
+                inventory = fleet.backends[target.backend].inventory
+                yield Advice(
+                    kind="missing",
+                    subject=str(target),
+                    title=f"{target} cannot be used: its box does not have that model",
+                    is_grave=True,
+                    models=[route.name for route in routes],
+                    cure=name_cure(target.model, inventory.models if inventory and is_admin else ()),
+                )
 
-def _failing(trouble: Trouble, names: list[str]) -> Advice:
-    verdict = trouble.verdict
-    is_ours = verdict.rule in CURES or verdict.reason is Reason.CONNECTION
-    cause = verdict.rule if is_ours else verdict.cause or verdict.reason
-    return Advice(
-        kind="failing",
-        subject=str(trouble.target),
-        models=names,
-        cure=cure_for(verdict),
-        cause=cause,
-        times=trouble.times,
-    )
+    def memory_settings(self, target: Target, troubles: Troubles, memory_limit: int | None) -> list[Setting] | None:
+        """None where it is not short of memory, or every model that it refused now has the advised window."""
+        trouble = next((each for each in self._own(troubles) if each.target == target and each.is_for_memory), None)
+        if not (trouble or memory_limit):
+            return None
+        backend = self._fleet.backends[target.backend]
+        refused = trouble.refusals[0] if trouble and trouble.refusals else None
+        if memory_limit and not refused:  # learned before a restart, or by another replica
+            likely = round(memory_limit * backend.stats[target.model].cautious_ratio)
+            refused = PromptSize(memory_limit, likely, round(memory_limit * LEAST_RATIO))
+        window = window_under(refused, troubles.largest_served(target)) if refused else 0
+        windows = {
+            each.name: each.context_window
+            for route in self._hit(target, trouble)
+            for each in route.with_fallbacks
+            if target in each.targets
+        }
+        too_wide = [name for name, limit in windows.items() if not limit or limit > window]
+        if not too_wide:
+            return None
+        # A fallback that is written as backend/model has no settings of its own.
+        names = [name for name in too_wide if self._fleet.routes().for_client(name)]
+        return list(memory_cures(backend, target.model, window, names, bool(trouble and trouble.had_overlap)))
 
+    def _of_failures(self, troubles: Troubles, memory_limits: dict[Target, int]) -> Iterator[Advice]:
+        holding = self._own(troubles)
+        for target in sorted({*memory_limits, *(each.target for each in holding)} & self._users.keys()):
+            if hindrance(self._fleet, target):
+                continue
+            own = [each for each in holding if each.target == target]
+            memory = next((each for each in own if each.is_for_memory), None)
+            if (settings := self.memory_settings(target, troubles, memory_limits.get(target))) is not None:
+                yield Advice(
+                    kind="memory",
+                    subject=str(target),
+                    title=f"{target} runs out of memory",
+                    models=[route.name for route in self._hit(target, memory)],
+                    cure=CURES[Cause.MEMORY_CEILING],
+                    times=memory.times.total() if memory else None,
+                    settings=self._offered(settings),
+                )
+            yield from (self._failing(each) for each in own if each is not memory)
 
-def _as_setting(cure: MemoryCure) -> Json:
-    return {"purpose": cure.purpose, "yaml": yaml.safe_dump(cure.settings, allow_unicode=True).rstrip()}
+    def _is_named(self, backend: str) -> bool:
+        """A server with no list of models is of use only where the config names one on it."""
+        routes = (self._fleet.routes().for_config(each.name) for each in references(self._fleet.config))
+        return any(target.backend == backend for route in routes if route for target in route.targets)
+
+    def _own(self, troubles: Troubles) -> list[Trouble]:
+        name = self._caller.name
+        if self._caller.is_admin:
+            return troubles.holding()
+        return [
+            replace(each, times=Counter({name: each.times[name]}), routes=set())
+            for each in troubles.holding()
+            if each.times[name]
+        ]
+
+    def _hit(self, target: Target, trouble: Trouble | None) -> list[Route]:
+        users = self._users.get(target, [])
+        return [route for route in users if trouble and route.name in trouble.routes] or users
+
+    def _failing(self, trouble: Trouble) -> Advice:
+        verdict = trouble.verdict
+        times = trouble.times.total()
+        is_ours = verdict.rule in CURES or verdict.reason is Reason.CONNECTION
+        does = "is not asked" if verdict.fault is Fault.CAPPED else "keeps failing" if times >= OFTEN else "has failed"
+        return Advice(
+            kind="failing",
+            subject=str(trouble.target),
+            title=f"{trouble.target} {does}",
+            models=[route.name for route in self._users[trouble.target]],
+            cure=cure_for(verdict),
+            cause=verdict.rule if is_ours else verdict.cause or verdict.reason,
+            times=times,
+        )
+
+    def _why_down(self, backend: Backend, problem: Verdict) -> str:
+        if problem.reason is Reason.AUTH:
+            return f"{backend.name} is down: it {'refuses the key' if backend.config.api_key else 'wants a key'}"
+        return f"{backend.name} is down"
+
+    def _offered(self, settings: list[Setting]) -> list[Json]:
+        return [
+            {"purpose": each.purpose, "yaml": yaml.safe_dump(each.values, allow_unicode=True).rstrip()}
+            for each in settings
+            if self._caller.is_admin
+        ]

@@ -1,15 +1,15 @@
-"""What an operator can do about each kind of trouble. The status page and `failwise doctor` both read it."""
+"""What an operator can do about each kind of trouble."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from app.core.context import Route, Target
+from app.core.records import PromptSize
 from app.fleet.backend import Backend
 from classifier import Cause, Fault, Reason, Verdict
 from engines.chat.json import Json
 from engines.inference.registry import Ability, abilities
 
-HEADROOM = 0.8  # a wall is an estimate of a size that failed, so the window must stay well under it
+HEADROOM = 0.8  # the box's limit is somewhere under the size that failed
 STEP = 1024  # tokens
 SMALLEST_WINDOW = 2048  # under this, the prompt's size is not the trouble
 NOT_AN_API = "check that `url` is the server's OpenAI-compatible address, with the right port and scheme"
@@ -42,9 +42,9 @@ FREE_MEMORY = f"{CURES[Cause.MEMORY_CEILING].capitalize()}."
 
 
 @dataclass(frozen=True, slots=True)
-class MemoryCure:
+class Setting:
     purpose: str
-    settings: Json  # to merge into the config
+    values: Json  # to merge into the config
     sentence: str = ""  # both in words, if the cure bears on a prompt's size
 
 
@@ -53,32 +53,27 @@ def cure_for(verdict: Verdict) -> str:
     return next((CURES[key] for key in keys if key in CURES), "see the server's log")
 
 
-def window_under(refused: int) -> int:
-    return int(refused * HEADROOM) // STEP * STEP
+def window_under(refused: PromptSize, served: int) -> int:
+    """A window that shortens the refused prompt, and none that the box has served. It is 0 where there is none."""
+    window = max(int(refused.least * HEADROOM) // STEP * STEP, served)
+    return window if refused.can_be_shortened and SMALLEST_WINDOW <= window < refused.likely else 0
 
 
-def memory_cures(backend: Backend, model: str, refused: int, routes: Iterable[Route]) -> Iterator[MemoryCure]:
-    """Yields the settings that would change something, the lossless ones first. `refused` is in the box's tokens."""
+def memory_cures(backend: Backend, model: str, window: int, routes: list[str], had_overlap: bool) -> Iterator[Setting]:
+    """Yields the settings that bear on what was seen, the lossless ones first."""
     listed = backend.inventory.models if backend.inventory else {}
     holds_others = any(info.loaded for name, info in listed.items() if name != model)
     if holds_others and Ability.UNLOAD in abilities(backend.engine) and not backend.config.evict_idle:
-        yield MemoryCure(
+        yield Setting(
             "Unload idle models to make room",
             {"backends": {backend.name: {"evict_idle": True}}},
             f"Set `evict_idle: true` on the backend `{backend.name}`, so that idle models make room.",
         )
-    if backend.config.max_concurrency != 1:
-        yield MemoryCure("If requests overlap, run one at a time", {"backends": {backend.name: {"max_concurrency": 1}}})
-    window = window_under(refused)
-    served = (route for route in routes if Target(backend.name, model) in route.targets)
-    names = [route.name for route in served if (route.context_window or refused) > window]
-    if names and window >= SMALLEST_WINDOW:
-        yield MemoryCure(
+    if had_overlap and backend.config.max_concurrency != 1:
+        yield Setting("Run one request at a time", {"backends": {backend.name: {"max_concurrency": 1}}})
+    if window and routes:
+        yield Setting(
             "Shorten long conversations sooner",
-            {"models": {name: {"context_window": window} for name in names}},
-            f"Set `context_window: {window}` or less on the model `{'` or `'.join(names)}`, to shorten longer chats.",
+            {"models": {name: {"context_window": window} for name in routes}},
+            f"Set `context_window: {window}` or less on the model `{'` or `'.join(routes)}`, to shorten longer chats.",
         )
-
-
-def cures(backend: Backend, model: str, wall: int, routes: Iterable[Route]) -> list[str]:
-    return [FREE_MEMORY, *(cure.sentence for cure in memory_cures(backend, model, wall, routes) if cure.sentence)]

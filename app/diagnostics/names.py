@@ -1,5 +1,6 @@
 """The model names that the config uses, and which of them lead nowhere."""
 
+import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -47,11 +48,15 @@ def unserved_cure(fleet: Fleet, name: str) -> str:
 
 
 def name_cure(name: str, known: Iterable[str]) -> str:
+    return f"correct the name{_hint(name, tuple(known))}, or install that model"
+
+
+@functools.lru_cache(maxsize=64)  # it is asked after every probe, and is slow on a cloud's list
+def _hint(name: str, known: tuple[str, ...]) -> str:
     by_lower_case = {each.lower(): each for each in known}
     containing = [each for each in by_lower_case if name.lower() in each]
     closest = nearest(name, by_lower_case, LEAST_LIKENESS) or nearest(name, containing)
-    hint = f" (the nearest is {by_lower_case[closest]})" if closest else ""
-    return f"correct the name{hint}, or install that model"
+    return f" (the nearest is {by_lower_case[closest]})" if closest else ""
 
 
 def is_missing(backend: Backend, model: str) -> bool:

@@ -60,6 +60,8 @@ class Backend:
         self._assumed_slots = LRUCache[str, AssumedSlots](MAX_MODELS)
         self.was_heard = False  # since the last probe: a box that is too busy for one is still alive
         self.has_filled_a_pool = False  # an error has shown that its requests share a cache
+        self.answers_unlisted = False  # it has answered while it listed no models
+        self._has_listing = False  # some servers have no such route
         self._clock = clock
         self._missed_probes = 0
         self._probing = asyncio.Lock()
@@ -108,6 +110,11 @@ class Backend:
     @property
     def takes_work(self) -> bool:
         return self.up and not self.config.drain
+
+    @property
+    def has_empty_listing(self) -> bool:
+        """It says that it has no models, and no answer has shown otherwise."""
+        return bool(self._has_listing and self.inventory and not self.inventory.models and not self.answers_unlisted)
 
     def is_loaded(self, model: str) -> bool:
         return self._residency.is_loaded(model, self.describe(model).loaded)
@@ -205,6 +212,8 @@ class Backend:
             self._residency.inventoried(loaded, is_busy=bool(self.queue.running))
             if not (inventory.is_partial and self.inventory):
                 self.inventory = inventory
+                self._has_listing = listing.status == 200
+                self.answers_unlisted &= not inventory.models
             for name, info in inventory.models.items():
                 if info.loaded_window:
                     self.stats[name].sizes.observe(info)

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
@@ -42,6 +42,7 @@ class Fleet:
         self.mask = Mask.of(config)
         self.version = 0  # counts edits of the config, and changes in what backends serve
         self.changed = Signal()  # an edit, or a backend that has come up or serves something new
+        self.after_probe: Callable[[], None] = lambda: None
         self._connect = connect
         self.backends = {name: self._new_backend(name, config) for name in config.backends}
         self._first_probes = [backend.probed for backend in self.backends.values()]
@@ -187,9 +188,10 @@ class Fleet:
             state = (backend.up, backend.engine, windows)
             if backend.up and (state != told or not was_up):
                 self._announce()
-            if state != told:
-                told = state
-                self._log_state(backend, windows)
+            if state != told and backend.up:
+                self._log_up(backend, windows)
+            told = state
+            self.after_probe()
             if users is None and self.backends.get(backend.name) is not backend:
                 users = set(self._serving)
             interval = self.config.health.interval * (CLOUD_INTERVALS if backend.up and backend.is_cloud else 1)
@@ -199,13 +201,7 @@ class Fleet:
         await backend.aclose()
         del self._watchers[backend]
 
-    def _log_state(self, backend: Backend, windows: dict[str, int | None]) -> None:
-        if backend.problem:
-            why = self.mask.words(backend.problem.message)
-            log("backend down", logging.WARNING, backend=backend.name, reason=backend.problem.reason, detail=why)
-        else:
-            named = [f"{name} ({window})" if window else name for name, window in windows.items()]
-            models = ", ".join(named[:MAX_LOGGED]) + (
-                f" and {len(named) - MAX_LOGGED} more" * (len(named) > MAX_LOGGED)
-            )
-            log("backend up", backend=backend.name, url=backend.config.url, engine=backend.engine.name, models=models)
+    def _log_up(self, backend: Backend, windows: dict[str, int | None]) -> None:
+        named = [f"{name} ({window})" if window else name for name, window in windows.items()]
+        models = ", ".join(named[:MAX_LOGGED]) + f" and {len(named) - MAX_LOGGED} more" * (len(named) > MAX_LOGGED)
+        log("backend up", backend=backend.name, url=backend.config.url, engine=backend.engine.name, models=models)

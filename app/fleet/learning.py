@@ -90,6 +90,7 @@ class Learner:
             if stats.failing:
                 log("target taken back", backend=target.backend, model=target.model)
         stats.failing = 0
+        backend.answers_unlisted = not (backend.inventory and backend.inventory.models)
         backend.down_since = None  # some servers refuse the probe and still answer
         # Only a repair that led to an answer is remembered, and then for each target that called for it.
         for each, its in state.targets.items():

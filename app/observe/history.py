@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from app.core.context import Caller
 from app.core.records import AttemptRecord, Outcome, RequestRecord
-from app.diagnostics.troubles import Troubles
 from engines.chat.json import Json
 
 MINUTES = 60
@@ -84,10 +83,8 @@ class Recent:
         self._ended: dict[Outcome, deque[RequestSummary]] = {outcome: deque(maxlen=KEPT) for outcome in Outcome}
         self._retrying: dict[str, RequestSummary] = {}
         self.hour = Hour()
-        self.troubles = Troubles()
 
     def attempt_ended(self, record: RequestRecord, attempt: AttemptRecord) -> None:
-        self.troubles.note(record, attempt, time.time())
         if attempt.verdict and not record.task:  # nobody reports a task's end
             self._retrying.setdefault(record.id, unfinished(record, RETRYING))
 

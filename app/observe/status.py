@@ -7,16 +7,19 @@ tell of another's prompts. It does see each backend's load, memory and speeds, t
 import asyncio
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.resources import files
+from typing import NamedTuple
 
 from app.accounts.spending import spent_table, utc_day
 from app.accounts.usage import used_on
 from app.core.context import ANYONE, Caller, Route, Target
 from app.core.masking import Mask
-from app.diagnostics.advice import advice, wall_of
-from app.diagnostics.cures import cures
+from app.diagnostics.advice import Checks, hindrance, is_usable
+from app.diagnostics.cures import FREE_MEMORY
 from app.diagnostics.names import is_missing
+from app.diagnostics.troubles import Troubles
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from app.fleet.observations import Observations
@@ -34,10 +37,16 @@ PAGE_FILES = {
 }
 
 
+class ConfigFaults(NamedTuple):
+    refused_edit: str | None = None
+    plugin_errors: Sequence[str] = ()
+    needs_restart: Sequence[str] = ()
+
+
 async def status(
     fleet: Fleet,
-    config_error: str | None,
-    needs_restart: list[str],
+    faults: ConfigFaults,
+    troubles: Troubles,
     recent: Recent,
     kept: KeptRequests,
     caller: Caller = ANYONE,
@@ -59,22 +68,33 @@ async def status(
     )
     spent = None if fleet.store.problem and not fleet.store.is_lasting else spent
     table = fleet.routes()
-    mask = fleet.mask
     routes = [route for route in map(table.for_client, table.names()) if route]
     if not caller.is_admin:
         routes = table.offered_to(caller)
-        config_error = None
-        needs_restart = []
+        faults = ConfigFaults()
+        observations.memory_limits = {}
         spent = None
         used = used and [each for each in used if each.key == caller.name]
+    checks = Checks(fleet, routes, caller)
+    reachable = dict.fromkeys(target for route in routes for target in route.reachable)
     return {
-        "config": {"error": config_error and mask.keys(config_error), "needs_restart": needs_restart},
+        "caller": {"name": caller.name or None, "admin": caller.is_admin} if fleet.config.api_keys else None,
+        "config": _config(faults, fleet.mask),
         "backends": [
-            _backend(backend, routes, observations, mask, caller) | {"paid": _paid(backend, spent)}
+            _backend(backend, fleet.mask)
+            | {
+                "models": [
+                    _target(fleet, target, observations, caller)
+                    | _memory(fleet, target, observations, checks, troubles)
+                    for target in reachable
+                    if target.backend == backend.name
+                ],
+                "paid": _paid(backend, spent),
+            }
             for backend in fleet.backends.values()
         ],
         "models": [_route(fleet, route) for route in routes],
-        "advice": [asdict(each) for each in advice(fleet, routes, observations, recent.troubles, caller)],
+        "advice": [asdict(each) for each in checks.all(troubles, observations.memory_limits)],
         "running": [as_seen_by(caller, each) for each in running],
         "running_count": len(under_way),
         "hour": recent.hour.minutes(time.time()),
@@ -92,17 +112,22 @@ def _to_fill_up(listed: list[Json], earlier: list[Json]) -> list[Json]:
     return sorted(chosen, key=lambda each: each["time"], reverse=True)
 
 
+def _config(faults: ConfigFaults, mask: Mask) -> Json:
+    edit = faults.refused_edit and mask.keys(faults.refused_edit)
+    plugins = [mask.keys(each) for each in faults.plugin_errors]
+    error = "\n".join(filter(None, (edit, *plugins))) or None
+    return {"error": error, "refused_edit": edit, "plugin_errors": plugins, "needs_restart": list(faults.needs_restart)}
+
+
 def _paid(backend: Backend, spent: dict[str, int] | None) -> Json | None:
     if not (paid := backend.config.paid):
         return None
     return {"daily_tokens": paid.daily_tokens, "spent": None if spent is None else spent.get(backend.name, 0)}
 
 
-def _backend(backend: Backend, routes: list[Route], observations: Observations, mask: Mask, caller: Caller) -> Json:
+def _backend(backend: Backend, mask: Mask) -> Json:
     inventory = backend.inventory
     problem = backend.problem
-    reachable = (target for route in routes for target in route.reachable)
-    models = dict.fromkeys(target.model for target in reachable if target.backend == backend.name)
     return {
         "name": backend.name,
         "state": "up" if backend.up else "down" if problem else "starting",
@@ -115,13 +140,22 @@ def _backend(backend: Backend, routes: list[Route], observations: Observations, 
         "turn_tokens": backend.queue.budget,
         "memory_used": inventory.memory_used if inventory and backend.up else None,  # a survey outlives an outage
         "memory_limit": inventory and inventory.memory_limit,
-        "models": [_target(backend, model, routes, observations, caller) for model in models],
     }
 
 
-def _target(backend: Backend, model: str, routes: list[Route], observations: Observations, caller: Caller) -> Json:
-    target = Target(backend.name, model)
-    wall = wall_of(backend, model, observations) if caller.is_admin else None
+def _memory(fleet: Fleet, target: Target, observations: Observations, checks: Checks, troubles: Troubles) -> Json:
+    if not (limit := observations.memory_limits.get(target)):
+        return {"wall": None, "cures": []}
+    settings = checks.memory_settings(target, troubles, limit) or []
+    return {
+        "wall": max(1, round(limit * fleet.backends[target.backend].stats[target.model].token_ratio)),
+        "cures": [FREE_MEMORY, *(each.sentence for each in settings if each.sentence)],
+    }
+
+
+def _target(fleet: Fleet, target: Target, observations: Observations, caller: Caller) -> Json:
+    backend = fleet.backends[target.backend]
+    model = target.model
     stats = backend.stats[model]
     return {
         "name": model,
@@ -129,8 +163,7 @@ def _target(backend: Backend, model: str, routes: list[Route], observations: Obs
         "loaded": backend.describe(model).loaded,
         "missing": is_missing(backend, model),
         "set_aside": target in observations.ejected,
-        "wall": wall,
-        "cures": cures(backend, model, wall, routes) if wall else [],
+        "hindrance": hindrance(fleet, target),
         "prefill_speed": rounded(stats.speeds.prefill),
         "decode_speed": rounded(stats.speeds.decode),
         "load_seconds": rounded(stats.speeds.load),
@@ -148,6 +181,7 @@ def _route(fleet: Fleet, route: Route) -> Json:
     configured = fleet.config.models.get(route.name)
     return {
         "name": route.name,
+        "usable": is_usable(fleet, route),
         "window": fleet.largest_window(route),
         "targets": [str(target) for target in route.targets],
         "fallbacks": [fallback.name for fallback in route.fallbacks],

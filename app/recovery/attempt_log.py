@@ -5,10 +5,19 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from app.core.context import RequestContext
-from app.core.records import NO_TOKENS, Action, AttemptRecord, CompressionReport, Observer, RequestRecord
+from app.core.records import (
+    NO_SIZE,
+    NO_TOKENS,
+    Action,
+    AttemptRecord,
+    CompressionReport,
+    Observer,
+    PromptSize,
+    RequestRecord,
+)
 from app.policy.state import RecoveryState
 from app.policy.steps import Accept, AttemptPlan, Compress, Evict, GiveUp, Prepare, Queue, Send, Step, Wait
-from app.policy.window import fits, seems_too_small
+from app.policy.window import fits, least_tokens, seems_too_small
 from app.rewrite.repairs.table import Repair
 from app.scheduling.candidate import Candidate
 from classifier import Verdict
@@ -27,6 +36,7 @@ class AttemptLog:
         self._previous: AttemptPlan | None = None
         self._began: float | None = None  # the attempt under way
         self._chosen = ""
+        self._size = NO_SIZE
         self._counted: set[Repair] = set()
         self._remedied = False  # since the previous attempt
         self._unreported: AttemptRecord | None = None  # its line waits for what is done about it
@@ -72,6 +82,11 @@ class AttemptLog:
         self._name_target(plan, repairs, state)
         self._counted.update(repairs)
         self._chosen = "a fallback" if candidate.fallback else candidate.why
+        self._size = PromptSize(
+            estimated=state.estimate_as_asked(candidate, plan.compressed),
+            least=least_tokens(state, plan),
+            can_be_shortened=state.may_compress,
+        )
         self._previous = plan
         self._remedied = False
         self._began = began
@@ -81,9 +96,8 @@ class AttemptLog:
 
     def failed(self, status: int | None, masked: Verdict, prompt: int) -> None:
         note = DOUBT if masked.is_doubted else ""
-        self._unreported = replace(
-            self._ended("failed"), status=status, verdict=masked, note=note, refused_tokens=prompt
-        )
+        self._size = self._size._replace(likely=prompt)
+        self._unreported = replace(self._ended("failed"), status=status, verdict=masked, note=note)
 
     def close(self) -> None:
         """No attempt goes without its record, however the request ends."""
@@ -113,6 +127,7 @@ class AttemptLog:
             chosen=self._chosen,
             queued=self.seconds_queued,
             tokens=self.tokens,
+            size=self._size,
         )
         self._began = None
         self.seconds_queued = 0

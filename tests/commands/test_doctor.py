@@ -53,9 +53,9 @@ async def test_each_problem_has_its_cure_and_no_key_is_printed(box, doctor, tmp_
         "the server reports 2,048",
         "it refuses the key Cure: set this backend's `api_key`",
         "Cure: start the server",
-        "a/qwen3-codr is not listed Cure: correct the name (the nearest is Qwen3-Coder)",
-        "fallback: a/tny is not listed",
-        "task compression: a/tinny is not listed",
+        "that model (for coder) Cure: correct the name (the nearest is Qwen3-Coder)",
+        "a/tny cannot be used: its box does not have that model (for coder)",
+        "a/tinny cannot be used: its box does not have that model (for task compression)",
         "warning coder: off/m was not checked",
         "8 problems, 2 warnings.",
     ):
@@ -68,12 +68,24 @@ async def test_each_problem_has_its_cure_and_no_key_is_printed(box, doctor, tmp_
 async def test_names_that_lead_nowhere_and_a_config_that_does_not_load(box, doctor):
     a = await box("omlx", {"coder": 8192})
     status, said = await doctor(backends=[a.url], models={"codr": {"fallbacks": ["gone"]}})
-    assert (status, said.count("no backend lists")) == (1, 2)
-    assert "codr Cure: correct the name (the nearest is coder)" in said
+    assert (status, said.count("no box has a model of that name")) == (1, 2)
+    assert "(for codr) Cure: correct the name (the nearest is coder)" in said
     status, said = await doctor(backends=[a.url], compression="mine")
     assert (status, "none named 'mine'" in said) == (1, True)
     status, said = await doctor(backend=[a.url])
     assert (status, "backends" in said) == (1, True)
+
+
+async def test_it_tells_the_pages_notices_of_a_drained_and_an_empty_box(box, doctor):
+    drained, empty = backend(await box(), drain=True), backend(await box(models={}))
+    status, said = await doctor(backends={"a": drained, "b": empty})
+    assert (status, "PROBLEM a is draining, and no other" in said, "warning b lists no models" in said) == (
+        1,
+        True,
+        True,
+    )
+    assert (await doctor(backends={"a": drained, "b": backend(await box())}))[0] == 0
+    assert (await doctor(backends={"b": empty}))[0] == 1
 
 
 async def test_with_no_config_it_looks_on_the_usual_ports(box, doctor, usual_ports, serve):

@@ -1,17 +1,20 @@
 """What the page remembers stays small, and is forgotten in time."""
 
-from app.core.records import PHASES_AT_EACH_END, AttemptRecord, Outcome, RequestRecord
+from app.core.records import PHASES_AT_EACH_END, AttemptRecord, Outcome, PromptSize, RequestRecord
 from app.diagnostics.troubles import KEPT, LASTS, Troubles
 from app.observe.described import describe_request
 from app.observe.history import RUNNING, Hour, unfinished
 from classifier import Cause, Reason, Verdict
+from tests.support.mocked import mocked_fleet
+
+MEMORY = Verdict(Reason.OVERLOADED, cause=Cause.MEMORY_CEILING)
 
 
-def refusal(tokens, model="m"):
-    verdict = Verdict(Reason.OVERLOADED, cause=Cause.MEMORY_CEILING)
-    return AttemptRecord(
-        number=1, backend="a", model=model, seconds=0.1, result="failed", verdict=verdict, refused_tokens=tokens
-    )
+def attempt(troubles, verdict=None, tokens=1, model="m"):
+    size = PromptSize(tokens, tokens, tokens)
+    result = "failed" if verdict else "ok"
+    ended = AttemptRecord(number=1, backend="a", model=model, seconds=0.1, result=result, verdict=verdict, size=size)
+    troubles.attempt_ended(RequestRecord("/"), ended)
 
 
 def test_the_hour_holds_sixty_minutes_and_the_waits_of_answers_alone():
@@ -25,18 +28,33 @@ def test_the_hour_holds_sixty_minutes_and_the_waits_of_answers_alone():
 
 
 def test_the_size_behind_advice_moves_only_when_the_advice_would_fail():
-    troubles, sizes = Troubles(), []
+    troubles, sizes = Troubles(mocked_fleet()[0]), []
     for tokens in (10_000, 8000, 20_000, 7000):
-        troubles.note(RequestRecord("/"), refusal(tokens), 0)
-        sizes += [each.refused_tokens for each in troubles.lasting(0)]
+        attempt(troubles, MEMORY, tokens)
+        sizes += [each.refusals[0].least for each in troubles.holding()]
     assert sizes == [10_000, 10_000, 10_000, 7000]
+    for tokens, left in ((6000, [7000]), (7000, [20_000]), (20_000, [])):
+        attempt(troubles, tokens=tokens)
+        assert [each.refusals[0].least for each in troubles.holding()] == left
+
+
+def test_a_failure_that_comes_and_goes_is_told_until_it_has_stayed_away_for_longer():
+    troubles, told = Troubles(mocked_fleet()[0]), ""
+    for step in "xxx.x..x...":
+        attempt(troubles, Verdict(Reason.SERVER_ERROR) if step == "x" else None)
+        told += "!" if troubles.holding() else " "
+    assert told == "  ! !! !!! "
 
 
 def test_troubles_are_capped_and_pass():
-    troubles = Troubles()
+    now = 0
+    troubles = Troubles(mocked_fleet(lambda: now)[0])
     for number in range(2 * KEPT):
-        troubles.note(RequestRecord("/"), refusal(1, str(number)), 0)
-    assert (len(troubles.lasting(LASTS)), troubles.lasting(LASTS + 1)) == (KEPT, [])
+        attempt(troubles, MEMORY, model=str(number))
+    now = LASTS
+    assert len(troubles.holding()) == KEPT
+    now += 1
+    assert troubles.holding() == []
 
 
 def test_a_long_timeline_keeps_its_two_ends():

@@ -9,10 +9,11 @@ import pytest
 
 from app.core.context import Target
 from app.core.records import AttemptRecord, Observer, Outcome, RequestRecord
+from app.diagnostics.troubles import Troubles
 from app.observe.described import describe_request
 from app.observe.history import KEPT, LISTED, Recent
 from app.observe.kept import KeptRequests
-from app.observe.status import status
+from app.observe.status import ConfigFaults, status
 from classifier import Reason, Verdict
 from engines.inference.contract import Inventory, ModelInfo
 from engines.inference.registry import ENGINES
@@ -72,9 +73,9 @@ def test_a_long_retry_is_shown_once_by_its_two_ends_and_a_task_is_not_kept():
 @pytest.mark.parametrize(
     ("engine", "other_loaded", "evicts", "window", "wall", "settings"),
     [
-        ("omlx", True, False, None, 10_000, ["evict_idle: true", "context_window: 7168"]),
-        ("omlx", True, True, 9000, 10_000, ["context_window: 7168"]),
-        ("omlx", False, False, 7168, 10_000, []),
+        ("omlx", True, False, None, 10_000, ["evict_idle: true", "context_window: 2048"]),
+        ("omlx", True, True, 9000, 10_000, ["context_window: 2048"]),
+        ("omlx", False, False, 2048, 10_000, []),
         ("ollama", True, False, None, 2000, []),
     ],
 )
@@ -90,7 +91,9 @@ async def test_a_wall_offers_only_cures_that_would_help(engine, other_loaded, ev
     observations.limit_memory(Target("a", "m"), wall / 2)
     observations.eject(Target("a", "other"))
 
-    walled, other = (await status(fleet, None, [], Recent(), KeptRequests(fleet.store)))["backends"][0]["models"]
+    walled, other = (await status(fleet, ConfigFaults(), Troubles(fleet), Recent(), KeptRequests(fleet.store)))[
+        "backends"
+    ][0]["models"]
     assert (walled["wall"], walled["set_aside"]) == (wall, False)
     assert walled["cures"][0].startswith("Free memory")
     assert re.findall(r"`(\w+: \w+)`", " ".join(walled["cures"])) == settings
@@ -124,7 +127,7 @@ async def test_status_tells_the_story_and_no_secret(box, serve):
     assert whole["requests"][0]["attempts"][-1]["note"].startswith("Free memory")
     assert [backend["state"] for backend in whole["backends"]] == ["up", "down"]
     assert whole["backends"][1]["problem"]["detail"] == "[key] is wrong"
-    assert whole["models"][0] == {"name": "coder", "window": 8192, **models["coder"]}
+    assert whole["models"][0] == {"name": "coder", "usable": True, "window": 8192, **models["coder"]}
     [found] = (await report(request_id=fell_back.headers["x-request-id"]))["requests"]
     assert [(each["backend"], each["then"]) for each in found["attempts"][-2:]] == [("a", "fallback"), ("b", None)]
     assert [each["chosen"] for each in found["attempts"][-2:]] == ["the only target", "a fallback"]

@@ -62,7 +62,7 @@ async def get_status(exchange: TheExchange, request_id: str | None = None) -> Re
     caller = exchange.caller
     recent = service.recent.seen_by(caller)
     body = await status(
-        service.fleet, service.config_faults, service.needs_restart, recent, service.kept, caller, request_id
+        service.fleet, service.config_faults, service.troubles, recent, service.kept, caller, request_id
     )
     # As ASCII, since a backend's words can hold half a surrogate pair.
     return Response(json.dumps(body), headers=PAGE_HEADERS, media_type="application/json")

@@ -6,7 +6,7 @@ import asyncio
 from app.commands.configured import add_serving_arguments, given_config, probed_fleet
 from app.commands.doctor.backends import check_backend, check_sharing
 from app.commands.doctor.findings import Finding, Report, ok, problem, warning
-from app.commands.doctor.routes import check_aliases, check_routes, configured_targets
+from app.commands.doctor.routes import check_aliases, check_routes, configured_targets, routes_in_use
 from app.commands.doctor.setup import check_default_state, check_listen, check_plugins, check_state
 from app.commands.doctor.trial import Trial
 from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
@@ -15,6 +15,7 @@ from app.config import NoBackends as NoBackends
 from app.config.values import IN_MEMORY
 from app.core import logs
 from app.core.masking import Mask
+from app.diagnostics.advice import Checks
 from app.diagnostics.names import Reference, references
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
@@ -76,11 +77,14 @@ async def _examine_fleet(
     by_tasks = (Reference(model, f"task {key}") for key, model in task_models.items() if model != DEFAULT_MODEL)
     used = [*references(fleet.config), *by_tasks]
     targets = configured_targets(fleet, used)
+    checks = Checks(fleet, routes_in_use(fleet, used))
     named = {name: [target.model for target in targets if target.backend == name] for name in fleet.backends}
     for name, backend in fleet.backends.items():
-        findings = check_backend(backend, report.mask, fleet.config.stream.resume, set(named[name]))
+        findings = check_backend(
+            backend, report.mask, fleet.config.stream.resume, set(named[name]), checks.of_backend(backend)
+        )
         report.section(f"Backend {name} ({backend.config.url})", [*findings, *check_sharing(backend.config, has_state)])
-    report.section("Models", [*check_routes(fleet, used), *check_aliases(fleet)])
+    report.section("Models", [*check_routes(fleet, used, checks), *check_aliases(fleet)])
     for name, backend in fleet.backends.items():
         if tries and backend.up:
             report.section(f"Trying {name}", await _try(backend, named[name], report.mask, fleet.config))

@@ -2,18 +2,19 @@
 
 import ipaddress
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import httpx
 
-from app.commands.doctor.findings import Finding, note, ok, problem, warning
+from app.commands.doctor.findings import Finding, advised, note, ok, warning
 from app.commands.printing import counted, window_text
 from app.config import BackendConfig
 from app.core.masking import Mask
-from app.diagnostics.cures import NOT_AN_API, cure_for
+from app.diagnostics.advice import Advice
+from app.diagnostics.names import is_missing
 from app.fleet.backend import Backend
 from app.fleet.transport import is_local
-from classifier import Cause, Reason, Verdict
+from classifier import Reason, Verdict
 from engines.inference.registry import Ability, abilities
 
 MAX_SHOWN = 20  # models
@@ -37,19 +38,21 @@ def told(verdict: Verdict, mask: Mask) -> str:
     return f"{verdict.cause or verdict.reason}: {mask.words(verdict.message) or 'no message'}"
 
 
-def check_backend(backend: Backend, mask: Mask, resumes: bool, named: set[str]) -> Iterator[Finding]:
+def check_backend(
+    backend: Backend, mask: Mask, resumes: bool, named: set[str], notices: Iterable[Advice] = ()
+) -> Iterator[Finding]:
     """`named` are the models that the config names on it."""
     if backend.problem:
-        yield _why_down(backend, backend.problem, mask)
+        may_quote_the_key = backend.problem.reason is Reason.AUTH
+        yield from (advised(each, "" if may_quote_the_key else told(backend.problem, mask)) for each in notices)
         yield from _check_privacy(backend)
         return
     yield ok(f"reachable; engine {backend.engine.name}; {'key not refused' if backend.config.api_key else 'no key'}")
     if backend.inventory and backend.inventory.wants_a_key:
         yield warning("its status wants a key, so failwise cannot see what is loaded", "set this backend's `api_key`")
     listed = list(backend.inventory.models if backend.inventory else ())
-    if not listed and not named:
-        yield warning("it lists no models", f"install one there, or {NOT_AN_API}")
-    elif not backend.config.discover and not named:
+    yield from map(advised, notices)
+    if listed and not backend.config.discover and not named:
         yield warning("nothing uses it", "name it in a model's `targets` or `fallbacks`, or set `discover: true`")
     models = [name for name in listed if backend.config.discover or name in named]
     yield from (ok(_model_line(backend, name)) for name in models[:MAX_SHOWN])
@@ -58,22 +61,9 @@ def check_backend(backend: Backend, mask: Mask, resumes: bool, named: set[str]) 
     yield from _check_windows(backend, models)
     if resumes and models:
         yield _check_continuing(backend, models)
-    if in_use := [*models, *(name for name in named if _may_answer_to(backend, name))]:
+    if in_use := [*models, *(name for name in named if not is_missing(backend, name))]:
         yield from _check_abilities(backend, in_use)
     yield from _check_privacy(backend)
-
-
-def _may_answer_to(backend: Backend, name: str) -> bool:
-    """A mistyped name says nothing about the engine."""
-    inventory = backend.inventory
-    return not (inventory and inventory.models) or backend.engine.describe(inventory, name) is not None
-
-
-def _why_down(backend: Backend, verdict: Verdict, mask: Mask) -> Finding:
-    if verdict.reason is Reason.AUTH:  # its words may quote part of the key
-        return problem("it refuses the key" if backend.config.api_key else "it wants a key", cure_for(verdict))
-    passing = verdict.cause in (Cause.MODEL_LOADING, Cause.BUSY)
-    return (warning if passing else problem)(f"not up ({told(verdict, mask)})", cure_for(verdict))
 
 
 def _model_line(backend: Backend, name: str) -> str:
@@ -149,7 +139,7 @@ def _is_on_lan(host: str) -> bool:
 
 def check_sharing(backend: BackendConfig, has_state: bool) -> Iterator[Finding]:
     if backend.drain:
-        yield note("it is draining, so it gets no new requests", "remove `drain` to put it back in use")
+        yield note("it is draining, so it gets no new requests")
     if backend.paid and backend.paid.daily_tokens is not None and not has_state:
         yield warning(
             "its daily cap is kept only in memory, so a restart resets it",

@@ -9,6 +9,7 @@ from enum import StrEnum
 from app.commands.printing import counted
 from app.core.logs import printable
 from app.core.masking import Mask
+from app.diagnostics.advice import Advice
 
 WIDTH = 79
 MARGIN = 11
@@ -42,6 +43,12 @@ def warning(text: str, cure: str) -> Finding:
 
 def problem(text: str, cure: str) -> Finding:
     return Finding(Level.PROBLEM, text, cure)
+
+
+def advised(advice: Advice, detail: str = "") -> Finding:
+    """A notice of the status page."""
+    text = f"{advice.title} ({detail})" if detail else advice.title
+    return (problem if advice.is_grave else warning)(text, advice.cure)
 
 
 class Report:

@@ -1,12 +1,14 @@
 """Whether the names in the config lead to models. No I/O."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from app.commands.doctor.findings import Finding, ok, problem, warning
+from app.commands.doctor.findings import Finding, advised, ok, problem, warning
 from app.commands.printing import listed
-from app.core.context import Target
-from app.diagnostics.names import Reference, is_to_another_model, name_cure, unserved, unserved_cure
+from app.core.context import ANYONE, Route, Target
+from app.diagnostics.advice import Checks
+from app.diagnostics.names import Reference, is_missing, is_to_another_model
 from app.fleet.backend import Backend
 from app.fleet.fleet import Fleet
 from engines.inference.registry import GENERIC
@@ -14,28 +16,36 @@ from engines.inference.registry import GENERIC
 MAX_NAMED = 3  # of the ids that take an alias's names
 
 
+def routes_in_use(fleet: Fleet, used: list[Reference]) -> list[Route]:
+    """Those that clients can ask for, and those of the tasks."""
+    routes = fleet.routes()
+    by_tasks = ((each.owner, routes.for_config(each.name)) for each in used if each.owner not in fleet.config.models)
+    return [*routes.offered_to(ANYONE), *(replace(route, name=task) for task, route in by_tasks if route)]
+
+
 def configured_targets(fleet: Fleet, used: list[Reference]) -> list[Target]:
     routes = filter(None, (fleet.routes().for_config(reference.name) for reference in used))
     return list(dict.fromkeys(target for route in routes for target in route.targets))
 
 
-def check_routes(fleet: Fleet, used: list[Reference]) -> Iterator[Finding]:
+def check_routes(fleet: Fleet, used: list[Reference], checks: Checks) -> Iterator[Finding]:
     routes = fleet.routes()
-    leading_nowhere = set(unserved(fleet, used))
+    for notice in checks.of_names(used):
+        yield advised(notice, f"for {listed(notice.models, MAX_NAMED)}")
     for reference in used:
         name = reference.name
         place = f"{reference.owner}, fallback" if reference.fallback_path else reference.owner
-        if reference in leading_nowhere:
-            yield problem(f"{place}: no backend lists {name}", unserved_cure(fleet, name))
-        elif is_to_another_model(fleet.config, reference):
+        if is_to_another_model(fleet.config, reference):
             yield ok(f"{place}: {name} is a model of this config")
         elif (route := routes.for_config(name)) and route.targets:
-            yield from (_check_target(fleet, place, target) for target in route.targets)
-        else:
-            silent = ", ".join(fleet.never_answered())
+            present = (each for each in route.targets if not is_missing(fleet.backends[each.backend], each.model))
+            yield from (_check_target(fleet, place, target) for target in present)
+        elif silent := ", ".join(fleet.never_answered()):
             yield warning(f"{place}: no backend that is up lists {name}", f"see {silent} above")
-    if not routes.names() and all(backend.up for backend in fleet.backends.values()):
-        yield problem("there is no model to serve", "install one on a backend, or name one under `models`")
+    if not routes.names() and all(
+        backend.inventory and backend.inventory.models for backend in fleet.backends.values()
+    ):
+        yield problem("there is no model to serve", "name one under `models`, or set `discover: true` on a backend")
 
 
 def check_aliases(fleet: Fleet) -> Iterator[Finding]:
@@ -66,6 +76,4 @@ def _check_target(fleet: Fleet, place: str, target: Target) -> Finding:
         return ok(f"{place}: {target} is listed")
     if backend.engine.describe(backend.inventory, target.model):
         return ok(f"{place}: {target} is not listed, but {backend.name} answers to that name")
-    if not backend.inventory.models:
-        return warning(f"{place}: {target} was not checked, as {backend.name} lists no models", "run with --try")
-    return problem(f"{place}: {target} is not listed", name_cure(target.model, backend.inventory.models))
+    return warning(f"{place}: {target} was not checked, as {backend.name} lists no models", "run with --try")
