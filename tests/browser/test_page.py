@@ -37,7 +37,7 @@ async def test_a_failover_appears_and_redraws_leave_the_reader_alone(box, serve,
 
     await page.get_by_role("searchbox").fill(f" {request_id} ")
     await expect(page.locator("#trouble .state")).to_have_text(["recovered"])
-    await page.get_by_role("searchbox").fill("req_none")
+    await page.get_by_role("searchbox").fill("req_" + "0" * 20)
     await expect(page.locator("#hint")).to_contain_text("No recent request has this id")
     await page.get_by_role("searchbox").clear()
 
@@ -74,7 +74,7 @@ async def test_the_key_is_asked_for_and_a_backends_markup_stays_text(box, serve,
     await page.reload()  # the tab remembers the key
 
     await page.locator("#trouble summary").click()
-    for place in ("#trouble samp", "#backends", "#models"):
+    for place in ("#trouble .timeline samp", "#backends", "#models"):
         await expect(page.locator(place)).to_contain_text(SCRIPT)
     assert await page.locator("body script, body img").count() == 0
     assert await page.evaluate("document.documentElement.scrollWidth") <= 340

@@ -38,7 +38,7 @@ async def sign_in(page, proxy, name):
 @pytest.mark.parametrize("fault", [Abort(after=3), MemoryRefusal()])
 async def test_memory_trouble_gets_advice_though_the_request_recovered(box, serve, page, fault):
     a = await box("omlx")
-    proxy = await serve(a, models=CODER)
+    proxy = await serve(a, await box("omlx"), models={"coder": {"targets": ["a/m", "b/m"]}})
     await page.goto(proxy.url)
     await expect(page.locator("#all-well")).to_be_visible()
     a.fail(fault)
@@ -191,8 +191,11 @@ async def test_what_runs_the_plot_and_the_advice_are_shown_only_to_their_owner_a
     proxy = await serve(
         backends={"a": backend(a, max_concurrency=1)}, api_keys=keys(ops={"admin": True}, ann={}, bob={})
     )
-    a.fail(MemoryRefusal())
+    a.fail(MemoryRefusal(), times=None)
     await proxy.chat(conversation(5000), headers=key("bob"))
+    a.heal()
+    a.fail(MemoryRefusal())
+    await proxy.chat(headers=key("bob"))
     a.fail(Frozen())
     asked = len(a.requests)
     stuck = asyncio.create_task(proxy.chat(headers=key("bob")))
@@ -226,10 +229,10 @@ async def test_changes_that_keep_the_cache_are_named(box, serve, page):
     await expect(story).to_contain_text("Changed to keep the box's cache: moved_fragment")
 
 
-async def test_a_model_that_cannot_be_used_comes_before_one_that_recovered(box, serve, page):
+async def test_a_model_that_cannot_be_used_comes_before_one_that_is_short_of_memory(box, serve, page):
     a = await box("omlx")
     proxy = await serve(a, models=CODER | {"other": {"targets": ["a/absent"]}})
-    a.fail(MemoryRefusal())
+    a.fail(MemoryRefusal(), times=None)
     await proxy.chat(conversation(5000), model="coder")
     await page.goto(proxy.url)
     await expect(page.locator("#notices")).to_contain_text(re.compile("a/absent cannot be used.*a/m runs out"))

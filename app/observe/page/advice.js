@@ -5,13 +5,6 @@ import { count, counted, dotted, failure, sentence } from "./words.js";
 
 const MISSES_SHOWN = 3; // conversations, for each target
 const NAMES_SHOWN = 4;
-const KINDS = {
-  down: ["bad", ({ subject }) => `${subject} is down`],
-  missing: ["bad", ({ subject }) => `${subject} cannot be used: its box does not have that model`],
-  unserved: ["bad", ({ subject }) => `${subject} cannot be used: no box has a model of that name`],
-  memory: ["warn", ({ subject }) => `${subject} runs out of memory`],
-  failing: ["warn", ({ subject, cause }) => `${subject} keeps failing: ${failure(cause)}`],
-};
 
 /** On a phone they start folded, to leave the first screen to the models and the boxes. */
 function notice(key, shade, title, ...body) {
@@ -20,12 +13,11 @@ function notice(key, shade, title, ...body) {
 }
 
 function adviceNotice(advice) {
-  const { kind, subject, cause, models, times, cure, settings } = advice;
-  const [shade, title] = KINDS[kind];
+  const { kind, subject, cause, models, times, title, cure, settings } = advice;
   const names = models.slice(0, NAMES_SHOWN).join(", ") + (models.length > NAMES_SHOWN ? " and others" : "");
-  return notice(dotted(kind, subject, cause), shade, title(advice),
+  return notice(dotted(kind, subject, cause), advice.is_grave ? "bad" : "warn", cause ? `${title}: ${failure(cause)}` : title,
     h("p", "quiet", dotted(names && `Affects requests for ${names}`, times && `${counted(times, "failure")} lately`)),
-    h("p", {}, withCode(sentence(cure)), settings.length && " Or merge one of these into your config:"),
+    h("p", {}, withCode(sentence(cure)), settings.length && ` Or merge ${settings.length > 1 ? "one of these" : "this"} into your config:`),
     h("div", "settings", settings.map(({ purpose, yaml }) =>
       h("div", { "data-key": purpose }, h("p", "quiet", purpose), h("samp", "setting", yaml)))));
 }
@@ -42,8 +34,10 @@ export function notices({ config, backends, advice }) {
     notice(`cache ${backend.name}/${model.name}`, "warn", `Prompts keep missing the cache of ${backend.name}/${model.name}`,
       h("ul", {}, model.cache_misses.slice(0, MISSES_SHOWN).map((miss) => h("li", {}, missInWords(miss)))))));
   return [
-    config.error && notice("error", "bad", "Part of the config is not in use",
-      h("samp", {}, config.error), h("p", {}, "Correct this and save the file; a plugin needs a restart too. Until then, failwise goes on with what works.")),
+    config.refused_edit && notice("edit", "bad", "This edit was not applied", h("samp", {}, config.refused_edit),
+      h("p", {}, "Correct this and save the file. Until then, failwise goes on with the config that it had.")),
+    config.plugin_errors.length && notice("plugins", "bad", "A plugin did not load",
+      h("samp", {}, config.plugin_errors.join("\n")), h("p", {}, "Correct this and restart failwise. Until then, it goes on without.")),
     config.needs_restart.length && notice("restart", "warn",
       `Restart failwise to apply: ${config.needs_restart.join(", ")}`, h("p", {}, "These settings are read only at the start.")),
     ...advice.map(adviceNotice),
@@ -51,8 +45,11 @@ export function notices({ config, backends, advice }) {
   ].filter(Boolean);
 }
 
-export function headline({ backends }, problems) {
+export function headline({ backends, models }, problems) {
   const up = backends.filter((backend) => backend.state === "up").length;
-  const shade = !up ? "bad" : up < backends.length || problems ? "warn" : "good";
-  return [shade, dotted(`${up} of ${counted(backends.length, "backend")} up`, problems && `${problems} to look at`)];
+  const unusable = models.filter((route) => !route.usable).length;
+  const none = unusable === models.length;
+  const shade = !up || none || unusable ? "bad" : up < backends.length || problems ? "warn" : "good";
+  return [shade, dotted(none ? "No model can be used" : unusable && `${counted(unusable, "model")} cannot be used`,
+    `${up} of ${counted(backends.length, "backend")} up`, problems && `${problems} to look at`)];
 }

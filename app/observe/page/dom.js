@@ -1,5 +1,6 @@
 // Building and redrawing nodes.
 
+const HIDDEN = "[…]";
 const SVG = new Set(["svg", "g", "rect", "title"]);
 
 export const $ = (id) => document.getElementById(id);
@@ -51,14 +52,28 @@ export function say(id, text) {
   if ($(id).textContent !== text) $(id).textContent = text; // a screen reader announces each change
 }
 
-/** Scrolls by as much as `redraw` moves the row that is being read. */
+/** Scrolls by as much as `redraw` moves the row that is being read, or else what is first on the screen. */
 export function keepingPlace(redraw) {
   const top = (row) => row.getBoundingClientRect().top;
-  const row = [...document.querySelectorAll(".request:focus-within"), ...document.querySelectorAll(".request[open]")]
+  const row = [".request:focus-within", ".request[open]", ...(scrollY ? ["h2, .request"] : [])]
+    .flatMap((selector) => [...document.querySelectorAll(selector)])
     .find((each) => top(each) < innerHeight && each.getBoundingClientRect().bottom > 0);
   const before = row && top(row);
   redraw();
   if (row?.isConnected && Math.abs(top(row) - before) >= 1) scrollBy(0, top(row) - before);
+}
+
+/** A box's words, or the client's error. */
+export function quoted(text) {
+  const note = `${HIDDEN} hides text that the request or the answer also holds.`;
+  return [h("samp", {}, text), text.includes(HIDDEN) && h("p", { class: "quiet", "data-key": "hidden" }, note)];
+}
+
+/** The first few items, and the rest behind their count. */
+export function folded(items, shown, kind) {
+  const rest = items.slice(shown);
+  return [items.length && h("ul", kind, items.slice(0, shown)),
+    rest.length && h("details", "more", h("summary", {}, `${rest.length} more`), h("ul", kind, rest))].filter(Boolean);
 }
 
 export const chip = (shade, ...text) => h("span", `chip ${shade}`, text);

@@ -7,13 +7,15 @@ import { action, dotted, spaced, tone, took, when, why } from "./words.js";
 const CHAIN_ENDS = 2; // attempts shown at each end of a long chain
 
 export function runningRow(request) {
-  const { id, key, model, task, seconds, first_output: first, timeline } = request;
+  const { id, key, model, task, outcome, seconds, first_output: first, timeline } = request;
   const span = timeline.at(-1);
   const waited = first === null ? `has waited ${took(seconds)}` : `answering, after a wait of ${took(first)}`;
+  const state = outcome === "running"
+    ? [quiet(span ? activity(span) : "starting"), h("span", `push word ${first === null ? "warn" : "good"}`, waited)]
+    : h("span", `push state ${tone(outcome)}`, dotted(outcome, took(seconds)));
   return h("li", { "data-key": `running ${id}` }, h("details", "request running",
     h("summary", {},
-      h("span", "line", h("strong", {}, model ?? "–"), key && h("span", {}, `for ${key}`), task && quiet(`task: ${task}`),
-        quiet(span ? activity(span) : "starting"), h("span", `push word ${first === null ? "warn" : "good"}`, waited))),
+      h("span", "line", h("strong", {}, model ?? "–"), key && h("span", {}, `for ${key}`), task && quiet(`task: ${task}`), state)),
     story(request)));
 }
 

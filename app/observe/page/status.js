@@ -2,18 +2,23 @@
 
 import { headline, notices } from "./advice.js";
 import { $, keepingPlace, patch, say } from "./dom.js";
-import { ailmentsOf, backendCard, routeRow, usageRow } from "./fleet.js";
+import { backendCard, routeList, usageRows } from "./fleet.js";
 import { plot } from "./plot.js";
 import { requestRow, runningRow } from "./requests.js";
-import { dotted, when } from "./words.js";
+import { counted, dotted, when } from "./words.js";
 
 const POLL_EVERY = 1500; // milliseconds
 const PATIENCE = 5000;
 const KEY = "failwise-key";
 const LONGEST_ID = 100; // characters
 const REQUEST_ID = /req_[0-9a-f]+\b/;
+const WHOLE_ID = /^req_[0-9a-f]{20}$/;
+const LISTS = ["notices", "models", "backends", "running", "hour", "trouble", "others", "usage"];
 
 let drawn = []; // requests
+let drawnRunning = [];
+let drawnFor = ""; // the search that `drawn` answers
+let viewer = ""; // the key and its rights
 let lastHeard = null;
 let timer = 0;
 let latestPoll = 0;
@@ -27,36 +32,73 @@ function withRowsInUse(requests) {
   return [...requests, ...kept].sort((a, b) => Date.parse(b.time) - Date.parse(a.time));
 }
 
+/** A running row that is open stays where it is, and tells how its request ended. */
+async function withOpenRows(key, { running, requests }) {
+  const isOpen = ({ id }) => document.querySelector(`[data-key="running ${id}"] > [open]`);
+  const left = drawnRunning.filter((row) => isOpen(row) && !running.some(({ id }) => id === row.id));
+  const ended = await Promise.all(left.map(async (row) => {
+    if (row.outcome !== "running") return row;
+    const found = requests.find(({ id }) => id === row.id) ?? (await fetchStatus(key, row.id)).status?.requests?.[0];
+    return found ?? { ...row, outcome: "ended" }; // a task is not kept
+  }));
+  return [...ended, ...running].sort((a, b) => Date.parse(a.time) - Date.parse(b.time));
+}
+
+function whyNotFound(wanted, caller) {
+  if (!REQUEST_ID.test(wanted)) return "This holds no request id. An id starts with req_, and ends each error message.";
+  if (!WHOLE_ID.test(wanted)) return "This is not a whole id. One has 20 characters after req_.";
+  if (caller && !caller.admin) return "No recent request of this key has this id. An admin can look among the others.";
+  return "No recent request has this id. If this failwise served it, it is in the log.";
+}
+
 let opened = ""; // the id whose row a search has opened, which the reader may close again
 
-function draw(status, wanted) {
-  patch($("usage"), (status.usage ?? []).map(usageRow));
-  $("usage-section").hidden = !status.usage?.length;
+function drawRequests(requests, wanted, hint) {
   const isNew = wanted && wanted !== opened;
-  opened = status.requests.length ? wanted : "";
-  drawn = wanted ? status.requests : withRowsInUse(status.requests);
+  opened = requests.length ? wanted : "";
+  drawn = requests;
+  drawnFor = wanted;
   const isTrouble = ({ outcome, attempts }) =>
     wanted || ["failed", "recovered"].includes(outcome) || attempts.some((attempt) => attempt.verdict);
   const trouble = drawn.filter(isTrouble);
   const others = drawn.filter((request) => !isTrouble(request));
-  const ailments = ailmentsOf(status.backends);
-  const problems = notices(status);
-  const unlisted = status.running_count - status.running.length;
-  announce(...headline(status, problems.length));
-  patch($("notices"), problems);
-  $("all-well").hidden = problems.length > 0;
-  patch($("running"), status.running.map(runningRow));
-  say("running-hint", unlisted ? `And ${unlisted} newer ones.` : status.running_count ? "" : "Nothing.");
-  patch($("hour"), plot(status.hour));
-  patch($("backends"), status.backends.map(backendCard));
   patch($("trouble"), trouble.map(requestRow));
   patch($("others"), others.map(requestRow));
-  patch($("models"), status.models.map((route) => routeRow(route, ailments)));
   $("others-section").hidden = !others.length;
-  $("models-section").hidden = !status.models.length;
   say("trouble-title", wanted ? "Request" : "Failures and recoveries");
-  say("hint", trouble.length ? "" : wanted ? "No recent request has this id. Older ones are in the log." : "None so far.");
+  say("hint", trouble.length ? "" : hint);
   if (isNew && trouble.length) $("trouble").querySelector("details").open = true;
+}
+
+function draw(status, running, wanted) {
+  const { caller, running_count: runningCount } = status;
+  const problems = notices(status);
+  const [shade, summary] = headline(status, problems.length);
+  const unlisted = runningCount - status.running.length;
+  announce(shade, summary);
+  $("viewer").hidden = !caller;
+  say("viewer-name", caller ? `Key: ${caller.name ?? "no name"}${caller.admin ? " (admin)" : ""}` : "");
+  patch($("notices"), problems);
+  $("all-well").hidden = shade !== "good";
+  drawnRunning = running;
+  patch($("running"), running.map(runningRow));
+  say("running-hint", runningCount ? dotted(counted(runningCount, "request"), unlisted && `${unlisted} not listed`) : "Nothing");
+  patch($("hour"), plot(status.hour));
+  patch($("backends"), status.backends.map(backendCard));
+  patch($("models"), routeList(status));
+  $("models-section").hidden = !status.models.length;
+  patch($("usage"), usageRows(status.usage ?? []));
+  $("usage-section").hidden = !status.usage?.length;
+  if (wanted) drawRequests(status.requests, wanted, whyNotFound(wanted, caller));
+  else drawRequests(withRowsInUse(status.requests), "", "None so far.");
+}
+
+/** Nothing that one key was shown is left for the next. */
+function forget() {
+  drawn = [];
+  drawnRunning = [];
+  opened = "";
+  for (const id of LISTS) $(id).replaceChildren();
 }
 
 function announce(shade, text) {
@@ -66,7 +108,13 @@ function announce(shade, text) {
 }
 
 function askForKey(wasWrong) {
+  latestPoll++;
+  clearTimeout(timer);
   sessionStorage.removeItem(KEY);
+  forget();
+  $("wanted").value = "";
+  $("viewer").hidden = true;
+  document.body.classList.remove("stale");
   announce("plain", "A key is needed");
   say("key-error", wasWrong ? "That key was refused." : "");
   $("report").hidden = true;
@@ -93,18 +141,23 @@ async function poll() {
   const pasted = $("wanted").value.trim(); // it may be a whole error message, or a header's line
   const wanted = pasted.match(REQUEST_ID)?.[0] ?? pasted.slice(0, LONGEST_ID);
   const { code, status } = await fetchStatus(key, wanted);
+  const running = status && await withOpenRows(key, status);
   if (mine !== latestPoll) return;
   if (code === 401) return askForKey(Boolean(key));
   if (!document.hidden) timer = setTimeout(poll, POLL_EVERY);
-  $("report").classList.toggle("stale", !status);
+  document.body.classList.toggle("stale", !status);
   if (!status) {
     const trouble = code ? `failwise answers with status ${code}` : "failwise is unreachable";
+    if (wanted !== drawnFor) drawRequests([], wanted, `Requests cannot be looked up while ${trouble}.`);
     return announce("bad", dotted(trouble, lastHeard && `last heard at ${when(lastHeard)}`, "trying again"));
   }
   lastHeard = new Date();
   $("unlock").hidden = true;
   $("report").hidden = false;
-  keepingPlace(() => draw(status, wanted));
+  const before = viewer;
+  viewer = JSON.stringify([key, status.caller]);
+  if (viewer !== before) forget();
+  keepingPlace(() => draw(status, viewer === before ? running : status.running, wanted));
 }
 
 $("unlock").addEventListener("submit", (event) => {
@@ -114,6 +167,7 @@ $("unlock").addEventListener("submit", (event) => {
   say("key-error", "");
   poll();
 });
+$("change-key").addEventListener("click", () => askForKey(false));
 $("find").addEventListener("submit", (event) => event.preventDefault());
 $("wanted").addEventListener("input", poll);
 document.addEventListener("visibilitychange", () => document.hidden || poll());

@@ -1,6 +1,6 @@
 // What happened to this request?
 
-import { h, quiet } from "./dom.js";
+import { h, quiet, quoted } from "./dom.js";
 import { ACTIVITIES, HINDRANCES, action, count, counted, dotted, tone, took, why } from "./words.js";
 
 const WINDOW_FROM = { backend: "as its box reports", config: "by its context_window setting", guess: "judging by what it refused" };
@@ -25,7 +25,7 @@ export function story(request) {
   return h("div", "story",
     h("p", "line", h("code", {}, id), quiet(dotted(path, status && `status ${status}`, reason,
       first !== null && `first output after ${took(first)}`, `${took(request.seconds)} in all`))),
-    message && fact("The client was told", message),
+    message && h("div", { class: "what", "data-key": "told" }, h("strong", {}, "The client was told:"), quoted(message)),
     skipped.map((each) => fact(`Skipped ${each.target}`, `${HINDRANCES[each.why]}.`)),
     shortening && [fact("Did not fit", misfit(shortening)), fact("Lost", loss(shortening, request.compressed)),
       shortening.digest && fact("In their place", `${DIGESTS[shortening.digest]}.`),
@@ -53,29 +53,41 @@ function loss({ messages, lost, lost_between: between, tokens_after: after }, en
     + `The context engine “${engine}” left about ${count(after)} tokens.`;
 }
 
-/** An attempt that failed before it was sent, as on a box that is off, belongs to the step that it failed in. */
+/** Equal steps are one block. An attempt that failed before it was sent belongs to the step that it failed in. */
 function steps({ timeline, attempts, seconds }) {
-  return timeline.map((span) => {
+  const blocks = new Map();
+  for (const span of timeline) {
     const attempt = attempts.find(({ number }) => number === span.attempt);
-    const share = (time) => (100 * time) / (seconds || 1);
-    const x = Math.min(share(span.start), 100 - THINNEST);
-    return h("li", attempt ? tone(attempt.result) : span.attempt ? "info" : "warn",
-      h("div", "when", quiet(`at ${took(span.start)}, for ${took(span.seconds)}`),
-        h("svg", { viewBox: "0 0 100 1", preserveAspectRatio: "none", "aria-hidden": "true" },
-          h("rect", { x, width: Math.max(share(span.seconds), THINNEST), height: 1 }))),
-      h("div", "what", h("p", "line", h("strong", {}, activity(span)),
-        attempt && h("span", "word", attempt.verdict ? why(attempt.verdict) : attempt.result)), attempt && details(attempt)));
+    const kind = JSON.stringify([span.doing, span.target, attempt?.result, attempt?.status, attempt?.verdict]);
+    blocks.set(kind, [...blocks.get(kind) ?? [], { ...span, tried: attempt }]);
+  }
+  const share = (time) => (100 * time) / (seconds || 1);
+  const bar = (span) =>
+    h("rect", { x: Math.min(share(span.start), 100 - THINNEST), width: Math.max(share(span.seconds), THINNEST), height: 1 });
+  return [...blocks.values()].map((spans) => {
+    const [first] = spans;
+    const { tried } = first;
+    return h("li", tried ? tone(tried.result) : first.attempt ? "info" : "warn",
+      h("div", "when", quiet(`at ${took(first.start)}, for ${took(spans.reduce((sum, span) => sum + span.seconds, 0))}`),
+        h("svg", { viewBox: "0 0 100 1", preserveAspectRatio: "none", "aria-hidden": "true" }, spans.map(bar))),
+      h("div", "what", h("p", "line", h("strong", {}, activity(first)),
+        tried && h("span", "word", tried.verdict ? why(tried.verdict) : tried.result), spans.length > 1 && `${spans.length} times`),
+        tried && details(spans.map((span) => span.tried))));
   });
 }
 
-function details({ chosen, status, verdict, then, note }) {
-  const isOwnCause = then !== "compress" || verdict.reason === "context_overflow";
+function details(attempts) {
+  const { chosen, status, verdict } = attempts[0];
+  const { note } = attempts.at(-1);
+  const inWords = ({ then }) =>
+    then && action(then) + (then === "compress" && verdict.reason !== "context_overflow" ? ", to fit the target that was left" : "");
+  const followed = [...new Set(attempts.map(inWords).filter(Boolean).reverse())].reverse().join(", then ");
   return [
     chosen && h("p", "quiet", `Chosen: ${chosen.replace(/is set aside$/, "failed lately")}`),
-    verdict?.detail && h("samp", {}, verdict.detail),
+    verdict?.detail && quoted(verdict.detail),
     verdict && h("p", "quiet", dotted(status && `Status ${status}`,
       `failwise read this as “${why(verdict)}”, by its rule named ${verdict.rule}`)),
-    then && h("p", {}, `Then: ${action(then)}${isOwnCause ? "" : ", to fit the target that was left"}.`),
+    followed && h("p", {}, `Then: ${followed}.`),
     note && h("p", "warn word", note),
   ];
 }
