@@ -13,7 +13,7 @@ async def test_a_boxs_words_are_shown_though_the_prompt_holds_them_too(box, serv
     proxy = await serve(a)
     response = await proxy.chat([{"role": "user", "content": "My app says Internal Server Error. Why?"}])
     await page.goto(proxy.url)
-    await expect((await opened(page, response)).locator("samp")).to_have_text("Internal Server Error")
+    await expect((await opened(page, response)).locator(".timeline samp")).to_have_text("Internal Server Error")
 
 
 async def test_an_unknown_model_is_named_but_a_sentence_in_its_place_is_not(box, serve, page):
@@ -30,6 +30,6 @@ async def test_a_long_traceback_shows_its_start_its_cause_and_the_cut(box, serve
     proxy = await serve(a)
     response = await proxy.chat()
     await page.goto(proxy.url)
-    words = (await opened(page, response)).locator("samp")
+    words = (await opened(page, response)).locator(".timeline samp")
     for part in ("Traceback (most recent call last)", "[… cut …]", "KeyError: rope_theta"):
         await expect(words).to_contain_text(part)
