@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 
 import yaml
 
+from app.config.errors import shown
 from app.core.context import ANYONE, Caller, Route, Target
 from app.core.records import PromptSize
 from app.diagnostics.cures import CURES, NOT_AN_API, Setting, cure_for, memory_cures, window_under
@@ -101,14 +102,15 @@ class Checks:
         fleet = self._fleet
         is_admin = self._caller.is_admin
         offered = {route.name for route in self._routes}
-        owners: dict[str, list[str]] = {}
+        uses: dict[str, list[Reference]] = {}
         for each in unserved(fleet, used):
             if is_admin or each.name in offered:
-                owners.setdefault(each.name, []).append(each.owner)
-        for name, models in owners.items():
-            title = f"{name} cannot be used: no box has a model of that name"
-            cure = unserved_cure(fleet, name) if is_admin else name_cure(name, ())
-            yield Advice(kind="unserved", subject=name, title=title, is_grave=True, models=models, cure=cure)
+                uses.setdefault(each.name, []).append(each)
+        for name, its_uses in uses.items():
+            models = [each.owner for each in its_uses]
+            title = f"{shown(name)} cannot be used: no box has a model of that name"
+            cure = unserved_cure(fleet, its_uses[0]) if is_admin else name_cure(name, ())
+            yield Advice(kind="unserved", subject=shown(name), title=title, is_grave=True, models=models, cure=cure)
         for target, routes in self._users.items():
             if hindrance(fleet, target) == "missing":
                 inventory = fleet.backends[target.backend].inventory

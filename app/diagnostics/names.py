@@ -42,9 +42,12 @@ def unserved(fleet: Fleet, candidates: Iterable[Reference]) -> Iterator[Referenc
             yield reference
 
 
-def unserved_cure(fleet: Fleet, name: str) -> str:
+def unserved_cure(fleet: Fleet, reference: Reference) -> str:
+    name = reference.name
     listed = [f"{b.name}/{model}" for b in fleet.backends.values() if b.inventory for model in b.inventory.models]
-    return name_cure(name, (each for each in (*fleet.routes().names(), *listed) if each != name))
+    cure = name_cure(name, (each for each in (*fleet.routes().names(), *listed) if each != name))
+    place = reference.fallback_path and fleet.config.place(*reference.fallback_path)
+    return f"{cure}; see {place}" if place else cure
 
 
 def name_cure(name: str, known: Iterable[str]) -> str:

@@ -8,9 +8,7 @@ from pathlib import Path
 
 from app.config import Config, ConfigError, find_config
 from app.config.env_file import env_file_of
-from app.config.errors import shown
 from app.core.logs import log
-from app.diagnostics.names import references, unserved
 from app.service import Service
 
 POLL_EVERY = 0.5  # seconds
@@ -30,7 +28,6 @@ class Reloader:
         self._load = load
         self._loaded = loaded
         self._asked = asyncio.Event()
-        self._warned: list[str] = []
 
     def ask(self) -> None:
         self._asked.set()
@@ -50,20 +47,6 @@ class Reloader:
                 self._asked.clear()
                 self._loaded = seen
                 await self.reload()
-            self._warn_of_fallbacks()
-
-    def _warn_of_fallbacks(self) -> None:
-        """They are no reason to refuse an edit, as a backend may list the name later."""
-        fleet = self._service.fleet
-        unknown = [
-            fleet.config.describe(each.fallback_path, f"no model or backend serves '{shown(each.name)}'")
-            for each in unserved(fleet, references(fleet.config))
-            if each.fallback_path
-        ]
-        for cause in unknown:
-            if cause not in self._warned:
-                log("fallback skipped", logging.WARNING, cause=cause)
-        self._warned = unknown
 
     async def reload(self) -> None:
         service = self._service

@@ -1,6 +1,5 @@
 """Faults that show only in a running service name their lines too."""
 
-import asyncio
 import contextlib
 import re
 
@@ -10,7 +9,6 @@ from app.config import load_config
 from app.fleet.fleet import Fleet
 from app.server.reload import Reloader, stamp_of
 from app.service import Service
-from tests.support.process import eventually
 
 
 @pytest.fixture
@@ -61,16 +59,6 @@ async def test_an_edit_that_would_leave_the_running_address_open_names_its_line(
         write("\nlisten: 127.0.0.1:1")
         await reloader.reload()
         assert "f.yaml, line 3: `listen` changes only at a restart" in service.config_error
-
-
-async def test_an_unknown_fallback_is_logged_with_its_line(running, caplog):
-    async with running() as (service, reloader, write):
-        watching = asyncio.create_task(reloader.watch())
-        write("models:\n  m:\n    fallbacks:\n    - a/other\n    - gone")
-        (record,) = await eventually(lambda: [each for each in caplog.records if each.msg == "fallback skipped"])
-        watching.cancel()
-        assert record.fields["cause"].endswith("line 6: models.m.fallbacks: no model or backend serves 'gone'")
-        assert service.config_error is None
 
 
 async def test_a_plugins_load_error_is_kept_with_its_name_and_line_and_no_key(running, tmp_path):

@@ -184,3 +184,18 @@ async def test_time_queued_is_told_for_the_attempt_and_for_its_target(box, serve
     mean = report["backends"][0]["models"][0]["queued"]
     assert 0 < mean < report["requests"][0]["attempts"][0]["queued"]
     assert await proxy.metric("target_queued_seconds") == pytest.approx(mean, abs=0.001)
+
+
+async def test_an_unknown_fallback_is_logged_once_with_its_line(box, serve):
+    a = await box()
+    proxy = await serve(a)
+    await proxy.edit(
+        {"backends": {"a": configured(a)}, "models": {"m": {"fallbacks": ["gone", "https://u:hunter2@x"]}}}
+    )
+    line = proxy.config_path.read_text().splitlines().index("    - gone") + 1
+    await eventually(lambda: "kind=unserved" in proxy.log)
+    await proxy.edit({"backends": {"a": configured(a)}, "models": {"m": {"fallbacks": ["a/m"]}}})
+    await eventually(lambda: "notice gone kind=unserved" in proxy.log)
+    (warning,) = [each for each in proxy.log.splitlines() if "WARNING" in each and "gone" in each]
+    assert f"config.yaml, line {line}" in warning
+    assert "hunter2" not in proxy.log
