@@ -16,4 +16,4 @@ def ends_of(text: str, most: int) -> list[str]:
 
 
 def _whole_words(text: str) -> str:
-    return re.sub(r"\A[\w.=+/-]{0,200}\s*", "", text[::-1], flags=re.ASCII)[::-1]
+    return re.sub(r"\A[!-~]{0,200}\s*", "", text[::-1], flags=re.ASCII)[::-1]

@@ -50,7 +50,8 @@ class Mask:
     def own_keys(self, text: str) -> str:
         for secret in self.secrets:
             # A key of a few letters, such as "none", would be found inside ordinary words.
-            text = re.sub(re.escape(secret) if len(secret) > 7 else rf"(?<!\w){re.escape(secret)}(?!\w)", "[key]", text)
+            spelt = "".join(map(_spellings, secret))
+            text = re.sub(spelt if len(secret) > 7 else rf"(?<!\w){spelt}(?!\w)", "[key]", text)
         return text
 
     def detail(self, verdict: Verdict, request: object) -> str:
@@ -67,6 +68,14 @@ class Mask:
     def words(self, text: str, prompt: str = "") -> str:
         """Fit for a log: capped, and with no key."""
         return CUT.join(_without_echoes(end, prompt) for end in ends_of(self.keys(text), MAX_WORDS))
+
+
+def _spellings(character: str) -> str:
+    """A pattern for it as it stands, or as JSON or a URL escapes it."""
+    if character.isalnum():
+        return character
+    code = ord(character)
+    return rf"(?:\\{{0,4}}{re.escape(character)}|(?i:\\{{1,4}}u{code:04x}|%{code:02x}))"
 
 
 def _without_echoes(text: str, prompt: str) -> str:
@@ -98,9 +107,14 @@ def _own_words(message: str) -> str:
 def _echoes(text: str, prompt: str) -> Iterator[tuple[int, int]]:
     if not prompt:
         return
-    for start in (*range(0, len(text) - ECHO, STRIDE), max(0, len(text) - ECHO)):
-        if text[start : start + ECHO] in prompt:
-            yield max(0, start - STRIDE + 1), start + ECHO + STRIDE - 1
+    # A box may put what it quotes on one line, or indent it.
+    places = [match.start() for match in re.finditer(r"\s+|\S", text)]
+    flat_text = re.sub(r"\s+", " ", text)
+    flat_prompt = f" {' '.join(prompt.split())} "
+    for start in (*range(0, len(places) - ECHO, STRIDE), max(0, len(places) - ECHO)):
+        if places and flat_text[start : start + ECHO] in flat_prompt:
+            end = start + ECHO + STRIDE - 1
+            yield places[max(0, start - STRIDE + 1)], places[end] if end < len(places) else len(text)
     for pattern, group in ((QUOTED, 2), (LAST_CLAUSE, 1), (WORD_WITH_DIGIT, 0), (WIDE_RUN, 1)):
         yield from (match.span(group) for match in pattern.finditer(text) if match[group] in prompt)
     # A prompt shorter than an echo.

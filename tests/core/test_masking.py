@@ -152,3 +152,22 @@ def test_a_cut_uncovers_no_output_and_no_part_of_a_key(padding):
     assert "walrus" not in detail({"error": quoting}, 500)
     for shift in range(14):
         assert "secret" not in detail({"error": "a" * shift + " box-secret-key" * padding}, 500)
+
+
+@pytest.mark.parametrize("spelt", [r"left\/mid+right", r"left/mid\u002Bright", "left%2Fmid%2bright"])
+def test_a_key_is_masked_though_it_is_escaped(spelt):
+    assert Mask(("left/mid+right",)).words(f"Refused {spelt} today") == "Refused [key] today"
+
+
+@pytest.mark.parametrize("shift", range(24))
+def test_a_cut_uncovers_no_part_of_a_key_with_punctuation(shift):
+    body = "a" * shift + " tiger!walrus#heron" * 400
+    masked = Mask(("tiger!walrus#heron",)).detail(classify(Failure(500, body=body)), {})
+    assert not [word for word in ("tiger", "walrus", "heron") if word in masked]
+
+
+@pytest.mark.parametrize(("sent", "quoted"), [("\n", " "), (" ", "\n    "), ("\r\n", "\n")])
+def test_an_echo_is_masked_though_its_spacing_has_changed(sent, quoted):
+    masked = logged(f"The worker died on {SAID.replace(' ', quoted)}", SAID.replace(" ", sent))
+    assert masked.startswith("The worker")
+    assert not [word for word in ("vault", "tangerine", "walrus") if word in masked]
