@@ -12,7 +12,9 @@ import functools
 import time
 import uuid
 from dataclasses import dataclass
+from typing import Literal
 
+from app.config import Config
 from app.store.contract import Store
 from classifier import Failure, Fault, UpstreamError
 from engines.chat.json import as_json, count
@@ -26,6 +28,9 @@ MOST_FOR_MEDIA = 50_000  # tokens. gpt-4o-mini bills up to 48,169 for an image
 COUNTS = ("n", "best_of", *OUTPUT_LIMITS)
 ALIVE_FOR = 5  # seconds after a process last renewed its lease. Later, what it still holds counts as spent
 RENEW_EVERY = 1
+UNCOUNTED = "not sent: the state cannot say how much of the daily cap is used"
+
+Closed = Literal["used_up", "uncounted"]
 
 
 def utc_day() -> str:
@@ -113,6 +118,20 @@ class Spending:
             )
         return held
 
+    async def closed(self, config: Config) -> dict[str, Closed]:
+        """The backends whose cap lets no ordinary request in, and why."""
+        closed: dict[str, Closed] = {}
+        for name, backend in config.backends.items():
+            if backend.paid and (cap := backend.paid.daily_tokens) is not None:
+                try:
+                    spent = await self._settled(spent_table(utc_day()), name)
+                except UpstreamError:
+                    closed[name] = "uncounted"
+                else:
+                    if cap - spent <= (LEAST_OUTPUT_LIMIT if spent else 0):
+                        closed[name] = "used_up"
+        return closed
+
     async def _settled(self, table: str, backend: str) -> int:
         """The tokens that will not come back."""
         counts = await self._store.counters(table)
@@ -156,4 +175,4 @@ def _give_back(reservation: Reservation, adding: "asyncio.Future[bool | None]") 
 
 
 def _store_is_down() -> UpstreamError:
-    return UpstreamError.by(Fault.CAPPED, "not sent: the state cannot say how much of the daily cap is used")
+    return UpstreamError.by(Fault.CAPPED, UNCOUNTED)

@@ -9,10 +9,11 @@ from dataclasses import dataclass, field, replace
 
 import yaml
 
+from app.accounts.spending import Closed
 from app.config.errors import shown
 from app.core.context import ANYONE, Caller, Route, Target
 from app.core.records import PromptSize
-from app.diagnostics.cures import CURES, NOT_AN_API, Setting, cure_for, memory_cures, window_under
+from app.diagnostics.cures import CURES, NOT_AN_API, RESTORE_STATE, Setting, cure_for, memory_cures, window_under
 from app.diagnostics.names import Reference, is_missing, name_cure, references, unserved, unserved_cure
 from app.diagnostics.troubles import OFTEN, Trouble, Troubles
 from app.fleet.backend import Backend
@@ -63,16 +64,19 @@ class Checks:
             for target in dict.fromkeys(route.reachable):
                 self._users.setdefault(target, []).append(route)
 
-    def all(self, troubles: Troubles, memory_limits: dict[Target, int]) -> Iterator[Advice]:
+    def all(self, troubles: Troubles, memory_limits: dict[Target, int], closed: dict[str, Closed]) -> Iterator[Advice]:
         """The gravest first."""
         for backend in self._fleet.backends.values():
             yield from self.of_backend(backend)
         yield from self.of_names(references(self._fleet.config))
-        yield from self._of_failures(troubles, memory_limits)
+        yield from self._of_caps(closed)
+        for each in self._of_failures(troubles, memory_limits):
+            if not (each.cause == Fault.CAPPED and each.subject.partition("/")[0] in closed):
+                yield each
 
     def of_backend(self, backend: Backend) -> Iterator[Advice]:
         name = backend.name
-        users = {r.name: r for target, routes in self._users.items() if target.backend == name for r in routes}
+        users = self._routes_to(name)
         about: Json = {"subject": name, "models": list(users)}
         stranded = [each for each, route in users.items() if not is_usable(self._fleet, route)]
         if problem := backend.problem:
@@ -146,6 +150,21 @@ class Checks:
         # A fallback that is written as backend/model has no settings of its own.
         names = [name for name in too_wide if self._fleet.routes().for_client(name)]
         return list(memory_cures(backend, target.model, window, names, bool(trouble and trouble.had_overlap)))
+
+    def _routes_to(self, backend: str) -> dict[str, Route]:
+        return {r.name: r for target, routes in self._users.items() if target.backend == backend for r in routes}
+
+    def _of_caps(self, closed: dict[str, Closed]) -> Iterator[Advice]:
+        for name, why in closed.items():
+            if (models := list(self._routes_to(name))) or self._caller.is_admin:
+                yield Advice(
+                    kind="failing",
+                    subject=name,
+                    title=f"{name} is not asked",
+                    models=models,
+                    cure=CURES[Fault.CAPPED] if why == "used_up" else RESTORE_STATE,
+                    cause=Fault.CAPPED,
+                )
 
     def _of_failures(self, troubles: Troubles, memory_limits: dict[Target, int]) -> Iterator[Advice]:
         holding = self._own(troubles)

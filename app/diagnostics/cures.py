@@ -38,6 +38,7 @@ CURES: dict[str, str] = {
     Cause.BAD_CALL: CHECK_TEMPLATE,
     Cause.BAD_JSON: "use an engine that enforces `response_format`, or a larger model",
 }
+RESTORE_STATE = "restore the `state`, which holds the count for its cap; the log says what is wrong with it"
 FREE_MEMORY = f"{CURES[Cause.MEMORY_CEILING].capitalize()}."
 
 

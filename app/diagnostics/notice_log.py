@@ -14,12 +14,14 @@ class NoticeLog:
         self._troubles = troubles
         self._told: dict[tuple[str, str, str | None], Advice] = {}
 
-    def update(self) -> None:
+    async def update(self) -> None:
         fleet = self._fleet
+        closed = await fleet.spending.closed(fleet.config)
         # A cloud can list thousands of models, and a listed one has no notice of its own until it fails.
         failing = (name for each in self._troubles.holding() for name in each.routes)
         routes = list(filter(None, map(fleet.routes().for_client, dict.fromkeys([*fleet.config.models, *failing]))))
-        now = {(each.kind, each.subject, each.cause): each for each in Checks(fleet, routes).all(self._troubles, {})}
+        notices = Checks(fleet, routes).all(self._troubles, {}, closed)
+        now = {(each.kind, each.subject, each.cause): each for each in notices}
         for key, each in self._told.items():
             if key not in now and each.kind != "down":  # the fleet logs "backend up"
                 log("notice gone", kind=each.kind, subject=each.subject, cause=each.cause)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from cachetools import FIFOCache, TTLCache
 
-from app.accounts.spending import utc_day
+from app.accounts.spending import UNCOUNTED, utc_day
 from app.core.context import Target
 from app.core.records import AttemptRecord, PromptSize, RequestRecord
 from app.diagnostics.cures import window_under
@@ -62,6 +62,7 @@ class Trouble:
         """A smaller prompt than was refused says nothing of memory."""
         self.refusals = [each for each in self.refusals if each.estimated > size.estimated]
         self.answers += not self.refusals
+        self.has_failed_a_request = False
 
 
 class Troubles:
@@ -75,8 +76,7 @@ class Troubles:
         verdict = attempt.verdict
         if attempt.result == "ok":
             self._answered(target, attempt)
-        # The probes tell whether a box can be reached.
-        elif verdict and verdict.reason not in OF_THE_REQUEST and verdict.fault is not Fault.UNREACHABLE:
+        elif verdict and verdict.reason not in OF_THE_REQUEST and not _is_checked_directly(verdict):
             self._failed(target, verdict, record, attempt)
 
     def request_ended(self, record: RequestRecord) -> None:
@@ -109,7 +109,7 @@ class Troubles:
         trouble.latest = self._fleet.clock()
         trouble.times[record.caller.name] += 1
         trouble.routes.add(record.route)
-        trouble.has_failed_a_request = attempt.then == "give_up"
+        trouble.has_failed_a_request |= attempt.then == "give_up"
         trouble.had_overlap |= bool(backend.queue.running)
         trouble.longest_lull = max(trouble.longest_lull, trouble.answers)
         trouble.answers = 0
@@ -137,3 +137,8 @@ class Troubles:
             Reason.AUTH: (backend.api_key, backend.headers),
         }
         return backend.url, named.get(verdict.fault or verdict.cause or verdict.reason)
+
+
+def _is_checked_directly(verdict: Verdict) -> bool:
+    """The probes tell whether a box can be reached, and the store whether a cap can be read."""
+    return verdict.fault is Fault.UNREACHABLE or verdict.message == UNCOUNTED

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import logging
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Protocol
 
@@ -42,7 +42,7 @@ class Fleet:
         self.mask = Mask.of(config)
         self.version = 0  # counts edits of the config, and changes in what backends serve
         self.changed = Signal()  # an edit, or a backend that has come up or serves something new
-        self.after_probe: Callable[[], None] = lambda: None
+        self.after_probe: Callable[[], Awaitable[None]] | None = None
         self._connect = connect
         self.backends = {name: self._new_backend(name, config) for name in config.backends}
         self._first_probes = [backend.probed for backend in self.backends.values()]
@@ -191,7 +191,8 @@ class Fleet:
             if state != told and backend.up:
                 self._log_up(backend, windows)
             told = state
-            self.after_probe()
+            if self.after_probe:
+                await self.after_probe()
             if users is None and self.backends.get(backend.name) is not backend:
                 users = set(self._serving)
             interval = self.config.health.interval * (CLOUD_INTERVALS if backend.up and backend.is_cloud else 1)

@@ -63,8 +63,11 @@ async def status(
     elif not described:
         described = await kept.find(request_id, caller)
     day = utc_day()
-    observations, used, spent = await asyncio.gather(
-        fleet.observations(), used_on(fleet.store, day), fleet.store.counters(spent_table(day))
+    observations, used, spent, closed = await asyncio.gather(
+        fleet.observations(),
+        used_on(fleet.store, day),
+        fleet.store.counters(spent_table(day)),
+        fleet.spending.closed(fleet.config),
     )
     spent = None if fleet.store.problem and not fleet.store.is_lasting else spent
     table = fleet.routes()
@@ -94,7 +97,7 @@ async def status(
             for backend in fleet.backends.values()
         ],
         "models": [_route(fleet, route) for route in routes],
-        "advice": [asdict(each) for each in checks.all(troubles, observations.memory_limits)],
+        "advice": [asdict(each) for each in checks.all(troubles, observations.memory_limits, closed)],
         "running": [as_seen_by(caller, each) for each in running],
         "running_count": len(under_way),
         "hour": recent.hour.minutes(time.time()),

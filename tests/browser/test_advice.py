@@ -262,3 +262,22 @@ async def test_a_refused_edit_is_told_as_not_applied_until_it_is_mended(box, ser
     await expect(page.locator("#notices summary")).to_have_text(["This edit was not applied", "A plugin did not load"])
     proxy.config_path.write_text(sound)
     await expect(page.locator("#notices summary")).to_have_text(["A plugin did not load"])
+
+
+async def test_a_used_up_cap_is_told_after_a_restart_before_any_request(box, serve, page, tmp_path):
+    a = await box()
+    a.fail(counted(990, 0, 10))
+    config = {"backends": {"a": backend(a, paid={"daily_tokens": 1000})}, "state": str(tmp_path / "state.db")}
+    first = await serve(**config, models=CODER)
+    assert (await first.chat(model="coder")).status_code == 200
+    first.process.terminate()
+    await first.exited()
+    proxy = await serve(**config, models=CODER)
+    await page.goto(proxy.url)
+    await expect(page.locator("#notices summary")).to_have_text(["a is not asked: daily cap"])
+    await eventually(lambda: "notice kind=failing subject=a " in proxy.log)
+    assert (await proxy.chat(model="coder")).status_code == 503
+    assert len((await proxy.http.get("/status")).json()["advice"]) == 1
+    await apply(proxy, {"backends": {"a": {"paid": {"daily_tokens": 100_000}}}})
+    await all_is_well(page)
+    assert (await proxy.chat(model="coder")).status_code == 200

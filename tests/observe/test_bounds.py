@@ -64,3 +64,12 @@ def test_a_long_timeline_keeps_its_two_ends():
         trace.count_attempt()
     kept = [span["attempt"] for span in describe_request(unfinished(trace, RUNNING))["timeline"]]
     assert kept == [*range(1, PHASES_AT_EACH_END), None, *range(501 - PHASES_AT_EACH_END, 501)]
+
+
+def test_a_second_failure_does_not_end_the_notice_of_the_first():
+    troubles = Troubles(mocked_fleet()[0])
+    for then in ("give_up", "retry"):
+        verdict = Verdict(Reason.SERVER_ERROR)
+        ended = AttemptRecord(number=1, backend="a", model="m", seconds=1, result="failed", verdict=verdict, then=then)
+        troubles.attempt_ended(RequestRecord("/"), ended)
+        assert troubles.holding()

@@ -9,6 +9,7 @@ import pytest
 
 from app.core.context import Target
 from app.core.records import AttemptRecord, Observer, Outcome, RequestRecord
+from app.diagnostics.cures import RESTORE_STATE
 from app.diagnostics.troubles import Troubles
 from app.observe.described import describe_request
 from app.observe.history import KEPT, LISTED, Recent
@@ -19,7 +20,7 @@ from engines.inference.contract import Inventory, ModelInfo
 from engines.inference.registry import ENGINES
 from tests.support.chat import conversation, error
 from tests.support.mocked import mocked_fleet
-from tests.support.process import ROOT, eventually
+from tests.support.process import ROOT, eventually, free_port
 from tests.support.proxy import backend as configured
 from tests.support.simulator import Frozen, MemoryRefusal, Reply
 
@@ -199,3 +200,11 @@ async def test_an_unknown_fallback_is_logged_once_with_its_line(box, serve):
     (warning,) = [each for each in proxy.log.splitlines() if "WARNING" in each and "gone" in each]
     assert f"config.yaml, line {line}" in warning
     assert "hunter2" not in proxy.log
+
+
+async def test_a_cap_that_cannot_be_read_is_blamed_on_the_state(box, serve):
+    config = {"backends": {"a": configured(await box(), paid={"daily_tokens": 100_000})}}
+    proxy = await serve(**config, models={"m": {"targets": ["a/m"]}}, state=f"redis://127.0.0.1:{free_port()}")
+    assert (await proxy.chat()).status_code == 503
+    (notice,) = (await proxy.http.get("/status")).json()["advice"]
+    assert (notice["title"], notice["cure"]) == ("a is not asked", RESTORE_STATE)
