@@ -116,7 +116,7 @@ async def test_status_tells_the_story_and_no_secret(box, serve):
     a.fail(error(422, f"cannot read {prompt} \ud800"), times=None)
     fell_back = await proxy.chat([{"role": "user", "content": prompt}], model="claude-chosen-by-client")
     a.heal()
-    await proxy.chat(model="unknown-chosen-by-client")
+    await proxy.chat(model="no-such-model")
     a.fail(MemoryRefusal(), times=None)
     await asyncio.gather(proxy.chat(conversation(5000)), eventually(is_retrying))
     b.overrides["/v1/models"] = Reply(401, {"error": {"message": "the-backends-key is wrong"}})
@@ -126,6 +126,7 @@ async def test_status_tells_the_story_and_no_secret(box, serve):
     assert not re.search("marmalade|chosen-by-client|the-backends-key|the-clients-key", json.dumps(whole))
     assert [request["outcome"] for request in whole["requests"]] == ["failed", "rejected", "recovered"]
     assert whole["requests"][0]["attempts"][-1]["note"].startswith("Free memory")
+    assert "no-such-model" in whole["requests"][1]["message"]
     assert [backend["state"] for backend in whole["backends"]] == ["up", "down"]
     assert whole["backends"][1]["problem"]["detail"] == "[key] is wrong"
     assert whole["models"][0] == {"name": "coder", "usable": True, "window": 8192, **models["coder"]}
