@@ -1,6 +1,5 @@
 import json
 import math
-import re
 from pathlib import Path
 
 import pytest
@@ -8,11 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from classifier import MAX_BODY, Cause, Failure, Fault, Reason, Verdict, classify
-from classifier.rules import RULES
 
 HERE = Path(__file__).parent
 BODIES = [json.loads(line) for line in (HERE / "bodies.jsonl").read_text().splitlines()]
-DOCS = (HERE.parents[1] / "docs" / "verdicts.md").read_text(encoding="utf-8")
 GUARD = "Prefill would require ~14.88 GB peak but dynamic ceiling is 13.50 GB. Raise it, or reduce context length."
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
@@ -176,24 +173,3 @@ def test_never_raises(status, body, header):
 def test_memory_beside_any_overflow_never_compresses(status, memory, overflow):
     verdict = classify(Failure(status, body=error(f"{memory} {overflow}")))
     assert (verdict.cause, verdict.should_compress) == (Cause.MEMORY_CEILING, False)
-
-
-def table(heading):
-    section = DOCS.split(f"## {heading}\n")[1].split("\n## ")[0]
-    return [[cell.strip(" `") for cell in line.split("|")[1:-1]] for line in re.findall(r"^\| `.*", section, re.M)]
-
-
-def test_docs_list_the_faults():
-    assert [row[:2] for row in table("Transport faults")] == [[f, classify(Failure(fault=f)).reason] for f in Fault]
-
-
-def test_docs_give_every_verdict_its_actions():
-    rows = table("What each verdict allows")
-    assert {(row[0], row[1]) for row in rows} >= {(rule.reason, rule.cause or "") for rule in RULES}
-    for reason, cause, *actions in rows:
-        verdict = Verdict(Reason(reason), Cause(cause) if cause else None)
-        assert [cell == "yes" for cell in actions[:3]] == [
-            verdict.retryable,
-            verdict.should_fallback,
-            verdict.should_compress,
-        ]

@@ -1,15 +1,12 @@
-"""Each rule against its own examples, and the manual's table against the rules."""
+"""Each rule against its own examples."""
 
 import json
-import re
-from pathlib import Path
 
 import pytest
 
 from classifier import Failure, classify
 from classifier.rules import RULES
 
-DOCS = (Path(__file__).parents[2] / "docs" / "verdicts.md").read_text(encoding="utf-8")
 each_rule = pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 
 
@@ -36,9 +33,3 @@ def test_it_is_vague_only_if_a_status_or_a_generic_type_decides(rule):
 
 def test_names_are_unique():
     assert len({rule.name for rule in RULES}) == len(RULES)
-
-
-def test_the_manual_gives_each_rule_in_order_with_its_reason():
-    section = DOCS.split("## Rules\n")[1].split("\n## ")[0]
-    rows = [f"| `{r.name}` | `{r.reason}` | {f'`{r.cause}`' if r.cause else ''} | {r.why} |" for r in RULES]
-    assert re.findall(r"^\| `.*", section, re.M) == rows

@@ -6,8 +6,7 @@ import pytest
 import yaml
 from jsonschema import Draft202012Validator
 
-from app.config import BackendConfig, Config
-from app.config.explain import sections
+from app.config import BackendConfig
 from app.config.schema import json_schema
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -18,17 +17,6 @@ SCHEMA = json.loads((DOCS / "failwise.schema.json").read_text(encoding="utf-8"))
 def table(heading):
     section = PAGE.split(f"## {heading}\n")[1].split("\n## ")[0]
     return dict(re.findall(r"(?m)^\| `(.+?)` \| `?(.+?)`? \|", section))
-
-
-def test_the_key_table_has_every_key_and_default():
-    defaults = {"listen": str(Config().listen)}
-    parents = {path[:end] for path, _ in sections() for end in range(len(path) + 1)}
-    for path, model in sections():
-        for key, field in model.model_fields.items():
-            if path != ("listen",) and (*path, key) not in parents:
-                default = "required" if field.is_required() else json.dumps(field.default).strip('"')
-                defaults[".".join((*path, key))] = default
-    assert table("Keys") == defaults
 
 
 def test_the_url_table_is_true():

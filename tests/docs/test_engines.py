@@ -7,7 +7,8 @@ from engines.inference.contract import Engine
 from engines.inference.registry import KNOWN, Ability, abilities
 
 PAGE = (Path(__file__).parents[2] / "docs/engines.md").read_text()
-HEAD, _, *BODY = (line.strip("| ").split(" | ") for line in re.findall(r"(?m)^\|.*$", PAGE))
+TOP = PAGE.split("\n## ")[0]
+HEAD, _, *BODY = (line.strip("| ").split(" | ") for line in re.findall(r"(?m)^\|.*$", TOP))
 ROWS = {cells[0]: dict(zip(HEAD, cells, strict=True)) for cells in BODY}
 
 

@@ -15,7 +15,7 @@ from tests.support.process import ROOT, clean_environment
 from tests.support.simulator import TEXT
 
 DOCUMENTED_URL = "http://127.0.0.1:8400"
-OF_OTHER_PROGRAMS = {("clients.md", "Hermes")}
+OF_OTHER_PROGRAMS = {("how-to.md", "Hermes")}
 CONFIGS = [e for e in examples(*PAGES) if e.language == "yaml" and (e.page, e.heading) not in OF_OTHER_PROGRAMS]
 
 
@@ -52,7 +52,7 @@ def answer_in(output):
     return "".join(choice["delta"].get("content") or "" for chunk in chunks for choice in chunk["choices"])
 
 
-@pytest.mark.parametrize(("name", "keys"), [("README.md", []), ("docs/clients.md", ["KEY"])])
+@pytest.mark.parametrize(("name", "keys"), [("README.md", []), ("docs/how-to.md", ["KEY"])])
 async def test_the_python_and_curl_examples_get_answers(box, serve, name, keys):
     program("curl")
     scripts = [e.text for e in examples(ROOT / name) if e.language == "python"]

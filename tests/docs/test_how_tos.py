@@ -8,15 +8,15 @@ from tests.support.process import ROOT
 
 
 @pytest.mark.parametrize(
-    ("page", "heading", "other", "model"),
+    ("heading", "other", "model"),
     [
-        ("second-box.md", "Add a second box", "mini", "qwen3-coder"),
-        ("second-box.md", "If the second box runs a smaller model", "mini", "qwen3-4b"),
-        ("cloud-fallback.md", "Add a cloud fallback with a cap", "cloud", "large"),
+        ("Add a second box", "mini", "qwen3-coder"),
+        ("If the second box runs a smaller model", "mini", "qwen3-4b"),
+        ("Add a cloud fallback", "cloud", "large"),
     ],
 )
-async def test_the_other_backend_answers_once_the_first_is_stopped(box, serve, page, heading, other, model):
-    [config] = [yaml.safe_load(e.text) for e in examples(ROOT / "docs" / page) if e.heading == heading]
+async def test_the_other_backend_answers_once_the_first_is_stopped(box, serve, heading, other, model):
+    [config] = [yaml.safe_load(e.text) for e in examples(ROOT / "docs/how-to.md") if e.heading == heading]
     boxes = {"mac": await box("omlx", {"Qwen3-Coder-30B": 32768}), other: await box("generic", {model: 32768})}
     config["backends"] = {
         name: (settings if isinstance(settings, dict) else {}) | {"url": boxes[name].url}

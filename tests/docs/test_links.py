@@ -4,6 +4,7 @@ from urllib.parse import unquote, urlsplit
 import pytest
 
 from tests.docs.manual import PAGES, tokens, under_headings
+from tests.support.process import ROOT
 
 
 def local_links(page):
@@ -21,7 +22,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading, _ in under_headings(page)}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_resolve(page):
     links = local_links(page)
     assert [path for path, _ in links if not path.exists()] == []
@@ -33,3 +34,8 @@ def test_the_readme_leads_to_the_index_and_the_index_to_every_page():
     index = readme.parent / "docs/README.md"
     assert index in {path for path, _ in local_links(readme)}
     assert set(manual) - {path for path, _ in local_links(index)} == {index}
+
+
+def test_every_page_leads_to_the_glossary():
+    glossary = ROOT / "docs/glossary.md"
+    assert [page for page in PAGES if glossary not in {path for path, _ in local_links(page)}] == [glossary]

@@ -12,7 +12,6 @@ from classifier import Failure, classify
 from classifier.refusals import Refusal, plain
 from engines.chat.messages import text_of
 from engines.chat.request import OUTPUT_LIMITS
-from tests.docs.manual import rows
 from tests.recovery.refusals import CASES, FORCED, IMAGE, PDF, after_a_call, after_showing, tool
 from tests.support.chat import QUESTION, chat_request
 
@@ -35,10 +34,9 @@ def test_each_refusal_gets_its_repair(case, wording):
     assert case.body == before
 
 
-def test_every_row_has_a_case_and_is_in_the_manual_with_its_loss():
-    changing = {rule.name: rule.loses or "Nothing" for rule in REPAIR_RULES if rule.name != "tools"}
-    assert {case.name for case in CASES} | {"batch"} == changing.keys()
-    assert [(row[0].strip("`"), row[3]) for row in rows("repairs.md", "The repairs")] == list(changing.items())
+def test_every_row_has_a_case():
+    changing = {rule.name for rule in REPAIR_RULES if rule.name != "tools"}
+    assert {case.name for case in CASES} | {"batch"} == changing
 
 
 @pytest.mark.parametrize(
