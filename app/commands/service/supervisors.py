@@ -110,7 +110,7 @@ class Launchd:
 
     def state(self) -> str:
         if not _output_of("launchctl", "print", self._domain, may_fail=True):  # as over SSH, after a restart
-            cure = 'log in there, or see "With nobody logged in" in docs/start-at-boot.md'
+            cure = 'log in there, or see "With nobody logged in" in docs/operations.md'
             raise ConfigError(f"launchd runs an agent only while you are logged in at this Mac's screen; {cure}")
         found = re.search(r"(?m)^\s*state = (.+)", self._described())
         return found[1] if found else "not loaded"
