@@ -1,4 +1,4 @@
-"""What failwise costs beside a direct call and beside other proxies. The other commands are soak and compression.
+"""What failwise costs beside a direct call and beside other proxies.
 
 A peer must serve the model "m" from the benchmark's two simulated oMLX boxes. Peers named litellm and portkey decide
 the targets that name them. In a command or a header, {box1} and {box2} are the boxes' URLs, and {port} is where the

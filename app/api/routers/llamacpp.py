@@ -30,7 +30,7 @@ def _add_route(endpoint: Endpoint) -> None:
 
     @router.post(endpoint, name=endpoint.name.lower(), **described({}, gives=gives))
     async def relay(exchange: Admitted) -> Response:
-        """It is relayed as it came, but for the model's name."""
+        """llama-server's own route, relayed as it came but for the model's name."""
         return await _relay(exchange, endpoint, parse_object(await exchange.raw_body()))
 
 

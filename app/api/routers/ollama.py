@@ -99,7 +99,7 @@ async def ollama_tags(exchange: TheExchange) -> Response:
 
 @keyed.get("/ps")
 async def ollama_ps(exchange: TheExchange) -> Response:
-    """Those that some box is known to have loaded."""
+    """The models that some box is known to have loaded."""
     service = exchange.service
     found = [models.running(service.fleet, route, service.started) for route in await _all(exchange)]
     return JSONResponse({"models": list(filter(None, found))})

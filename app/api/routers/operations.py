@@ -70,7 +70,7 @@ async def get_status(exchange: TheExchange, request_id: str | None = None) -> Re
 
 @reports.get("/openapi.json")
 async def openapi(http: HttpRequest) -> Response:
-    """This document."""
+    """An OpenAPI description of these routes."""
     return JSONResponse(http.app.openapi())
 
 
