@@ -10,6 +10,7 @@ import time
 
 from app.store.opening import open_store
 from tests.deploy.parts import DEPLOY, program
+from tests.service.test_cached_summary import NOTES
 from tests.support.chat import QUESTION, Streamed, conversation
 from tests.support.process import ROOT, Server, eventually, free_port
 from tests.support.simulator import TEXT, Answer, MemoryRefusal, Stall
@@ -52,7 +53,7 @@ async def some_more(answers):
 
 async def test_a_compaction_made_on_one_replica_is_reused_by_the_other(box, serve, redis):
     summaries = itertools.count()  # each differs, so a second one could not pass for the first
-    a = await box("llamacpp", {"m": 3000}, answer=lambda _: Answer(f"Summary {next(summaries)}."))
+    a = await box("llamacpp", {"m": 3000}, answer=lambda _: Answer(f"Summary {next(summaries)}: {NOTES}"))
     one, other = await replicas(serve, redis, a, api_keys=["a-client-key"])
     await one.chat(LONG)
     await stored(redis, "lengths")
