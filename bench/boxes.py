@@ -82,8 +82,16 @@ async def running(specs: Sequence[Spec]) -> AsyncIterator[Boxes]:
 
 def _answer(request: sim.Received) -> sim.Answer:
     asked = [message for message in request.messages if message["role"] == "user"][-2:]  # the last may be a correction
-    answer = answer_for(mark_in(str(asked)))
+    mark = mark_in(str(asked))
+    answer = answer_for(mark)
+    answer = replace(answer, text=_looped(request, mark) + answer.text)
     return FLAWED[request.body["user"]](answer) if "user" in request.body else answer
+
+
+def _looped(request: sim.Received, mark: str) -> str:
+    """What a begun answer has of a loop. A box goes on only from a text that its own answer starts with."""
+    begun = "".join(message["content"] or "" for message in request.messages[-1:] if message["role"] == "assistant")
+    return begun.partition(mark)[0] if TEXT_LOOP.split()[0] in begun else ""
 
 
 def _can_strike(fault: sim.Fault, request: sim.Received) -> bool:
