@@ -79,6 +79,7 @@ def test_each_familys_token_ends_the_turn(row):
         ("A thought.\n</think>\n\nyes", {"stream": False}, ("A thought.\n", "yes")),
         ("</think>\n\nimport os", {}, ("", "import os")),
         ("I will look.\n\n<|im_end|>", {"calls": [call()]}, ("", "I will look.\n\n")),
+        ("It is 42.\n<|im_end|>", {}, ("", "It is 42.\n")),
         ("It is Lisbon. </s>", {}, ("", "It is Lisbon. ")),
         ('Perhaps {"a": 2}?\n</think>\n{"a": 1}', ANY_JSON, ('Perhaps {"a": 2}?\n', '{"a": 1}')),
         ('Here it is:\n{"a": [1]}\nAnything else?', ANY_JSON, ("", '{"a": [1]}')),

@@ -19,7 +19,7 @@ BY_TOKEN = {each.token: each for each in TURN_ENDS}
 TOKEN_OR_ITS_START = re.compile(
     rf"{'|'.join(map(re.escape, BY_TOKEN))}|(?:{'|'.join(map(re.escape, sorted(starts_of(BY_TOKEN))))})\Z"
 )
-AFTER_A_SENTENCE = re.compile(r"""(?:[^\s(\[{=:,/|+\\<_-]|(?<!\d)\.\s+|[!?。！？…}\]`>]\s+)\Z""")
+AFTER_A_SENTENCE = re.compile(r"""(?:[^\s(\[{=:,/|+\\<_-]|(?<!\d)\.\s+|\.\n|[!?。！？…}\]`>]\s+)\Z""")
 
 
 class EndOfTurn(Stage):
