@@ -42,6 +42,20 @@ def spent_table(day: str) -> str:
     return f"spent:{day}"
 
 
+def daily_caps(config: Config) -> dict[str, int]:
+    paid = {name: backend.paid for name, backend in config.backends.items() if backend.paid}
+    return {name: each.daily_tokens for name, each in paid.items() if each.daily_tokens is not None}
+
+
+def used_up(config: Config, counts: dict[str, int]) -> dict[str, Closed]:
+    """The closed backends, by the day's stored counts alone. All that is only reserved is taken to come back."""
+    return {
+        name: "used_up"
+        for name, cap in daily_caps(config).items()
+        if _is_used_up(cap, counts.get(name, 0) - sum(_pending(counts, name).values()))
+    }
+
+
 class Lease:
     """Tells other processes that this one is alive, for as long as it has tokens reserved."""
 
@@ -121,15 +135,12 @@ class Spending:
     async def closed(self, config: Config) -> dict[str, Closed]:
         """The backends whose cap lets no ordinary request in, and why."""
         closed: dict[str, Closed] = {}
-        for name, backend in config.backends.items():
-            if backend.paid and (cap := backend.paid.daily_tokens) is not None:
-                try:
-                    spent = await self._settled(spent_table(utc_day()), name)
-                except UpstreamError:
-                    closed[name] = "uncounted"
-                else:
-                    if cap - spent <= (LEAST_OUTPUT_LIMIT if spent else 0):
-                        closed[name] = "used_up"
+        for name, cap in daily_caps(config).items():
+            try:
+                if _is_used_up(cap, await self._settled(spent_table(utc_day()), name)):
+                    closed[name] = "used_up"
+            except UpstreamError:
+                closed[name] = "uncounted"
         return closed
 
     async def _settled(self, table: str, backend: str) -> int:
@@ -137,7 +148,7 @@ class Spending:
         counts = await self._store.counters(table)
         if counts is None:
             raise _store_is_down()
-        pending = {field.rpartition("/")[2]: n for field, n in counts.items() if n and field.startswith(f"{backend}/")}
+        pending = _pending(counts, backend)
         ours = pending.pop(self._lease.process, 0)
         alive = await self._store.get([f"alive:{process}" for process in pending]) if pending else []
         theirs = sum(tokens for tokens, is_alive in zip(pending.values(), alive, strict=True) if is_alive)
@@ -159,6 +170,15 @@ class Spending:
         if was_added is None:
             raise _store_is_down()
         return was_added
+
+
+def _is_used_up(cap: int, spent: int) -> bool:
+    return cap - spent <= (LEAST_OUTPUT_LIMIT if spent else 0)
+
+
+def _pending(counts: dict[str, int], backend: str) -> dict[str, int]:
+    """The tokens that each process has reserved."""
+    return {field.rpartition("/")[2]: n for field, n in counts.items() if n and field.startswith(f"{backend}/")}
 
 
 def _most_for_media(request: Request) -> int:

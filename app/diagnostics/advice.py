@@ -36,49 +36,46 @@ class Advice:
     settings: list[Json] = field(default_factory=list)  # each a `purpose` and its `yaml`
 
 
-def hindrance(fleet: Fleet, target: Target) -> str | None:
-    """Why a request cannot be expected to get an answer there."""
-    backend = fleet.backends[target.backend]
-    hindrances = {
-        "down": backend.problem,
-        "draining": backend.config.drain,
-        "empty": backend.has_empty_listing,
-        "missing": is_missing(backend, target.model),
-    }
-    return next((name for name, holds in hindrances.items() if holds), None)
-
-
-def is_usable(fleet: Fleet, route: Route) -> bool:
-    return any(not hindrance(fleet, target) for target in route.reachable)
-
-
 class Checks:
     """They read what the fleet knows at this moment, and send nothing."""
 
-    def __init__(self, fleet: Fleet, routes: list[Route], caller: Caller = ANYONE) -> None:
+    def __init__(self, fleet: Fleet, routes: list[Route], closed: dict[str, Closed], caller: Caller = ANYONE) -> None:
         self._fleet = fleet
         self._routes = routes
+        self._closed = closed
         self._caller = caller
         self._users: dict[Target, list[Route]] = {}
         for route in routes:
             for target in dict.fromkeys(route.reachable):
                 self._users.setdefault(target, []).append(route)
 
-    def all(self, troubles: Troubles, memory_limits: dict[Target, int], closed: dict[str, Closed]) -> Iterator[Advice]:
-        """The gravest first."""
+    def hindrance(self, target: Target) -> str | None:
+        """Why a request cannot be expected to get an answer there."""
+        backend = self._fleet.backends[target.backend]
+        hindrances = {
+            "down": backend.problem,
+            "draining": backend.config.drain,
+            "empty": backend.has_empty_listing,
+            "missing": is_missing(backend, target.model),
+            "capped": backend.name in self._closed,
+        }
+        return next((name for name, holds in hindrances.items() if holds), None)
+
+    def is_usable(self, route: Route) -> bool:
+        return any(not self.hindrance(target) for target in route.reachable)
+
+    def all(self, troubles: Troubles, memory_limits: dict[Target, int]) -> Iterator[Advice]:
+        """Those of the backends first, then of the names, then of recent failures."""
         for backend in self._fleet.backends.values():
             yield from self.of_backend(backend)
         yield from self.of_names(references(self._fleet.config))
-        yield from self._of_caps(closed)
-        for each in self._of_failures(troubles, memory_limits):
-            if not (each.cause == Fault.CAPPED and each.subject.partition("/")[0] in closed):
-                yield each
+        yield from self._of_failures(troubles, memory_limits)
 
     def of_backend(self, backend: Backend) -> Iterator[Advice]:
         name = backend.name
         users = self._routes_to(name)
         about: Json = {"subject": name, "models": list(users)}
-        stranded = [each for each, route in users.items() if not is_usable(self._fleet, route)]
+        stranded = [each for each, route in users.items() if not self.is_usable(route)]
         if problem := backend.problem:
             is_passing = problem.cause in (Cause.MODEL_LOADING, Cause.BUSY)
             title = self._why_down(backend, problem)
@@ -101,6 +98,9 @@ class Checks:
             cure = f"install a model there, or {NOT_AN_API}"
             is_grave = not self._routes or bool(stranded)
             yield Advice(kind="empty", title=f"{name} lists no models", is_grave=is_grave, cure=cure, **about)
+        if (why := self._closed.get(name)) and (users or self._caller.is_admin):
+            cure = CURES[Fault.CAPPED] if why == "used_up" else RESTORE_STATE
+            yield Advice(kind="failing", title=f"{name} is not asked", cure=cure, cause=Fault.CAPPED, **about)
 
     def of_names(self, used: Iterable[Reference]) -> Iterator[Advice]:
         fleet = self._fleet
@@ -116,7 +116,7 @@ class Checks:
             cure = unserved_cure(fleet, its_uses[0]) if is_admin else name_cure(name, ())
             yield Advice(kind="unserved", subject=shown(name), title=title, is_grave=True, models=models, cure=cure)
         for target, routes in self._users.items():
-            if hindrance(fleet, target) == "missing":
+            if self.hindrance(target) == "missing":
                 inventory = fleet.backends[target.backend].inventory
                 yield Advice(
                     kind="missing",
@@ -154,22 +154,10 @@ class Checks:
     def _routes_to(self, backend: str) -> dict[str, Route]:
         return {r.name: r for target, routes in self._users.items() if target.backend == backend for r in routes}
 
-    def _of_caps(self, closed: dict[str, Closed]) -> Iterator[Advice]:
-        for name, why in closed.items():
-            if (models := list(self._routes_to(name))) or self._caller.is_admin:
-                yield Advice(
-                    kind="failing",
-                    subject=name,
-                    title=f"{name} is not asked",
-                    models=models,
-                    cure=CURES[Fault.CAPPED] if why == "used_up" else RESTORE_STATE,
-                    cause=Fault.CAPPED,
-                )
-
     def _of_failures(self, troubles: Troubles, memory_limits: dict[Target, int]) -> Iterator[Advice]:
         holding = self._own(troubles)
         for target in sorted({*memory_limits, *(each.target for each in holding)} & self._users.keys()):
-            if hindrance(self._fleet, target):
+            if self.hindrance(target):
                 continue
             own = [each for each in holding if each.target == target]
             memory = next((each for each in own if each.is_for_memory), None)

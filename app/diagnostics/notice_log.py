@@ -20,7 +20,7 @@ class NoticeLog:
         # A cloud can list thousands of models, and a listed one has no notice of its own until it fails.
         failing = (name for each in self._troubles.holding() for name in each.routes)
         routes = list(filter(None, map(fleet.routes().for_client, dict.fromkeys([*fleet.config.models, *failing]))))
-        notices = Checks(fleet, routes).all(self._troubles, {}, closed)
+        notices = Checks(fleet, routes, closed).all(self._troubles, {})
         now = {(each.kind, each.subject, each.cause): each for each in notices}
         for key, each in self._told.items():
             if key not in now and each.kind != "down":  # the fleet logs "backend up"

@@ -16,7 +16,7 @@ from app.accounts.spending import spent_table, utc_day
 from app.accounts.usage import used_on
 from app.core.context import ANYONE, Caller, Route, Target
 from app.core.masking import Mask
-from app.diagnostics.advice import Checks, hindrance, is_usable
+from app.diagnostics.advice import Checks
 from app.diagnostics.cures import FREE_MEMORY
 from app.diagnostics.names import is_missing
 from app.diagnostics.troubles import Troubles
@@ -78,7 +78,7 @@ async def status(
         observations.memory_limits = {}
         spent = None
         used = used and [each for each in used if each.key == caller.name]
-    checks = Checks(fleet, routes, caller)
+    checks = Checks(fleet, routes, closed, caller)
     reachable = dict.fromkeys(target for route in routes for target in route.reachable)
     return {
         "caller": {"name": caller.name or None, "admin": caller.is_admin} if fleet.config.api_keys else None,
@@ -87,7 +87,7 @@ async def status(
             _backend(backend, fleet.mask)
             | {
                 "models": [
-                    _target(fleet, target, observations, caller)
+                    _target(fleet, target, observations, checks, caller)
                     | _memory(fleet, target, observations, checks, troubles)
                     for target in reachable
                     if target.backend == backend.name
@@ -96,8 +96,8 @@ async def status(
             }
             for backend in fleet.backends.values()
         ],
-        "models": [_route(fleet, route) for route in routes],
-        "advice": [asdict(each) for each in checks.all(troubles, observations.memory_limits, closed)],
+        "models": [_route(fleet, route, checks) for route in routes],
+        "advice": [asdict(each) for each in checks.all(troubles, observations.memory_limits)],
         "running": [as_seen_by(caller, each) for each in running],
         "running_count": len(under_way),
         "hour": recent.hour.minutes(time.time()),
@@ -156,7 +156,7 @@ def _memory(fleet: Fleet, target: Target, observations: Observations, checks: Ch
     }
 
 
-def _target(fleet: Fleet, target: Target, observations: Observations, caller: Caller) -> Json:
+def _target(fleet: Fleet, target: Target, observations: Observations, checks: Checks, caller: Caller) -> Json:
     backend = fleet.backends[target.backend]
     model = target.model
     stats = backend.stats[model]
@@ -166,7 +166,7 @@ def _target(fleet: Fleet, target: Target, observations: Observations, caller: Ca
         "loaded": backend.describe(model).loaded,
         "missing": is_missing(backend, model),
         "set_aside": target in observations.ejected,
-        "hindrance": hindrance(fleet, target),
+        "hindrance": checks.hindrance(target),
         "prefill_speed": rounded(stats.speeds.prefill),
         "decode_speed": rounded(stats.speeds.decode),
         "load_seconds": rounded(stats.speeds.load),
@@ -180,11 +180,11 @@ def _target(fleet: Fleet, target: Target, observations: Observations, caller: Ca
     }
 
 
-def _route(fleet: Fleet, route: Route) -> Json:
+def _route(fleet: Fleet, route: Route, checks: Checks) -> Json:
     configured = fleet.config.models.get(route.name)
     return {
         "name": route.name,
-        "usable": is_usable(fleet, route),
+        "usable": checks.is_usable(route),
         "window": fleet.largest_window(route),
         "targets": [str(target) for target in route.targets],
         "fallbacks": [fallback.name for fallback in route.fallbacks],

@@ -275,6 +275,8 @@ async def test_a_used_up_cap_is_told_after_a_restart_before_any_request(box, ser
     proxy = await serve(**config, models=CODER)
     await page.goto(proxy.url)
     await expect(page.locator("#notices summary")).to_have_text(["a is not asked: daily cap"])
+    await expect(page.get_by_text("No model can be used")).to_be_visible()
+    await expect(page.get_by_text("a/m · closed by its daily cap").first).to_be_visible()
     await eventually(lambda: "notice kind=failing subject=a " in proxy.log)
     assert (await proxy.chat(model="coder")).status_code == 503
     assert len((await proxy.http.get("/status")).json()["advice"]) == 1

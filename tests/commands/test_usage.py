@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import csv
 import json
 import logging
@@ -6,12 +7,13 @@ import time
 
 import pytest
 
-from app.accounts.spending import utc_day
+from app.accounts.spending import spent_table, utc_day
 from app.accounts.usage import DailyUsage
 from app.cli import main
 from app.core.context import Caller
 from app.core.records import AttemptRecord, RequestRecord, Tokens
 from app.store.memory import MemoryStore
+from app.store.opening import open_store
 from app.store.state_file import StateFile
 from tests.support.process import eventually, free_port
 from tests.support.proxy import backend
@@ -89,6 +91,16 @@ async def test_the_doctor_tells_of_a_cap_in_memory_and_of_draining(box, doctor):
     assert "cap is kept only in memory" in said and "it is draining" in said
     _, said = await doctor(backends={"a": backend(a, paid=True)})
     assert "only in memory" not in said and "draining" not in said
+
+
+@pytest.mark.parametrize(("spent", "reserved", "is_closed"), [(990, 0, True), (100, 0, False), (100, 890, False)])
+async def test_the_doctor_tells_of_a_cap_that_is_used_up(box, doctor, tmp_path, spent, reserved, is_closed):
+    state = str(tmp_path / "state.db")
+    async with contextlib.aclosing(open_store(state, time.monotonic)) as store:
+        store.add(spent_table(utc_day()), "a", spent + reserved)
+        store.add(spent_table(utc_day()), "a/a-process", reserved)
+    _, said = await doctor(backends={"a": backend(await box(), paid={"daily_tokens": 1000})}, state=state)
+    assert ("a is not asked Cure: wait for the next UTC day" in said) == is_closed
 
 
 async def test_it_reads_the_file_of_a_running_proxy(box, serve, usage, tmp_path):

@@ -7,7 +7,7 @@ from app.commands.configured import add_serving_arguments, given_config, probed_
 from app.commands.doctor.backends import check_backend, check_sharing
 from app.commands.doctor.findings import Finding, Report, ok, problem, warning
 from app.commands.doctor.routes import check_aliases, check_routes, configured_targets, routes_in_use
-from app.commands.doctor.setup import check_default_state, check_listen, check_plugins, check_state
+from app.commands.doctor.setup import check_default_state, check_listen, check_plugins, check_state, closed_by_caps
 from app.commands.doctor.trial import Trial
 from app.commands.nearby import NAME_A_BACKEND, WANTS_A_KEY, key_cure, look_nearby
 from app.config import Config, ConfigError, find_config, load_config
@@ -77,7 +77,7 @@ async def _examine_fleet(
     by_tasks = (Reference(model, f"task {key}") for key, model in task_models.items() if model != DEFAULT_MODEL)
     used = [*references(fleet.config), *by_tasks]
     targets = configured_targets(fleet, used)
-    checks = Checks(fleet, routes_in_use(fleet, used))
+    checks = Checks(fleet, routes_in_use(fleet, used), await closed_by_caps(fleet.config))
     named = {name: [target.model for target in targets if target.backend == name] for name in fleet.backends}
     for name, backend in fleet.backends.items():
         findings = check_backend(

@@ -44,7 +44,8 @@ def check_backend(
     """`named` are the models that the config names on it."""
     if backend.problem:
         may_quote_the_key = backend.problem.reason is Reason.AUTH
-        yield from (advised(each, "" if may_quote_the_key else told(backend.problem, mask)) for each in notices)
+        detail = "" if may_quote_the_key else told(backend.problem, mask)
+        yield from (advised(each, detail if each.kind == "down" else "") for each in notices)
         yield from _check_privacy(backend)
         return
     yield ok(f"reachable; engine {backend.engine.name}; {'key not refused' if backend.config.api_key else 'no key'}")

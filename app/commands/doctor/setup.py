@@ -7,15 +7,16 @@ import logging
 import os
 import time
 
-from app.accounts.spending import spent_table, utc_day
+from app.accounts.spending import Closed, daily_caps, spent_table, used_up, utc_day
 from app.commands.doctor.findings import Finding, ok, problem, warning
 from app.commands.nearby import is_failwise, local_url
 from app.commands.tasks import load_tasks
 from app.config import Config, ConfigError, Listen
+from app.config.values import IN_MEMORY
 from app.core import logs
 from app.core.masking import Mask
 from app.server.uvicorn import listen_on
-from app.store.opening import default_state_file, open_store
+from app.store.opening import default_state_file, open_store, stored_counters
 from app.store.sqlite import counters_in_file
 
 STATE_WRITES_WITHIN = 0.5  # seconds
@@ -25,7 +26,7 @@ def check_default_state(config: Config) -> Finding:
     """It only looks: a file that was made here could belong to another user than the service's."""
     path = default_state_file(config.listen.port)
     nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
-    is_capped = any(each.paid and each.paid.daily_tokens is not None for each in config.backends.values())
+    is_capped = bool(daily_caps(config))
     try:
         if not (os.access(nearest, os.W_OK) and (nearest == path or nearest.is_dir())):
             raise ConfigError(f"{nearest} cannot be written to")
@@ -53,6 +54,16 @@ async def check_state(url: str) -> Finding:
             cure = "the address and the password in state, and that the server runs" if "://" in url else "that file"
             return problem(store.problem, f"check {cure}")
     return ok("it takes writes and answers reads")
+
+
+async def closed_by_caps(config: Config) -> dict[str, Closed]:
+    """A state that cannot be read has a finding of its own."""
+    counts: dict[str, int] = {}
+    if daily_caps(config) and config.state != IN_MEMORY:
+        with contextlib.suppress(ConfigError):
+            state = config.state or str(default_state_file(config.listen.port))
+            (counts,) = await stored_counters(state, [spent_table(utc_day())])
+    return used_up(config, counts)
 
 
 async def check_listen(listen: Listen) -> Finding:

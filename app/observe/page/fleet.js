@@ -9,6 +9,7 @@ const UNUSABLE = {
   draining: ["warn", "draining"],
   empty: ["bad", "its box lists no models"],
   missing: ["bad", "unusable: the box does not have it"],
+  capped: ["warn", "closed by its daily cap"],
 };
 
 function performanceInWords({ prefill_speed: prefill, decode_speed: decode, load_seconds: load, cache_share: share, queued }) {
