@@ -32,6 +32,7 @@ def create_app(service: Service, detach_policy: DetachPolicy | None = None) -> F
         openapi_url=None,  # ours needs a key. This also leaves out /docs, which loads its scripts from another host
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
+        telemetry={"tracing": False, "metrics": False, "logs": False},  # FastAPI's would export queries and exceptions
     )
     app.state.detached = detached
     app.add_middleware(ExchangeMiddleware, service=service)

@@ -168,7 +168,8 @@ async def test_a_box_that_is_down_shows_no_memory_use_and_a_wrong_method_is_told
     assert (await proxy.http.get("/status")).json()["backends"][0]["memory_used"] is None
 
     posted = await proxy.http.post("/status")
-    assert (posted.status_code, posted.headers["allow"], "/v1" in posted.text) == (405, "GET", False)
+    assert (posted.status_code, "/v1" in posted.text) == (405, False)
+    assert posted.headers["allow"] in ("GET", "GET, HEAD")  # newer FastAPI answers a HEAD wherever it takes a GET
     assert "ends in /v1" in (await proxy.http.get("/no-such-route")).text
 
 

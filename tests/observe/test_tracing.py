@@ -143,3 +143,25 @@ async def test_the_hook_gets_the_name_of_the_key_and_no_sdk_is_loaded_unasked(bo
     proxy = await serve(await box(), api_keys=keys, plugins=[str(tmp_path / "hook.py")])
     await proxy.chat()
     await eventually(lambda: f"hook {json.dumps([name, False])}" in proxy.log)
+
+
+OWN_TRACING = """
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import ConsoleSpanExporter, SimpleSpanProcessor
+
+def register(ctx):
+    provider = TracerProvider()
+    provider.add_span_processor(SimpleSpanProcessor(ConsoleSpanExporter()))
+    trace.set_tracer_provider(provider)
+    trace.get_tracer("plugin").start_span("the plugin's span").end()
+"""
+
+
+async def test_a_plugin_with_its_own_tracing_is_not_sent_the_web_frameworks_spans(box, serve, tmp_path):
+    (tmp_path / "traced.py").write_text(OWN_TRACING)
+    proxy = await serve(await box(), plugins=[str(tmp_path / "traced.py")])
+    await proxy.http.get("/v1/models?api_key=secret-key")
+    proxy.signal(signal.SIGTERM)
+    await proxy.exited()
+    assert "the plugin's span" in proxy.log and "secret-key" not in proxy.log
