@@ -3,7 +3,7 @@
 from dataclasses import replace
 from random import Random
 
-from app.output.mending.markers import THINKING, TURN_ENDS
+from app.output.markers import THINKING, TURN_ENDS
 from app.output.pipeline import Pipeline
 from app.output.stage import InvalidAnswer, StageContext
 from engines.chat.answer import Answer, Choice, Delta, joined

@@ -5,6 +5,7 @@ import re
 from msgspec.structs import replace
 
 from app.output.json_text import is_unfinished_json, values_of
+from app.output.markers import LEADS, THINKING
 from app.output.stage import Ending, InvalidAnswer, Stage, StageContext
 from classifier import Failure, Fault, UpstreamError
 from engines.chat.answer import Choice, Delta, joined
@@ -12,6 +13,7 @@ from engines.chat.answer import Choice, Delta, joined
 OPENING_LENGTH = 24  # a shorter repeat may be the model's own
 MOST_HELD = 32_000  # deltas
 STRAY_THINKING = "<think>\n\n</think>\n\n"  # some llama-server builds start a continuation with it
+FIRST_MARKERS = (*(each.opener for each in THINKING), *LEADS)  # only the start of an answer has one
 CLOSING_MARKS = ",.;:!?)"
 CODE_LINE = re.compile(r"^[ \t]|[={}<>;_\\]|\w[(\[]")
 FENCE = "```"
@@ -39,6 +41,7 @@ class Continuation(Stage):
         self._is_json = context.request.wants_json
         starts = (text.lstrip()[:OPENING_LENGTH] for text in (self._sent, self._begun))
         self._openings = [opening for opening in starts if len(opening) == OPENING_LENGTH]
+        self._openings += [marker for marker in FIRST_MARKERS if not _agree(marker, self._next_text.strip())]
         self._deltas: list[Delta] = []
         self._start = ""  # of the continuation, less its leading whitespace
 
@@ -59,9 +62,11 @@ class Continuation(Stage):
         if len(self._deltas) > MOST_HELD:
             raise CannotContinue("wrote more than can be held until it is checked")
         start = self._start.removeprefix(STRAY_THINKING).lstrip()
+        if STRAY_THINKING.startswith(start):
+            return []
         if any(start.startswith(opening) for opening in self._openings):
             raise CannotContinue("started afresh")
-        undecided = STRAY_THINKING.startswith(start) or any(opening.startswith(start) for opening in self._openings)
+        undecided = any(opening.startswith(start) for opening in self._openings)
         return [] if undecided or self._is_json else self._open()
 
     def _rest(self, choice: Choice) -> list[Delta]:
@@ -95,12 +100,17 @@ class Continuation(Stage):
             return text.removeprefix(trailing)
         if lead or not text or not self._context.wire.drops_leading_space:
             return text
-        if all(new == old for new, old in zip(text, self._next_text.split()[0], strict=False)):
+        if _agree(text, self._next_text.split()[0]):
             return gap + text
         # It goes on in other words. Only in prose does that leave no doubt about the whitespace before them.
         if gap not in ("", " ") or ends_in_code(self._begun):
             raise CannotContinue("went on in other words, where the whitespace matters", by_chance=True)
         return text if text[0] in CLOSING_MARKS else gap + text
+
+
+def _agree(one: str, other: str) -> bool:
+    """Whether they are the same, as far as both go."""
+    return bool(one and other) and (one.startswith(other) or other.startswith(one))
 
 
 def _leading_space(text: str) -> str:

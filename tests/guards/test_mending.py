@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
 
-from app.output.mending.markers import THINKING, TURN_ENDS
+from app.output.markers import THINKING, TURN_ENDS
 from classifier import Fault
 from tests.guards.reading import Reading
 

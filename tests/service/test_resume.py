@@ -52,6 +52,15 @@ async def test_a_box_that_starts_afresh_is_passed_over(box, serve):
     assert (streamed.whole, streamed.text, len(deaf.requests)) == (True, TEXT, 1)
 
 
+async def test_a_box_that_starts_afresh_with_its_reasoning_in_the_text_is_passed_over(box, serve):
+    thought = Answer(f"<think>\nA keeper, then.\n</think>\n\n{TEXT}")
+    a, deaf, c = await box("llamacpp", answer=thought), await box("omlx", answer=thought), await box("llamacpp")
+    a.fail(CleanEnd(24))
+    deaf.continues = False
+    streamed = await (await serve(a, deaf, c)).stream()
+    assert (streamed.whole, streamed.text, len(deaf.requests)) == (True, TEXT, 1)
+
+
 async def test_another_model_never_continues_an_answer(box, serve):
     a, other = await box("ollama"), await box("llamacpp", {"n": 8192})
     a.fail(CleanEnd(12))

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.output.continuation import CannotContinue
+from app.output.markers import THINKING
 from app.output.pipeline import Pipeline
 from app.output.stage import StageContext
 from classifier import Failure, UpstreamError
@@ -133,6 +134,18 @@ def test_a_shorter_repeat_is_the_models_own():
 def test_fresh_thinking_is_a_fresh_start():
     with pytest.raises(CannotContinue):
         broken_after(*OPENING).feed([Delta("Let me see", "reasoning_content")])
+
+
+@pytest.mark.parametrize("text", [*(each.example for each in THINKING), "<think>\n\nHm.", "<|START_TEXT|>Hi"])
+def test_a_marker_that_opens_an_answer_is_a_fresh_start(text):
+    output = broken_after(*OPENING)
+    with pytest.raises(CannotContinue):
+        for letter in text:
+            assert output.feed(pieces(letter)) == []
+
+
+def test_an_answer_that_was_about_to_name_a_marker_goes_on():
+    assert finished(broken_after("Qwen", " writes", " <think>"), " <think>", " first")[0] == " <think> first"
 
 
 def test_a_continuation_that_adds_nothing_is_not_a_whole_answer():

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from app.output.call_formats.quoting import is_quoted
 from app.output.held import Held
-from app.output.mending.markers import LOOKED_BACK, TURN_ENDS, is_introduced, starts_of
+from app.output.markers import LOOKED_BACK, TURN_ENDS, is_introduced, starts_of
 from app.output.stage import Ending, Mending, Stage, StageContext
 from engines.chat.answer import CONTENT, Choice, Delta
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from app.output.call_formats.quoting import is_quoted
 from app.output.held import Held
 from app.output.json_text import JSON_OPENINGS
+from app.output.markers import LEADS, THINKING, is_introduced
 from app.output.mending.end_of_turn import BY_TOKEN
-from app.output.mending.markers import LEADS, THINKING, is_introduced
 from app.output.stage import Ending, Mending, Stage, StageContext
 from engines.chat.answer import CONTENT, CUT_SHORT, Choice, Delta, joined
 from engines.chat.messages import REASONING_FIELDS
