@@ -84,14 +84,16 @@ def _answer(request: sim.Received) -> sim.Answer:
     asked = [message for message in request.messages if message["role"] == "user"][-2:]  # the last may be a correction
     mark = mark_in(str(asked))
     answer = answer_for(mark)
-    answer = replace(answer, text=_looped(request, mark) + answer.text)
-    return FLAWED[request.body["user"]](answer) if "user" in request.body else answer
-
-
-def _looped(request: sim.Received, mark: str) -> str:
-    """What a begun answer has of a loop. A box goes on only from a text that its own answer starts with."""
+    if "user" in request.body:
+        answer = FLAWED[request.body["user"]](answer)
     begun = "".join(message["content"] or "" for message in request.messages[-1:] if message["role"] == "assistant")
-    return begun.partition(mark)[0] if TEXT_LOOP.split()[0] in begun else ""
+    return _going_on(answer, begun, mark) if begun else answer
+
+
+def _going_on(answer: sim.Answer, begun: str, mark: str) -> sim.Answer:
+    """A box goes on only from a text that its answer starts with. That text can hold a loop, and holds no reasoning."""
+    looped = begun.partition(mark)[0] if TEXT_LOOP.split()[0] in begun else ""
+    return replace(answer, text=looped + answer.text.rpartition("</think>")[2])
 
 
 def _can_strike(fault: sim.Fault, request: sim.Received) -> bool:
