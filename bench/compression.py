@@ -9,6 +9,7 @@ import argparse
 import asyncio
 import gc
 import json
+import logging
 import re
 import sys
 import time
@@ -205,6 +206,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--runs", type=int, default=5, help="timed runs of each cost; 0 skips the costs (default: 5)")
     args = parser.parse_args(argv)
+    logging.getLogger(SummarizeEngine.__module__).addHandler(logging.NullHandler())  # it refuses each summary here
     try:
         histories, needed = load(args.folder)
     except (OSError, ValueError, KeyError, TypeError) as error:
