@@ -20,6 +20,7 @@ from pathlib import Path
 
 from engines.chat.messages import Message
 from engines.chat.roles import INSTRUCTION_ROLES, disorder, units_of
+from engines.context import summarize
 from engines.context.contract import Job
 from engines.context.summarize import SummarizeEngine
 from engines.context.units import protected
@@ -206,7 +207,7 @@ def main(argv: list[str] | None = None) -> int:
     parser.add_argument("folder", type=Path, metavar="FOLDER")
     parser.add_argument("--runs", type=int, default=5, help="timed runs of each cost; 0 skips the costs (default: 5)")
     args = parser.parse_args(argv)
-    logging.getLogger(SummarizeEngine.__module__).addHandler(logging.NullHandler())  # it refuses each summary here
+    summarize.log.addHandler(logging.NullHandler())  # it refuses each summary here
     try:
         histories, needed = load(args.folder)
     except (OSError, ValueError, KeyError, TypeError) as error:
