@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from app.core.records import PromptSize
 from app.fleet.backend import Backend
+from app.output.continuation import CANNOT_CONTINUE
 from classifier import Cause, Fault, Reason, Verdict
 from engines.chat.json import Json
 from engines.inference.registry import Ability, abilities
@@ -13,6 +14,7 @@ HEADROOM = 0.8  # the box's limit is somewhere under the size that failed
 STEP = 1024  # tokens
 SMALLEST_WINDOW = 2048  # under this, the prompt's size is not the trouble
 NOT_AN_API = "check that `url` is the server's OpenAI-compatible address, with the right port and scheme"
+NO_CONTINUING = "update the server, or set this backend's `continues: false` and add a target that can continue"
 CHECK_TEMPLATE = "check the model's chat template and tool parser on that server"
 # By a verdict's rule, cause or reason, in that order.
 CURES: dict[str, str] = {
@@ -50,6 +52,8 @@ class Setting:
 
 
 def cure_for(verdict: Verdict) -> str:
+    if verdict.fault and verdict.message.startswith(CANNOT_CONTINUE):
+        return NO_CONTINUING
     keys = (verdict.rule, verdict.cause or "", verdict.reason)
     return next((CURES[key] for key in keys if key in CURES), "see the server's log")
 

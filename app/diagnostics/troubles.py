@@ -130,6 +130,7 @@ class Troubles:
         named: dict[str | None, object] = {
             Fault.CAPPED: (backend.paid, utc_day()),
             Fault.CAP_RESERVED: backend.paid,
+            Fault.GARBLED: backend.continues,
             Fault.NO_OUTPUT: config.timeouts.output,
             Fault.QUEUE_FULL: backend.max_concurrency,
             Cause.MEMORY_CEILING: (backend.max_concurrency, backend.evict_idle),

@@ -11,6 +11,7 @@ from engines.chat.json import Json, section
 JSON_OPENINGS = ("{", "[", '"')  # a number or a word may open prose, and is short if it does not
 OPENING_FENCE = re.compile(r"\s*+`{3,}+[ \t]*+(?:json[c5]?)?\s*+", re.IGNORECASE)
 TOO_BIG = object()  # nested too deeply, or with too long a number, for Python to read
+BRACKET = re.compile(r"[{}\[\]]")
 STRUCTURE = re.compile(r'\\.?|["{}\[\]]', re.DOTALL)
 
 

@@ -79,7 +79,11 @@ TURN_ENDS = (
     TurnEnd("EXAONE", "[|endofturn|]", ("[|user|]",)),
     TurnEnd("MiniMax M2", "[e~[", ("]~b]",)),
 )
-
+BY_TOKEN = {each.token: each for each in TURN_ENDS}
+BY_OPENER = {each.opener: each for each in THINKING}
+# Some templates write the opener themselves, so that only the closer is in the answer.
+LONE_CLOSERS = tuple(dict.fromkeys(each.closer for each in THINKING if each.closer not in BY_TOKEN))
+OPENINGS = (*BY_OPENER, *LEADS, *LONE_CLOSERS)
 
 # A colon, emphasis or a tag that has just opened, or the line before in a list of tokens.
 INTRODUCTION = re.compile(r"(?::\s*|(?:^|\s)[*_~]+|<\w+>\s*|\n<\|\w+\|>\n)\Z")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from app.output.continuation import CallsOnly, Continuation, PrefillSpace
+from app.output.continuation import AddedText, CallsOnly, Continuation, PrefillSpace, SecondStart
 from app.output.guards.calls import CallGuard, ToolChoiceGuard
 from app.output.guards.empty import EmptyGuard
 from app.output.guards.garbage import GarbageGuard
@@ -61,12 +61,14 @@ STAGES: tuple[type[Stage], ...] = (
     RepeatedReasoning,
     PrefillSpace,
     Continuation,
+    SecondStart,
     GarbageGuard,
     EndOfTurn,
     LoopGuard,
     MarkedReasoning,
     TextCallGuard,
     CallMending,
+    AddedText,
     CallsOnly,
     JsonValue,
     ToolChoiceGuard,

@@ -61,6 +61,24 @@ async def test_a_box_that_starts_afresh_with_its_reasoning_in_the_text_is_passed
     assert (streamed.whole, streamed.text, len(deaf.requests)) == (True, TEXT, 1)
 
 
+async def test_the_last_word_is_kept_where_a_continuation_is_only_a_call_written_as_text(box, serve):
+    first = Answer("I will now read the file.", tool_calls=[ToolCall("read", "{}")])
+    rest = Answer('<tool_call>\n{"name": "read", "arguments": {}}\n</tool_call>')
+    a = await box("llamacpp", answer=lambda request: rest if request.messages[-1]["role"] == "assistant" else first)
+    a.fail(CleanEnd(6))
+    streamed = await (await serve(a)).stream(tools=[{"type": "function", "function": {"name": "read"}}])
+    assert (streamed.text, streamed.finish_reasons, len(a.requests)) == (first.text, ["tool_calls"], 2)
+
+
+async def test_the_advice_for_a_box_that_starts_afresh_is_to_ask_it_for_no_continuation(box, serve):
+    a = await box("llamacpp")
+    a.continues = False
+    proxy = await serve(a)
+    a.fail(CleanEnd(12))
+    assert_honest_error(await proxy.stream())
+    assert any("`continues: false`" in each["cure"] for each in (await proxy.http.get("/status")).json()["advice"])
+
+
 async def test_another_model_never_continues_an_answer(box, serve):
     a, other = await box("ollama"), await box("llamacpp", {"n": 8192})
     a.fail(CleanEnd(12))

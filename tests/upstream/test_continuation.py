@@ -3,15 +3,16 @@
 import contextlib
 import itertools
 import json
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from app.output.continuation import CannotContinue
-from app.output.markers import THINKING
+from app.output.markers import THINKING, TURN_ENDS
 from app.output.pipeline import Pipeline
-from app.output.stage import StageContext
+from app.output.stage import InvalidAnswer, StageContext
 from classifier import Failure, UpstreamError
 from engines.chat.answer import Answer, Choice, Delivered, Delta, joined
 from engines.inference.registry import ENGINES
@@ -22,8 +23,9 @@ from tests.support.wire import ABORT_EVENT, ABORT_TEXT, STOP, said
 OMLX, LLAMA = ENGINES["omlx"], ENGINES["llamacpp"]
 
 
-def output_for(delivered, engine, holds=True, stops=(), is_json=False):
+def output_for(delivered, engine, holds=True, stops=(), is_json=False, guards=False):
     request = chat_request(stream=True, stop=list(stops), response_format={"type": "json_object"} if is_json else None)
+    request = replace(request, guards=guards)
     return Pipeline(StageContext(request, wire=engine.wire, delivered=delivered, resumes=True, continuable=holds))
 
 
@@ -136,7 +138,9 @@ def test_fresh_thinking_is_a_fresh_start():
         broken_after(*OPENING).feed([Delta("Let me see", "reasoning_content")])
 
 
-@pytest.mark.parametrize("text", [*(each.example for each in THINKING), "<think>\n\nHm.", "<|START_TEXT|>Hi"])
+@pytest.mark.parametrize(
+    "text", [*(each.example for each in THINKING), "<think>\n\nHm.", "<|START_TEXT|>Hi", "</think>Hi"]
+)
 def test_a_marker_that_opens_an_answer_is_a_fresh_start(text):
     output = broken_after(*OPENING)
     with pytest.raises(CannotContinue):
@@ -153,8 +157,46 @@ def test_a_continuation_that_adds_nothing_is_not_a_whole_answer():
         finished(broken_after(*OPENING))
 
 
-def test_a_stray_think_block_is_dropped():
-    assert finished(broken_after(*OPENING), "<think>", "\n\n", "</think>", "\n\n", " stairs")[0] == " stairs"
+@pytest.mark.parametrize("engine", [LLAMA, OMLX])
+@pytest.mark.parametrize("text", [*(each.token for each in TURN_ENDS), "<think>\n\n</think>", "<think>\n"])
+def test_a_continuation_of_only_markup_adds_nothing(engine, text):
+    with pytest.raises(CannotContinue) as refusal:
+        finished(broken_after(*OPENING, then=engine, guards=True), *text)
+    assert refusal.value.by_chance
+
+
+@pytest.mark.parametrize(
+    "thought", ["<think>\n\n</think>\n\n", "\n<think>\n\n</think>\n\n", "<think></think>", "[THINK]\n[/THINK]\n"]
+)
+def test_an_empty_thought_is_dropped(thought):
+    assert finished(broken_after(*OPENING), *thought, " stairs")[0] == " stairs"
+    assert finished(broken_after(*OPENING), *thought[:9], reason="length")[0] == " stairs"
+    with pytest.raises(CannotContinue):
+        finished(broken_after(*OPENING), *thought, *OPENING)
+
+
+def test_an_answer_that_comes_again_after_a_closing_marker_is_not_whole():
+    output = broken_after(*OPENING, guards=True)
+    assert joined(output.feed(pieces(" stairs", " at", " dusk.", "\n</think>", "\n\n")))
+    with pytest.raises(InvalidAnswer) as refusal:
+        output.feed(pieces(*OPENING))
+    assert not output.delivered_after(refusal.value).is_exact
+
+
+def test_reasoning_that_was_sent_as_text_goes_on_to_its_answer():
+    rest = " stairs.\n</think>\n\nShe went up."
+    assert finished(broken_after(*OPENING, guards=True), *rest)[0] == rest
+
+
+def test_an_answer_about_tokens_is_still_so_after_a_break():
+    rest = " so:\nHello there.<|im_end|>\nThe server strips it."
+    output = broken_after("A turn ends with ", "<|im_end|>", " and", " looks", " so", guards=True)
+    assert finished(output, *rest)[0] == rest
+
+
+@pytest.mark.parametrize("tail", ["<|im_end|>", "\nHope this helps."])
+def test_json_that_is_continued_is_mended_too(tail):
+    assert finished(broken_after('{"a":', ' "one', " two", is_json=True, guards=True), ' two"}', tail)[0] == ' two"}'
 
 
 def test_no_space_is_restored_before_a_comma_that_the_model_now_prefers():

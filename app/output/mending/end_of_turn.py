@@ -11,11 +11,10 @@ from msgspec.structs import replace
 
 from app.output.call_formats.quoting import is_quoted
 from app.output.held import Held
-from app.output.markers import LOOKED_BACK, TURN_ENDS, is_introduced, starts_of
+from app.output.markers import BY_TOKEN, LOOKED_BACK, is_introduced, starts_of
 from app.output.stage import Ending, Mending, Stage, StageContext
 from engines.chat.answer import CONTENT, Choice, Delta
 
-BY_TOKEN = {each.token: each for each in TURN_ENDS}
 TOKEN_OR_ITS_START = re.compile(
     rf"{'|'.join(map(re.escape, BY_TOKEN))}|(?:{'|'.join(map(re.escape, sorted(starts_of(BY_TOKEN))))})\Z"
 )
@@ -27,10 +26,12 @@ class EndOfTurn(Stage):
         super().__init__(context)
         self._before = io.StringIO(newline="")
         self._before.write(context.request.prefill + context.delivered.to_continue)
-        self._start = ""
+        self._start = context.delivered.to_continue[:LOOKED_BACK]
         self._held = Held()
         self._has_ended = False
         self._has_called = False  # before the end
+        let_through = TOKEN_OR_ITS_START.finditer(context.delivered.to_continue)
+        self.is_transparent = any(each[0] in BY_TOKEN and not self._ends_a_channel(each) for each in let_through)
 
     def feed(self, deltas: list[Delta]) -> list[Delta]:
         ready: list[Delta] = []

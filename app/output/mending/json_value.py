@@ -10,14 +10,13 @@ from msgspec.structs import replace
 
 from app.output.continuation import FENCE
 from app.output.held import Held
-from app.output.json_text import JSON_OPENINGS, Brackets, format_of, unfenced, values_of
+from app.output.json_text import BRACKET, JSON_OPENINGS, Brackets, format_of, unfenced, values_of
 from app.output.stage import Ending, InvalidAnswer, Mending, Stage, StageContext
 from classifier import Fault
 from engines.chat.answer import CONTENT, CUT_SHORT, Choice, Delta
 
 ENDLESS_SPACE = 1024  # characters in a row, outside a string. A grammar allows any number
 SUSPECT_SPACE = 96
-BRACKET = re.compile(r"[{}\[\]]")
 FENCED_BLOCK = re.compile(r"```(?:json[c5]?)?\s*+(.*[^\s`])\s*+```", re.DOTALL | re.IGNORECASE)
 
 

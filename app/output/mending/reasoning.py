@@ -8,15 +8,11 @@ from msgspec.structs import replace
 from app.output.call_formats.quoting import is_quoted
 from app.output.held import Held
 from app.output.json_text import JSON_OPENINGS
-from app.output.markers import LEADS, THINKING, is_introduced
-from app.output.mending.end_of_turn import BY_TOKEN
+from app.output.markers import BY_OPENER, LEADS, LONE_CLOSERS, OPENINGS, THINKING, is_introduced
 from app.output.stage import Ending, Mending, Stage, StageContext
 from engines.chat.answer import CONTENT, CUT_SHORT, Choice, Delta, joined
 from engines.chat.messages import REASONING_FIELDS
 
-BY_OPENER = {each.opener: each for each in THINKING}
-LONE_CLOSERS = tuple(dict.fromkeys(each.closer for each in THINKING if each.closer not in BY_TOKEN))
-OPENINGS = (*BY_OPENER, *LEADS, *LONE_CLOSERS)
 LONE_CLOSER = re.compile(rf"(?<![ |-])(?:{'|'.join(map(re.escape, LONE_CLOSERS))})")
 GOES_ON_AS_A_SENTENCE = re.compile(r"""\s+[a-z]|[ ]*[,.:;)`'"–—]|[ ]+\(""")
 OPENING_QUOTE = r"""[\s(\[{=,][`'"]"""
