@@ -164,8 +164,9 @@ def _is_whole(path: str, mark: str, events: list[Json], streamed: bool) -> bool:
     read, *endings = DIALECTS[path]
     heard, answer = read(events), answer_for(mark)
     start, found, _ = heard.text.rpartition(text_for(mark))
-    if streamed and found and (TEXT_LOOP * MOST_REPEATS).startswith(start):  # what was sent of a loop stays
-        heard = replace(heard, text=heard.text.removeprefix(start))
+    if streamed and found and start and (TEXT_LOOP * MOST_REPEATS).startswith(start):
+        # What was sent of a loop stays. It may have taken the place of reasoning that the box writes in its text.
+        heard = replace(heard, text=heard.text.removeprefix(start), reasoning=heard.reasoning or answer.reasoning)
     calls = answer.tool_calls
     if calls:  # a call that was written as text may leave the line break before it
         heard = replace(heard, text=heard.text.rstrip(), arguments=json.dumps(json.loads(heard.arguments)))
