@@ -22,7 +22,7 @@ class Figures:
 def show(paths: dict[str, Figures]) -> None:
     latency = ["Median ms", "p99 ms", "Added median", "Added p99", "Median / direct"]
     rows = (_row(load, name, paths) for load in WORKLOADS for name in paths)
-    table(["Workload", "Path", "AttemptCompleted", "CPU ms", "CPU / failwise", *latency], rows)
+    table(["Workload", "Path", "Whole", "CPU ms", "CPU / failwise", *latency], rows)
     table(
         ["Proxy", "Idle MiB", "Ready s"],
         (
