@@ -135,10 +135,10 @@ class AdmissionQueue:
                 if each.claim.model == slot.claim.model and each.claim.takes_a_slot and each is not slot
                 if each.output_since is not None or each.began < slot.began - OVERLAP
             ]
-            asyncio.get_running_loop().call_later(OVERLAP, self._count_together, slots, others)
+            asyncio.get_running_loop().call_later(OVERLAP, self._count_together, slots, others, slot.began)
 
-    def _count_together(self, slots: AssumedSlots, others: list[Slot]) -> None:
-        slots.saw(1 + len(self.running.intersection(others)), self._clock())
+    def _count_together(self, slots: AssumedSlots, others: list[Slot], sent_at: float) -> None:
+        slots.saw(1 + len(self.running.intersection(others)), sent_at, self._clock())
         self.admit_waiting()
 
     def _note_answer(self, slot: Slot) -> None:

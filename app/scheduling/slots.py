@@ -26,10 +26,11 @@ class AssumedSlots:
         """Time alone never lowers it, so a request that was told of room is admitted."""
         return self.figure + self._beyond
 
-    def saw(self, together: int, now: float) -> None:
+    def saw(self, together: int, sent_at: float, now: float) -> None:
+        """A rise is dated by when its request was sent, so that a long prefill does not slow the learning."""
         if together <= self.figure:
             return
-        is_rising = now - self._rose_at < STILL_RISING
+        is_rising = sent_at - self._rose_at < STILL_RISING
         self._beyond = min(self._beyond + together - self.figure, together) if is_rising else 1
         self.figure = together
         self._rose_at = now

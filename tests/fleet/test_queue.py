@@ -187,6 +187,21 @@ async def test_an_assumed_figure_rises_only_when_the_extra_request_runs_beside_t
     assert (assumed.figure, len(queue.running)) == (figure, figure + 1)
 
 
+@pytest.mark.parametrize("prefill_seconds", [0.1, 30])
+async def test_a_large_box_is_filled_in_a_few_steps_however_long_its_prefill(prefill_seconds):
+    box, assumed, now = OneAtATime(), AssumedSlots(1), [0]
+    box.slots = lambda model: assumed
+    queue = AdmissionQueue(None, lambda: now[0], box)
+    for _ in range(64):
+        joined(queue)
+    for _ in range(8):
+        now[0] += prefill_seconds
+        for slot in [each for each in queue.running if each.output_since is None]:
+            queue.note_output(slot)
+        await asyncio.sleep(2 * OVERLAP)
+    assert len(queue.running) == 64
+
+
 @pytest.mark.parametrize("spread", [0, 0.5])
 @pytest.mark.parametrize(("real_slots", "least", "most"), [(1, 2, 4), (8, 8, 16), (32, 32, 64)])
 async def test_answers_that_come_at_once_fill_a_box_but_leave_the_queue_here(real_slots, least, most, spread):
@@ -214,7 +229,7 @@ async def test_a_request_that_was_told_of_room_is_admitted_however_much_later():
     box.slots = lambda model: assumed
     queue = AdmissionQueue(None, lambda: now[0], box)
     for together in (2, 3):
-        assumed.saw(together, 0)
+        assumed.saw(together, 0, 0)
     for _ in range(4):
         joined(queue)
     assert queue.has_room("m", 0)
