@@ -102,6 +102,8 @@ def _after_output(state: RecoveryState, failed: Failed) -> RecoveryState:
 
 
 def _with_what_was_delivered(state: RecoveryState, failed: Failed) -> RecoveryState:
+    # Silence can be honest, but not where an earlier sample had something to say.
+    is_unlikely_silence = failed.verdict.fault is Fault.EMPTY and state.invalid_answers > 1 and not state.best_effort
     delivered = failed.delivered
     if delivered and delivered != state.delivered:
         still_fits = delivered.text == state.delivered.text and delivered.is_exact
@@ -111,6 +113,8 @@ def _with_what_was_delivered(state: RecoveryState, failed: Failed) -> RecoverySt
             written_by=failed.plan.candidate.model_names,
             best_effort=state.best_effort if still_fits else None,
         )
+    if is_unlikely_silence:
+        return state
     is_better = not state.best_effort or state.best_effort.is_empty or failed.verdict.fault is Fault.WINDOW_FULL
     return replace(state, best_effort=failed.best_effort) if failed.best_effort and is_better else state
 

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support.chat import QUESTION, answer, conversation
 from tests.support.process import eventually
-from tests.support.simulator import TEXT, Answer, CleanEnd, Cut, Reply, ToolCall
+from tests.support.simulator import TEXT, Answer, CleanEnd, Cut, OneToken, Reply, ToolCall
 from tests.support.wire import DONE, delta, event, said
 
 AGAIN = "I will look at it again.\n"
@@ -179,3 +179,13 @@ async def test_a_box_that_dies_early_in_a_loop_is_continued_from_what_the_client
     assert b.requests[0].messages[-1]["content"].startswith(AGAIN)
     assert streamed.whole
     assert 0 < streamed.text.count(AGAIN.strip()) < 10
+
+
+@both
+@pytest.mark.parametrize("first_is_silent", [True, False])
+async def test_silence_is_passed_on_only_where_no_earlier_sample_said_something(box, serve, stream, first_is_silent):
+    a = await box(answer=Answer(""))
+    if not first_is_silent:
+        a.fail(OneToken())
+    reply = await (await serve(a)).chat(stream=stream)
+    assert (reply.status_code, len(a.requests)) == (200 if first_is_silent else 502, 3)
