@@ -8,6 +8,7 @@ import signal
 import sys
 import time
 
+from app.store.memory import unpacked
 from app.store.opening import open_store
 from tests.deploy.parts import DEPLOY, program
 from tests.service.test_cached_summary import NOTES
@@ -63,14 +64,15 @@ async def test_a_compaction_made_on_one_replica_is_reused_by_the_other(box, serv
     assert (await other.chat(LONG + NEXT_TURN)).headers["x-failwise-compressed"] == "summarize"
     assert [json.dumps(request.messages) for request in a.requests[before:]] == [json.dumps(sent + NEXT_TURN)]
 
+    await stored(redis, "record")
     for key in await redis.client.keys():
-        if key.startswith((b"failwise:v1:counters:", b"failwise:v1:batch:")):
-            continue
-        value = await redis.client.get(key)
         assert key.startswith(b"failwise:v1:")
-        assert json.loads(value).keys() == {"value", "until", "crc32"}
         assert await redis.client.ttl(key) > 0
-        assert b"a-client-key" not in key + value
+        kind = key.split(b":")[2]
+        if kind not in (b"counters", b"batch", b"records"):
+            value = unpacked(await redis.client.get(key))
+            assert kind == b"record" or json.loads(value).keys() == {"value", "until", "crc32"}
+            assert b"a-client-key" not in key + value
 
 
 async def test_a_wall_and_a_cache_learned_on_one_replica_steer_the_other(box, serve, redis):
